@@ -1,0 +1,57 @@
+cmake_minimum_required(VERSION 3.22)
+project(zerocore VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "A header-only core for ZeRO sharding and mixed-precision training")
+
+add_library(zerocore INTERFACE)
+add_library(zerocore::zerocore ALIAS zerocore)
+target_include_directories(zerocore INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(zerocore INTERFACE cxx_std_20)
+
+find_package(Threads REQUIRED)
+target_link_libraries(zerocore INTERFACE Threads::Threads)
+
+option(ZEROCORE_OPENMP "Thread the host kernels with OpenMP, where the compiler has it" ON)
+if(ZEROCORE_OPENMP)
+  find_package(OpenMP COMPONENTS CXX)
+  target_link_libraries(zerocore INTERFACE $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
+endif()
+
+# One target for each opt-in header, defined where its dependency is found.
+function(zerocore_add_component name)
+  add_library(zerocore_${name} INTERFACE)
+  add_library(zerocore::${name} ALIAS zerocore_${name})
+  target_link_libraries(zerocore_${name} INTERFACE zerocore ${ARGN})
+endfunction()
+
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI QUIET COMPONENTS CXX)
+if(MPI_CXX_FOUND)
+  zerocore_add_component(mpi MPI::MPI_CXX)
+endif()
+
+if(NOT PROJECT_IS_TOP_LEVEL)
+  return()
+endif()
+
+option(BUILD_TESTING "Build the tests" ON)
+option(ZEROCORE_BUILD_EXAMPLES "Build the examples" ${BUILD_TESTING})
+option(ZEROCORE_BUILD_BENCHMARKS "Build the benchmarks" OFF)
+option(ZEROCORE_WERROR "Treat warnings in the project's own programs as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(ZEROCORE_WARNINGS -Wall -Wextra -Wpedantic -Wconversion -Wsign-conversion -Wshadow -Wnon-virtual-dtor
+                      $<$<BOOL:${ZEROCORE_WERROR}>:-Werror>)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${ZEROCORE_WARNINGS}>")
+
+if(BUILD_TESTING)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(ZEROCORE_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(ZEROCORE_BUILD_BENCHMARKS)
+  add_subdirectory(bench)
+endif()

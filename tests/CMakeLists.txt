@@ -1,0 +1,34 @@
+find_package(doctest REQUIRED)
+
+option(ZEROCORE_EVERY_COMPOSITION "Test every composition of policies, not only a few fixed ones" ON)
+
+add_library(test_support INTERFACE)
+target_include_directories(test_support INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(test_support INTERFACE DOCTEST_CONFIG_SUPER_FAST_ASSERTS
+                           ZEROCORE_EVERY_COMPOSITION=$<BOOL:${ZEROCORE_EVERY_COMPOSITION}>)
+target_link_libraries(test_support INTERFACE zerocore::zerocore doctest::doctest)
+
+add_library(test_main STATIC support/main.cpp)
+target_link_libraries(test_main PUBLIC test_support)
+
+# A doctest program NAME_test and its CTest entry. Its sources compile as one unit, so that the headers are parsed
+# once. Labels choose the builds that run it besides the main one: `memory` for ASan and UBSan, `threads` for TSan.
+function(zerocore_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES;LABELS")
+  add_executable(${name}_test ${arg_SOURCES})
+  target_link_libraries(${name}_test PRIVATE test_main ${arg_LIBRARIES})
+  set_target_properties(${name}_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  add_test(NAME ${name} COMMAND ${name}_test)
+  set_tests_properties(${name} PROPERTIES LABELS "${arg_LABELS}" TIMEOUT 600)
+  foreach(label IN LISTS arg_LABELS)
+    add_dependencies(${label}_tests ${name}_test)
+  endforeach()
+endfunction()
+add_custom_target(memory_tests)
+add_custom_target(threads_tests)
+
+file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(folder IN LISTS folders)
+  cmake_path(GET folder PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()
