@@ -1,0 +1,84 @@
+// A hostile stand-in for a machine with GPUs, behind the real interfaces of the CUDA runtime and NCCL.
+//
+// Work on a stream is deferred, then run in a seeded order that respects only the waits really issued. Device memory
+// is finite, starts as NaN, and faults when the host touches it. Whatever CUDA or NCCL leave undefined is a violation:
+// two streams that race for the same bytes (in whichever order they happened to run), an access outside an
+// allocation, mismatched transfers, a call made while NCCL is in progress, a leak.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "cuda_runtime.h"
+#include "nccl.h"
+
+namespace stand_in {
+
+enum class Schedule {
+  hostile,   ///< Each stream switches at random between running ahead and running only when something needs it.
+  stubborn,  ///< Nothing runs until the host blocks on it or spins on it, so that every host wait can be counted.
+};
+
+struct Config {
+  int devices = 4;  ///< With none, the machine has no driver either.
+  std::size_t device_bytes = std::size_t{1} << 30;
+  std::size_t pinned_bytes = SIZE_MAX;
+  std::size_t phantom_bytes = 0;  ///< Reported as free on each device, but never to be had.
+  std::uint64_t seed = 0;
+  Schedule schedule = Schedule::hostile;
+};
+
+/// What one device has done so far.
+struct Counters {
+  std::size_t allocations = 0;  ///< Of device memory, pinned memory, streams and events.
+  std::size_t device_bytes = 0, peak_device_bytes = 0, pinned_bytes = 0;
+  std::size_t uploaded_bytes = 0, downloaded_bytes = 0, pageable_copies = 0;
+  std::size_t launches = 0, host_waits = 0;
+  std::size_t transfers = 0, collectives = 0, aborts = 0;
+};
+
+/// A call of cudaStreamWaitEvent. A device numbers its streams in order of creation; the default stream is 0.
+struct Wait {
+  int waiting_stream, awaited_stream;
+};
+
+class World;
+
+/// The machine that CUDA and NCCL calls reach while this object lives. With none, they find no driver.
+class Machine {
+ public:
+  explicit Machine(const Config& config = {});
+  /// Ends the process if there is a violation that no test has taken.
+  ~Machine();
+
+  [[nodiscard]] Counters counters(int device = 0) const;
+  [[nodiscard]] std::vector<std::string> take_violations();
+
+  /// Lets `successes` more allocations of device or pinned memory succeed, and fails the next.
+  void fail_allocation(int successes);
+  /// Kills the device's context: its work is dropped and every later call on it returns the error.
+  void break_device(int device, cudaError_t error);
+  /// Gives the device's communicators an asynchronous error, and stops their transfers.
+  void break_network(int device, ncclResult_t error);
+  /// The device's transfers never start from now on, and nobody is told.
+  void cut_off(int device);
+  /// Ignores the waits for which `lost` is true.
+  void lose_waits(std::function<bool(Wait)> lost);
+
+ private:
+  std::unique_ptr<World> world_;
+};
+
+/// Queues a kernel on a stream of the current device.
+cudaError_t launch(cudaStream_t stream, std::function<void()> kernel);
+
+enum class Access { read, write };
+
+/// How a running kernel tells of the device memory that it uses.
+void touch(const void* address, std::size_t bytes, std::size_t alignment, Access access);
+
+}  // namespace stand_in

@@ -1,0 +1,136 @@
+// The CUDA tests mean something only if the stand-in catches wrong programs and lets right ones through.
+#include <doctest/doctest.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <csignal>
+#include <set>
+
+#include "stand_in_rig.hpp"
+
+namespace {
+
+/// Zeroes device memory on one stream and reads it back on another.
+float zero_then_read(Rig& rig, bool ordered) {
+  cudaMemsetAsync(rig.device, 0, sizeof(float), rig.first);
+  cudaEventRecord(rig.event, rig.first);
+  if (ordered) cudaStreamWaitEvent(rig.second, rig.event, 0);
+  return rig.download(rig.second);
+}
+
+TEST_CASE("the stand-in runs streams in a seeded order, and reports a race whichever order that is") {
+  std::set<bool> saw_poison;
+  for (std::uint64_t seed = 0; seed < 32; ++seed) {
+    stand_in::Machine machine({.seed = seed});
+    CHECK(zero_then_read(*std::make_unique<Rig>(), true) == 0);
+    CHECK(machine.take_violations().empty());
+    saw_poison.insert(std::isnan(zero_then_read(*std::make_unique<Rig>(), false)));
+    CHECK(violated(machine, "race"));
+  }
+  CHECK(saw_poison.size() == 2);
+}
+
+TEST_CASE("a stand-in wait captures the event's latest record, and an unrecorded event orders nothing") {
+  stand_in::Machine machine;
+  {
+    Rig rig;
+    CHECK(cudaEventQuery(rig.event) == cudaSuccess);
+    SUBCASE("recorded too early") { cudaEventRecord(rig.event, rig.first); }
+    SUBCASE("never recorded") {}
+    cudaMemsetAsync(rig.device, 0, sizeof(float), rig.first);
+    cudaStreamWaitEvent(rig.second, rig.event, 0);
+    cudaEventRecord(rig.event, rig.first);
+    rig.download(rig.second);
+  }
+  CHECK(violated(machine, "race"));
+}
+
+TEST_CASE("work that the host has seen end is ordered before later work, and counts as one host wait") {
+  stand_in::Machine machine({.schedule = stand_in::Schedule::stubborn});
+  Rig rig;
+  cudaMemsetAsync(rig.device, 0, sizeof(float), rig.first);
+  cudaEventRecord(rig.event, rig.first);
+  CHECK(cudaEventQuery(rig.event) == cudaErrorNotReady);
+  CHECK(machine.counters().host_waits == 0);
+  while (cudaEventQuery(rig.event) == cudaErrorNotReady) continue;
+  CHECK(machine.counters().host_waits == 1);
+  CHECK(rig.download(rig.second) == 0);
+}
+
+TEST_CASE("a stand-in copy reads its pinned source when it runs, not when it is queued") {
+  stand_in::Machine machine({.schedule = stand_in::Schedule::stubborn});
+  Rig rig;
+  rig.pinned[1] = 1;
+  cudaMemcpyAsync(rig.device, rig.pinned + 1, sizeof(float), cudaMemcpyHostToDevice, rig.first);
+  rig.pinned[1] = 2;
+  CHECK(rig.download(rig.first) == 2);
+}
+
+TEST_CASE("the stand-in's device memory faults when the host touches it") {
+  stand_in::Machine machine;
+  Rig rig;
+  zero_then_read(rig, true);
+  const pid_t child = fork();
+  if (child == 0) {
+    const rlimit no_core{};
+    setrlimit(RLIMIT_CORE, &no_core);
+    std::signal(SIGSEGV, SIG_DFL);
+    _exit(static_cast<int>(*static_cast<volatile float*>(rig.device)));
+  }
+  int status = 0;
+  waitpid(child, &status, 0);
+  CHECK(WIFSIGNALED(status));
+}
+
+TEST_CASE("the stand-in's memory is finite, overstated, and a failure lingers until it is cleared") {
+  stand_in::Machine machine({.device_bytes = 1000, .phantom_bytes = 24});
+  std::size_t free = 0, total = 0;
+  cudaMemGetInfo(&free, &total);
+  CHECK(free == 1024);
+  void* memory = nullptr;
+  CHECK(cudaMalloc(&memory, 1001) == cudaErrorMemoryAllocation);
+  CHECK(stand_in::launch(nullptr, [] {}) == cudaErrorMemoryAllocation);
+  CHECK(cudaMalloc(&memory, 1000) == cudaSuccess);
+  cudaFree(memory);
+}
+
+TEST_CASE("the stand-in reports bad buffers") {
+  stand_in::Machine machine;
+  const char* expected = "outside";
+  {
+    Rig rig;
+    float pageable = 0;
+    const auto kernel_reads = [&](const void* address, std::size_t bytes) {
+      stand_in::launch(rig.first, [=] { stand_in::touch(address, bytes, bytes, stand_in::Access::read); });
+      cudaStreamSynchronize(rig.first);
+    };
+    SUBCASE("an overrun") { cudaMemsetAsync(rig.device, 0, Rig::bytes + 1, rig.first); }
+    SUBCASE("pageable memory in a kernel") { kernel_reads(&pageable, 4); }
+    SUBCASE("a misaligned pack") {
+      kernel_reads(rig.device + 1, 16);
+      expected = "misaligned";
+    }
+    SUBCASE("a copy in the wrong direction") {
+      cudaMemcpyAsync(rig.device, rig.pinned, 4, cudaMemcpyDeviceToHost, rig.first);
+      expected = "direction";
+    }
+    SUBCASE("another device's stream") {
+      cudaSetDevice(1);
+      stand_in::launch(rig.first, [] {});
+      cudaSetDevice(0);
+      cudaGetLastError();
+      expected = "current device";
+    }
+    SUBCASE("a free that does not wait") {
+      cudaMemsetAsync(rig.device, 0, 4, rig.first);
+      cudaFree(std::exchange(rig.device, nullptr));
+      expected = "";
+    }
+  }
+  CHECK(violated(machine, expected));
+  cudaGetLastError();
+}
+
+}  // namespace
