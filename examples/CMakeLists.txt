@@ -1,1 +1,1 @@
-# The example programs.
+add_subdirectory(gpt)
