@@ -1,0 +1,69 @@
+#pragma once
+
+#include <chrono>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include <zerocore/layout/memory_usage.hpp>
+
+namespace zerocore {
+
+/// A length of time. Any std::chrono duration converts to it.
+using Seconds = std::chrono::duration<double>;
+
+/// Bytes for another rank, or from one. It is never empty, and never for the rank itself.
+struct Message {
+  int peer = 0;
+  std::byte* data = nullptr;
+  std::int64_t bytes = 0;
+};
+
+/// One rank's side of a collective. Between two ranks, sends match receives in the order of their starting.
+struct Exchange {
+  Memory memory = Memory::host;
+  std::vector<Message> sends{};
+  std::vector<Message> receives{};
+};
+
+/// What a communicator is told when an optimizer takes it over.
+struct ConnectContext {
+  Seconds timeout{};
+};
+
+/// Moves bytes between ranks. `start` returns a movable transfer, which has:
+/// - `std::optional<int> awaited()`: without blocking, a rank that it still waits for, or nothing once it is complete.
+///   It throws CommError when it cannot complete. It must complete when only this side polls.
+/// - `bool cancel()`: gives up, locally, and says whether its buffers are safe to free.
+///
+/// Optional member: `void connect(const ConnectContext&)` is called first, on all ranks, on the optimizer's own copy.
+/// It keeps that optimizer's messages apart from all others.
+template <class C>
+concept Communicator = requires(C& comm, const C& fixed, const Exchange& exchange) {
+  { fixed.rank() } -> std::convertible_to<int>;
+  { fixed.size() } -> std::convertible_to<int>;
+  { comm.start(exchange).awaited() } -> std::same_as<std::optional<int>>;
+  { comm.start(exchange).cancel() } -> std::same_as<bool>;
+};
+
+namespace detail {
+
+/// Polls until `done()` or the timeout, and says which. It yields between polls, since ranks may outnumber cores, and
+/// sleeps once the wait has proved long.
+template <class Done>
+bool poll_until(Seconds timeout, const Done& done) {
+  using namespace std::chrono_literals;
+  if (done()) return true;
+  const auto start = std::chrono::steady_clock::now();
+  for (Seconds waited{}; waited <= timeout; waited = std::chrono::steady_clock::now() - start) {
+    waited < 200ms ? std::this_thread::yield() : std::this_thread::sleep_for(50us);
+    if (done()) return true;
+  }
+  return done();
+}
+
+}  // namespace detail
+}  // namespace zerocore

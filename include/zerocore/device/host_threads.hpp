@@ -1,0 +1,61 @@
+#pragma once
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <bitset>
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <string_view>
+#include <thread>
+
+#if defined(_OPENMP)
+#include <omp.h>
+#endif
+
+namespace zerocore::detail {
+
+/// The cores that a rank may run on.
+struct Cores {
+  static constexpr std::size_t most = 1024;
+
+  std::size_t machine = 0;
+  std::bitset<most> allowed;
+
+  static Cores of_this_thread() {
+    std::array<char, 256> name{};
+    gethostname(name.data(), name.size() - 1);
+    Cores cores{std::hash<std::string_view>()(name.data()), {}};
+#if defined(__linux__)
+    if (cpu_set_t set; sched_getaffinity(0, sizeof(set), &set) == 0) {
+      for (std::size_t core = 0; core < most; ++core) cores.allowed[core] = CPU_ISSET(core, &set);
+      return cores;
+    }
+#endif
+    for (std::size_t core = 0; core < std::min<std::size_t>(most, std::thread::hardware_concurrency()); ++core) {
+      cores.allowed[core] = true;
+    }
+    return cores;
+  }
+};
+
+/// A rank's even share of its cores, among all the ranks that may run on any of them.
+inline int share_of_cores(const Cores& mine, std::span<const Cores> all) {
+  const auto rivals = std::ranges::count_if(
+      all, [&](const Cores& other) { return other.machine == mine.machine && (other.allowed & mine.allowed).any(); });
+  return std::max(1, static_cast<int>(mine.allowed.count()) / std::max(1, static_cast<int>(rivals)));
+}
+
+/// OpenMP's own limit, which OMP_NUM_THREADS sets.
+inline int most_threads() {
+#if defined(_OPENMP)
+  return omp_get_max_threads();
+#else
+  return 1;
+#endif
+}
+
+}  // namespace zerocore::detail

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include <zerocore/comm/communicator.hpp>
+
+namespace zerocore::detail {
+
+/// Owners of the memory that a transfer reads and writes.
+using Owners = std::vector<std::shared_ptr<void>>;
+
+/// For memory that a failed transfer may yet write to: it is never freed.
+inline void keep_for_ever(Owners& owners) {
+  static std::mutex mutex;
+  static auto* const kept = new std::vector<Owners>;
+  const std::scoped_lock lock(mutex);
+  kept->push_back(std::move(owners));
+}
+
+/// An exchange in flight. Destroying it gives up what has not completed.
+class Transfer {
+ public:
+  virtual ~Transfer() = default;
+  virtual std::optional<int> awaited() = 0;
+};
+
+/// A Communicator, as the engine sees it.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+  [[nodiscard]] virtual int rank() const = 0;
+  [[nodiscard]] virtual int size() const = 0;
+  virtual void connect(const ConnectContext& context) = 0;
+  virtual std::unique_ptr<Transfer> start(const Exchange& exchange, Owners owners) = 0;
+};
+
+template <class C>
+class BoundTransport final : public Transport {
+ public:
+  explicit BoundTransport(C& comm) : comm_(comm) {}
+
+  [[nodiscard]] int rank() const override { return comm_.rank(); }
+  [[nodiscard]] int size() const override { return comm_.size(); }
+
+  void connect([[maybe_unused]] const ConnectContext& context) override {
+    if constexpr (requires { comm_.connect(context); }) comm_.connect(context);
+  }
+
+  std::unique_ptr<Transfer> start(const Exchange& exchange, Owners owners) override {
+    return std::make_unique<Started>(comm_, exchange, std::move(owners));
+  }
+
+ private:
+  class Started final : public Transfer {
+   public:
+    Started(C& comm, const Exchange& exchange, Owners owners)
+        : owners_(std::move(owners)), transfer_(comm.start(exchange)) {}
+    Started(const Started&) = delete;
+    Started& operator=(const Started&) = delete;
+
+    ~Started() override {
+      if (!complete_ && !transfer_.cancel()) keep_for_ever(owners_);
+    }
+
+    std::optional<int> awaited() override {
+      const std::optional<int> peer = complete_ ? std::nullopt : transfer_.awaited();
+      complete_ = !peer;
+      return peer;
+    }
+
+   private:
+    Owners owners_;
+    decltype(std::declval<C&>().start(std::declval<const Exchange&>())) transfer_;
+    bool complete_ = false;
+  };
+
+  C& comm_;
+};
+
+}  // namespace zerocore::detail

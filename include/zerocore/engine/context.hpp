@@ -1,0 +1,64 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include <zerocore/engine/binding/composition.hpp>
+#include <zerocore/engine/memory/allocator.hpp>
+#include <zerocore/engine/memory/pool.hpp>
+#include <zerocore/engine/options.hpp>
+#include <zerocore/engine/ranks/peers.hpp>
+#include <zerocore/engine/ranks/transfers.hpp>
+#include <zerocore/layout/layout.hpp>
+
+namespace zerocore::detail {
+
+/// The policies, connected to their ranks. This much must exist before ranks can tell each other of a failure.
+struct Connection {
+  std::shared_ptr<Composition> policies;
+  Peers peers;
+  std::unique_ptr<Peers> norm_peers;
+
+  Connection(std::shared_ptr<Composition> composition, Seconds timeout)
+      : policies(std::move(composition)), peers(policies->transport(), timeout) {
+    if (Transport* second = policies->norm_transport()) norm_peers = std::make_unique<Peers>(*second, timeout);
+  }
+};
+
+/// What every part of the engine works with. None of it knows of passes or steps.
+struct Context {
+  const std::shared_ptr<Connection> connection;
+  Composition& policies = *connection->policies;
+  Peers& peers = connection->peers;
+  const Settings settings;
+  const std::shared_ptr<const Manifest> shared_manifest;
+  const Manifest& manifest = *shared_manifest;
+  const Formats formats = policies.formats();
+  const Layout layout;
+  Reporter reporter{policies.listener(), peers.rank()};
+  Queues queues;
+  Allocator allocator{policies.hardware(), queues, policies.device_budget(), peers.rank()};
+  Pool pool{allocator, queues.device_memory(), largest_chunk_bytes(layout)};
+  Transfers transfers{peers, queues, reporter, settings.overlap};
+
+  Context(std::shared_ptr<Connection> ranks, const Settings& options, Manifest model, int threads)
+      : connection(std::move(ranks)),
+        settings(options),
+        shared_manifest(std::make_shared<const Manifest>(std::move(model))),
+        layout(manifest, formats.precision, peers.size(), settings.chunk_bytes,
+               [this](const ShardContext& chunk) { return policies.shard(chunk); }),
+        queues(policies.hardware().accelerator(), HostLoops(settings.instruction_set, threads), settings.timeout) {}
+
+  [[nodiscard]] const std::string& unit_name(const Chunk& chunk) const { return manifest.name(chunk.unit); }
+
+  /// A copy that the observer hears of, if it crosses between memories.
+  void copy(const Chunk& chunk, const Place& to, const Place& from, std::int64_t bytes) {
+    const bool crosses = bytes > 0 && to.buffer->memory != from.buffer->memory;
+    const auto scope = crosses ? reporter.begin(Activity::move, unit_name(chunk), bytes) : Reporter::Scope();
+    queues.copy(to, from, bytes);
+  }
+};
+
+}  // namespace zerocore::detail

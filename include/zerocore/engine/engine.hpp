@@ -1,0 +1,179 @@
+#pragma once
+
+#include <exception>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <zerocore/device/host_threads.hpp>
+#include <zerocore/engine/flow/masters.hpp>
+#include <zerocore/engine/step/stepper.hpp>
+
+namespace zerocore {
+class Weights;
+}
+
+namespace zerocore::detail {
+
+/// A model, as the engine sees it. The last two may be empty.
+struct ModelHooks {
+  std::function<void(Manifest&)> describe;
+  Initializer initialize;
+  std::function<void(const Weights&)> weights_arrived{};
+  std::function<void(UnitId)> weights_left{};
+};
+
+/// Holds the parts of one optimizer, and knows when it may be called. The optimizer and its handles share it.
+class Engine {
+ public:
+  /// All ranks call it together. If any fails, all do.
+  static std::shared_ptr<Engine> create(std::shared_ptr<Composition> policies, const Settings& settings,
+                                        ModelHooks model) {
+    const auto connection = std::make_shared<Connection>(std::move(policies), settings.timeout);
+    Peers& peers = connection->peers;
+    const Cores cores = Cores::of_this_thread();
+    const int share = share_of_cores(cores, peers.all_gather_one(cores, {"construct its optimizer"}));
+
+    std::shared_ptr<Engine> engine;
+    peers.together("construct its optimizer", [&] {
+      settings.check();
+      check_step_settings(*connection->policies);
+      Manifest manifest;
+      model.describe(manifest);
+      check_groups(manifest, connection->policies->group_count());
+      engine = std::make_shared<Engine>(connection, settings, std::move(manifest),
+                                        settings.threads > 0 ? settings.threads : std::min(share, most_threads()));
+    });
+    engine->run([&] {
+      peers.require_same(
+          [&](Facts& facts) {
+            state_construction(facts, engine->context);
+            state_step_settings(facts, engine->context.policies, engine->context.manifest, engine->progress.frozen);
+          },
+          "Build every rank's optimizer from the same model, policies and options");
+      engine->masters.initialize(model.initialize);
+    });
+    engine->model = std::move(model);
+    return engine;
+  }
+
+  Engine(std::shared_ptr<Connection> connection, const Settings& settings, Manifest manifest, int threads)
+      : context(std::move(connection), settings, std::move(manifest), threads) {}
+
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+
+  /// Other ranks may still be reading from this one. All that was agreed has been started, so this only waits.
+  ~Engine() {
+    quietly([&] { context.transfers.finish_all(); });
+    context.transfers.abandon();
+  }
+
+  /// Every call from outside goes through here. The errors that leave the ranks in step pass. After any other, no one
+  /// knows what was sent, so all later calls fail too.
+  template <class Call>
+  auto run(const Call& call) -> decltype(call()) {
+    if (!failure_.empty()) throw CommError("this optimizer has failed, and must be destroyed: " + failure_);
+    try {
+      if (veto_owed_) {
+        stepper.conclude(true);
+        veto_owed_ = false;
+      }
+      return call();
+    } catch (...) {
+      note_failure();
+      throw;
+    }
+  }
+
+  /// For destructors, which neither throw nor communicate.
+  template <class Call>
+  void quietly(const Call& call) noexcept {
+    try {
+      call();
+    } catch (...) {
+      note_failure();
+    }
+  }
+
+  /// A prepared step that is dropped counts as skipped. If the other ranks must hear of that, the next call tells them.
+  void drop_prepared_step() noexcept {
+    if (!stepper.is_prepared()) return;
+    veto_owed_ = stepper.needs_verdict();
+    if (!veto_owed_) quietly([&] { stepper.conclude(true); });
+  }
+
+  void require_not_prepared(std::string_view call) const {
+    if (stepper.is_prepared())
+      throw UsageError(text(call, " was called during a prepared step: apply() or skip() it first"));
+  }
+
+  void require_no_pass(std::string_view call) const {
+    if (open_passes > 0) throw UsageError(text(call, " was called while a pass is open: finish() it first"));
+    if (open_gradients > 0) throw UsageError(text(call, " was called while gradients are open: commit() them first"));
+  }
+
+  void require_no_weights(std::string_view call) const {
+    if (weights.handles().empty()) return;
+    throw UsageError(text(call, " was called while the weights of unit ",
+                          in_quotes(context.manifest.name(weights.handles().front())),
+                          " are gathered: release that handle first"));
+  }
+
+  /// For a call that changes weights.
+  void require_at_rest(std::string_view call) const {
+    require_not_prepared(call);
+    require_no_pass(call);
+    require_no_weights(call);
+  }
+
+  /// A meeting at which no rank may have gradients pending.
+  void meet_between_steps(std::string_view what) {
+    if (agreement.meet(what, step.committed ? 1 : 0) == 0) return;
+    throw UsageError(text(what, " was called with gradients pending: call step() or discard_gradients() first"));
+  }
+
+  Context context;
+  Shards shards{context};
+  Windows windows{context, shards};
+  Progress progress{context.manifest.parameter_count()};
+  StepState step{context.policies.scale(), shards.size(), context.manifest.parameter_count()};
+  UseOrder order{context.manifest.unit_count()};
+  Mover mover{context, shards, order, step};
+  WeightFlow weights{context, shards, order, mover};
+  Sums sums{context, shards, step};
+  GradientFlow gradients{context, shards, weights, sums, step, progress};
+  Agreement agreement{context, weights, gradients};
+  Masters masters{context, shards, windows, weights};
+  Stepper stepper{{context, shards, windows, step, progress, order, mover, weights, sums, agreement}};
+  ModelHooks model;
+  std::int64_t open_passes = 0;
+  std::int64_t open_gradients = 0;
+
+ private:
+  void note_failure() noexcept {
+    try {
+      throw;
+    } catch (const UsageError&) {
+      return;
+    } catch (const OutOfMemory&) {
+      return;
+    } catch (const TrainingStalled&) {
+      return;
+    } catch (const CheckpointError&) {
+      return;
+    } catch (const std::exception& error) {
+      failure_ = *error.what() != 0 ? error.what() : "an exception";
+    } catch (...) {
+      failure_ = "an exception";
+    }
+    context.transfers.abandon();
+  }
+
+  std::string failure_;
+  bool veto_owed_ = false;
+};
+
+}  // namespace zerocore::detail

@@ -1,0 +1,190 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include <zerocore/engine/flow/sums.hpp>
+#include <zerocore/engine/flow/weight_flow.hpp>
+
+namespace zerocore::detail {
+
+/// One unit's gradients, while the model writes them.
+struct Opening {
+  /// Memory is cleared only where it has to be: `add` into a stale parameter is a plain copy.
+  enum class Content : char { stale, zeros, gradient };
+
+  struct Part {
+    Buffer buffer;  ///< Null until a parameter of this chunk is touched.
+    std::vector<Content> content;
+    bool is_sum = false;
+    bool viewed = false;
+  };
+
+  UnitId unit;
+  std::vector<Part> parts;  ///< One for each of the unit's chunks.
+};
+
+/// Takes gradients from the model, and hands them to the sums.
+class GradientFlow {
+ public:
+  GradientFlow(Context& context, Shards& shards, WeightFlow& weights, Sums& sums, StepState& step,
+               const Progress& progress)
+      : context_(context), shards_(shards), weights_(weights), sums_(sums), step_(step), progress_(progress) {}
+
+  [[nodiscard]] Opening open(UnitId unit) const {
+    return {unit, std::vector<Opening::Part>(context_.layout.chunks(unit).size())};
+  }
+
+  /// Whether committing it concerns other ranks. That depends on the layout alone.
+  [[nodiscard]] bool is_sharded(UnitId unit) const {
+    return std::ranges::any_of(context_.layout.chunks(unit), &Chunk::reduces_at_commit);
+  }
+
+  std::byte* view(Opening& opening, ParamId param) {
+    const Location& location = context_.layout.locate(param);
+    const Chunk& chunk = context_.layout.chunk(location.chunk);
+    Opening::Part& part = touch(opening, location.chunk);
+    if (part.content[location.in_list] == Content::stale) {
+      // An accelerator pays for each launch, and the host for each byte that leaves its caches.
+      context_.queues.accelerated() ? clear(chunk, part, 0, chunk.params.size())
+                                    : clear(chunk, part, location.in_list, location.in_list + 1);
+    }
+    part.content[location.in_list] = Content::gradient;
+    part.viewed = true;
+    return part.buffer->data + location.offset * bytes_of(chunk.type);
+  }
+
+  void add(Opening& opening, ParamId param, const void* gradient) {
+    if (progress_.frozen.contains(param.index())) return;
+    const Location& location = context_.layout.locate(param);
+    const Chunk& chunk = context_.layout.chunk(location.chunk);
+    Opening::Part& part = touch(opening, location.chunk);
+    const bool keep = std::exchange(part.content[location.in_list], Content::gradient) == Content::gradient;
+    const std::int64_t size = context_.layout.size(param);
+    if (size == 0) return;
+    GradientStats* const stats = is_final(part) ? sums_.stats(param) : nullptr;
+    context_.queues.submit(Queue::compute, {part.buffer.get()}, [&](Launch launch) {
+      context_.policies.kernels(chunk).add(launch, part.buffer->data + location.offset * bytes_of(chunk.type), gradient,
+                                           size, keep, stats);
+    });
+    if (stats != nullptr) context_.queues.note_last_work(Queue::compute, sums_.stats_block());
+  }
+
+  void mark_unused(Opening& opening, ParamId param) const {
+    const Location& location = context_.layout.locate(param);
+    Opening::Part& part = opening.parts[location.chunk - context_.layout.first_chunk(opening.unit)];
+    if (part.buffer) part.content[location.in_list] = Content::stale;
+  }
+
+  /// Notes which parameters have gradients, adds what needs no other rank, and returns the unit's chunks that do.
+  BitSet close(Opening& opening) {
+    BitSet to_reduce(opening.parts.size());
+    step_.committed = true;
+    for (std::size_t i = 0; i < opening.parts.size(); ++i) {
+      Opening::Part& part = opening.parts[i];
+      if (!part.buffer) continue;
+      const std::size_t index = context_.layout.first_chunk(opening.unit) + i;
+      const bool any = seal(context_.layout.chunk(index), part);
+      if (!context_.layout.chunk(index).reduces_at_commit()) {
+        add_locally(index, part, any);
+        part = {};
+      } else if (any) {
+        to_reduce.insert(i);
+      }
+    }
+    return to_reduce;
+  }
+
+  /// Does this rank's part in reducing a unit. `gives(rank, i)` says whether a rank has gradients in its i-th chunk.
+  template <class Gives>
+  void serve(UnitId unit, const Opening* own, const Gives& gives) {
+    RankSet giving(to_size(context_.peers.size()));
+    for (std::size_t i = 0; i < context_.layout.chunks(unit).size(); ++i) {
+      if (!context_.layout.chunks(unit)[i].reduces_at_commit()) continue;
+      for (std::size_t rank = 0; rank < giving.size(); ++rank) giving[rank] = gives(rank, i);
+      sums_.reduce(context_.layout.first_chunk(unit) + i,
+                   giving[to_size(context_.peers.rank())] ? own->parts[i].buffer : nullptr, giving);
+    }
+  }
+
+  /// Ends an opening that was not committed.
+  void drop(Opening& opening) {
+    step_.spoiled = true;
+    for (std::size_t i = 0; i < opening.parts.size(); ++i) {
+      const Opening::Part& part = opening.parts[i];
+      if (part.is_sum) step_.sums[context_.layout.first_chunk(opening.unit) + i] = {};
+      if (part.buffer) context_.queues.note_model_work(*part.buffer);
+    }
+  }
+
+ private:
+  using Content = Opening::Content;
+
+  /// Nothing more will be added to it but by a later commit, so statistics taken now are the step's.
+  [[nodiscard]] bool is_final(const Opening::Part& part) const { return part.is_sum && context_.peers.size() == 1; }
+
+  Opening::Part& touch(Opening& opening, std::size_t index) {
+    Opening::Part& part = opening.parts[index - context_.layout.first_chunk(opening.unit)];
+    if (part.buffer) return part;
+    const Shard& shard = shards_[index];
+    SumState& sum = step_.sums[index];
+    part.content.assign(shard.chunk.params.size(), Content::stale);
+    part.is_sum = !sum.filled && !sum.lent && !shard.offloaded && !shard.chunk.reduces_at_commit() &&
+                  shard.format.sum_type == shard.chunk.type;
+    part.buffer = part.is_sum ? shard.home.sum : weights_.borrow(shard.chunk, "the open gradients");
+    sum.lent = sum.lent || part.is_sum;
+    context_.queues.order(Queue::compute, *part.buffer);
+    return part;
+  }
+
+  /// Zeroes the stale parameters in [first, last) of a chunk's list, a run at a time.
+  void clear(const Chunk& chunk, Opening::Part& part, std::size_t first, std::size_t last) {
+    const auto offset = [&](std::size_t i) {
+      return (i < chunk.params.size() ? context_.layout.locate(chunk.params[i]).offset : chunk.size()) *
+             bytes_of(chunk.type);
+    };
+    for (std::size_t begin = first; begin < last; ++begin) {
+      std::size_t end = begin;
+      while (end < last && part.content[end] == Content::stale) part.content[end++] = Content::zeros;
+      context_.queues.zero({part.buffer, offset(begin)}, offset(end) - offset(begin), Queue::compute);
+      begin = end;
+    }
+  }
+
+  /// Makes a part fit to be summed, and says whether it holds any gradient that counts.
+  bool seal(const Chunk& chunk, Opening::Part& part) {
+    bool any = false;
+    for (std::size_t i = 0; i < chunk.params.size(); ++i) {
+      if (part.content[i] != Content::gradient || progress_.frozen.contains(chunk.params[i].index())) continue;
+      step_.present.insert(chunk.params[i].index());
+      any = true;
+    }
+    clear(chunk, part, 0, chunk.params.size());
+    context_.queues.note_model_work(*part.buffer);
+    return any;
+  }
+
+  void add_locally(std::size_t index, const Opening::Part& part, bool any) {
+    SumState& sum = step_.sums[index];
+    if (part.is_sum) {
+      sum.lent = false;
+      sum.filled = any;
+      sum.measured = any && is_final(part) && !part.viewed;
+    } else if (any) {
+      sum.parked.push_back(part.buffer);
+    }
+    if (sum.lent) return;
+    for (const Buffer& opening : sum.parked) sums_.accumulate(index, opening);
+    sum.parked.clear();
+  }
+
+  Context& context_;
+  Shards& shards_;
+  WeightFlow& weights_;
+  Sums& sums_;
+  StepState& step_;
+  const Progress& progress_;
+};
+
+}  // namespace zerocore::detail

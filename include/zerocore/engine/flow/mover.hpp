@@ -1,0 +1,83 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <vector>
+
+#include <zerocore/engine/flow/use_order.hpp>
+#include <zerocore/engine/state/shards.hpp>
+#include <zerocore/engine/state/step_state.hpp>
+
+namespace zerocore::detail {
+
+/// Asks an adaptive placement policy what to move, and moves it.
+class Mover {
+ public:
+  Mover(Context& context, Shards& shards, const UseOrder& order, const StepState& step)
+      : context_(context),
+        shards_(shards),
+        order_(order),
+        step_(step),
+        adapts_(context.queues.accelerated() && context.policies.placement_adapts()) {}
+
+  /// The model's own memory shows only in what it leaves free, so that is looked at whenever it calls.
+  void sample_free_memory() {
+    if (adapts_) least_free_ = std::min(least_free_, context_.queues.free_bytes());
+  }
+
+  /// Sends one chunk to the host, and says whether there was one to send.
+  bool evict() {
+    if (!adapts_) return false;
+    const std::vector<ChunkInfo> chunks = movable();
+    const auto victim = context_.policies.evict(describe(chunks));
+    return victim && move({*victim, Memory::host}, chunks);
+  }
+
+  /// Between steps.
+  void rebalance() {
+    if (!adapts_) return;
+    sample_free_memory();
+    const std::vector<ChunkInfo> chunks = movable();
+    std::vector<ChunkMove> moves = context_.policies.rebalance(describe(chunks));
+    std::ranges::stable_sort(moves, {}, &ChunkMove::to);  // those that make room go first
+    for (const ChunkMove& wish : moves) move(wish, chunks);
+    least_free_ = std::numeric_limits<std::int64_t>::max();
+  }
+
+ private:
+  [[nodiscard]] std::vector<ChunkInfo> movable() const {
+    std::vector<ChunkInfo> chunks;
+    for (std::size_t index = 0; index < shards_.size(); ++index) {
+      ChunkInfo chunk = shards_.info(index);
+      chunk.next_use = order_.gathers_until(chunk.unit);
+      if (chunk.bytes > 0 && !step_.sums[index].lent) chunks.push_back(chunk);
+    }
+    return chunks;
+  }
+
+  [[nodiscard]] PlacementContext describe(const std::vector<ChunkInfo>& chunks) const {
+    return {chunks, context_.allocator.usage().bytes(Memory::device), least_free_};
+  }
+
+  bool move(const ChunkMove& wish, const std::vector<ChunkInfo>& movable) {
+    if (!std::ranges::binary_search(movable, wish.index, {}, &ChunkInfo::index)) return false;
+    if (shards_[wish.index].home.memory == wish.to) return false;
+    context_.transfers.finish_all();
+    try {
+      shards_.move(wish.index, wish.to, step_.sums[wish.index].filled);
+    } catch (const OutOfMemory&) {
+      return false;  // A placement is advice: the chunk works as well where it is.
+    }
+    return true;
+  }
+
+  Context& context_;
+  Shards& shards_;
+  const UseOrder& order_;
+  const StepState& step_;
+  bool adapts_;
+  std::int64_t least_free_ = std::numeric_limits<std::int64_t>::max();
+};
+
+}  // namespace zerocore::detail

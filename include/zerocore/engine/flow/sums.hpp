@@ -1,0 +1,196 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include <zerocore/engine/flow/staging.hpp>
+#include <zerocore/engine/state/shards.hpp>
+#include <zerocore/engine/state/step_state.hpp>
+
+namespace zerocore::detail {
+
+/// Keeps the step's gradient sums: over commits, and over ranks. Sums are taken where the model computes, and their
+/// statistics are taken in the same pass.
+class Sums {
+ public:
+  Sums(Context& context, Shards& shards, StepState& step)
+      : context_(context),
+        shards_(shards),
+        step_(step),
+        received_(context.allocator, context.transfers, context.queues.device_memory(), shards.staging().received,
+                  "receiving gradients"),
+        staged_(context.allocator, context.transfers, context.queues.device_memory(), shards.staging().sum,
+                "staging gradient sums"),
+        stats_index_(context.manifest.parameter_count()) {
+    std::size_t count = 0;
+    for (std::size_t chunk = 0; chunk < shards.size(); ++chunk) {
+      for (const Piece& piece : shards[chunk].measured) stats_index_[piece.param.index()] = count++;
+    }
+    stats_ =
+        context.allocator.allocate(Memory::host, MemoryKind::buffers,
+                                   static_cast<std::int64_t>(count * sizeof(GradientStats)), "gradient statistics");
+  }
+
+  /// Of the piece of a parameter that this rank measures.
+  [[nodiscard]] GradientStats* stats(ParamId param) const {
+    return reinterpret_cast<GradientStats*>(stats_->data) + stats_index_[param.index()];
+  }
+  [[nodiscard]] Block& stats_block() const { return *stats_; }
+
+  /// Adds an opening to a sum that is whole on this rank.
+  void accumulate(std::size_t chunk, const Buffer& opening) {
+    const Shard& shard = shards_[chunk];
+    std::vector<Row> rows;
+    for (const ParamId param : shard.chunk.params) {
+      const std::int64_t offset = context_.layout.locate(param).offset;
+      if (context_.layout.size(param) > 0) rows.push_back({offset, context_.layout.size(param), offset});
+    }
+    const bool keep = std::exchange(step_.sums[chunk].filled, true);
+    const bool complete = context_.peers.size() == 1;
+    const Buffer sum = bring(shard, keep);
+    submit(shard, sum, opening, nullptr, complete, [&](Launch launch, GradientStats* stats) {
+      kernels(shard).sum(launch, sum->data, {.own = opening->data, .own_position = 0, .count = 1}, false, keep, rows,
+                         stats);
+    });
+    put_back(shard, sum, 0, shard.home.sum->bytes);
+    step_.sums[chunk].measured = complete;
+  }
+
+  /// Starts adding the openings of some ranks to a sharded sum. `opening` is null unless this rank is one of them.
+  void reduce(std::size_t chunk, const Buffer& opening, const RankSet& giving) {
+    const Shard& shard = shards_[chunk];
+    const Division& division = shard.among_shards;
+    Terms terms = terms_of(division, giving);
+    if (terms.count == 0) return;
+    const bool keep = std::exchange(step_.sums[chunk].filled, true);
+    const bool complete = step_.sums[chunk].measured = shard.chunk.replicas == 1;
+    const Buffer received = received_.take((division.members() - 1) * division.share() * shard.weight_bytes());
+    std::byte* const own = opening ? opening->data : nullptr;
+    terms.own = own;
+    terms.received = received->data;
+    last_reduction_ = context_.transfers.start(
+        {Activity::reduce, context_.unit_name(shard.chunk),
+         division.scatter(own, received->data, shard.weight_bytes(), giving), opening, received,
+         [this, &shard, terms, opening, received, keep, complete] {
+           const Buffer sum = bring(shard, keep);
+           submit(shard, sum, opening, received, complete, [&](Launch launch, GradientStats* stats) {
+             kernels(shard).sum(launch, sum->data, terms, false, keep, shard.rows, stats);
+           });
+           put_back(shard, sum, 0, shard.home.sum->bytes);
+         }});
+  }
+
+  void finish_reductions() { context_.transfers.finish(last_reduction_); }
+
+  /// Makes each of these chunks' sums the mean over all ranks, and measures it. All ranks call it, at the step.
+  void complete(std::span<const std::size_t> chunks) {
+    for (const std::size_t chunk : chunks) {
+      const Shard& shard = shards_[chunk];
+      if (!step_.sums[chunk].filled) context_.queues.zero({shard.home.sum}, shard.home.sum->bytes, Queue::network);
+      if (shard.chunk.stage < 2 && shard.chunk.shards > 1) reduce_in_place(chunk, false);
+    }
+    context_.transfers.finish_all();
+    for (const std::size_t chunk : chunks) {
+      if (shards_[chunk].chunk.replicas > 1) reduce_in_place(chunk, true);
+    }
+    context_.transfers.finish_all();
+    for (const std::size_t chunk : chunks) {
+      if (shards_[chunk].chunk.replicas > 1) share_with_replicas(shards_[chunk]);
+      if (!step_.sums[chunk].measured) measure(shards_[chunk]);
+    }
+    context_.transfers.finish_all();
+    context_.queues.order(Queue::host, *stats_);
+  }
+
+ private:
+  ChunkKernels& kernels(const Shard& shard) { return context_.policies.kernels(shard.chunk); }
+
+  static Terms terms_of(const Division& division, const RankSet& giving) {
+    Terms terms{.stride = division.share(), .divisor = division.members()};
+    for (int member = 0; member < division.members(); ++member) {
+      if (!division.includes(giving, member)) continue;
+      if (member == division.own()) terms.own_position = terms.count;
+      ++terms.count;
+    }
+    return terms;
+  }
+
+  /// The sum, in device memory. An offloaded one is staged, and must be put back.
+  Buffer bring(const Shard& shard, bool with_contents) {
+    if (!shard.offloaded) return shard.home.sum;
+    Buffer sum = staged_.take(shard.home.sum->bytes);
+    if (with_contents) context_.copy(shard.chunk, {sum}, {shard.home.sum}, shard.home.sum->bytes);
+    return sum;
+  }
+
+  void put_back(const Shard& shard, const Buffer& sum, std::int64_t offset, std::int64_t bytes) {
+    if (shard.offloaded) context_.copy(shard.chunk, {shard.home.sum, offset}, {sum, offset}, bytes);
+  }
+
+  /// Statistics need no ordering of their own: each chunk's are written in the order of the work on its sum.
+  template <class Work>
+  void submit(const Shard& shard, const Buffer& sum, const Buffer& own, const Buffer& received, bool measuring,
+              const Work& work) {
+    GradientStats* const first = measuring && !shard.measured.empty() ? stats(shard.measured.front().param) : nullptr;
+    context_.queues.submit(Queue::network, {sum.get(), own.get(), received.get()},
+                           [&](Launch launch) { work(launch, first); });
+    if (first != nullptr) context_.queues.note_last_work(Queue::network, *stats_);
+  }
+
+  /// Divides a sum among the shards' ranks or the replicas, and leaves each with the mean of its part.
+  void reduce_in_place(std::size_t chunk, bool among_replicas) {
+    const Shard& shard = shards_[chunk];
+    const Division& division = among_replicas ? shard.among_replicas : shard.among_shards;
+    const std::int64_t bytes = shard.sum_bytes();
+    const std::int64_t start = among_replicas ? shard.sum_offset() : 0;
+    const std::int64_t own = start + division.own_offset() * bytes;
+    const bool complete = step_.sums[chunk].measured = among_replicas || shard.chunk.replicas == 1;
+    const Buffer received = received_.take((division.members() - 1) * division.share() * bytes);
+    const Buffer sum = bring(shard, true);
+    Terms terms = terms_of(division, {});
+    terms.own = sum->data + (among_replicas ? own : 0);
+    terms.received = received->data;
+    context_.transfers.start(
+        {Activity::reduce, context_.unit_name(shard.chunk),
+         division.scatter(sum->data + start, received->data, bytes, {}), sum, received,
+         [this, &shard, &division, terms, sum, received, own, among_replicas, complete] {
+           submit(shard, sum, nullptr, received, complete, [&](Launch launch, GradientStats* stats) {
+             kernels(shard).sum(launch, sum->data + own, terms, true, false,
+                                among_replicas ? shard.measured_rows : shard.rows, stats);
+           });
+           division.for_each_slice(division.own(), [&](std::int64_t, std::int64_t, std::int64_t size) {
+             put_back(shard, sum, own, size * shard.sum_bytes());
+           });
+         }});
+  }
+
+  void share_with_replicas(const Shard& shard) {
+    const Buffer sum = bring(shard, true);
+    context_.transfers.start({Activity::reduce, context_.unit_name(shard.chunk),
+                              shard.among_replicas.gather(sum->data + shard.sum_offset(),
+                                                          sum->data + shard.measured_offset(), shard.sum_bytes(), {}),
+                              nullptr, sum, [this, &shard, sum] {
+                                put_back(shard, sum, shard.sum_offset(), shard.chunk.shard_size * shard.sum_bytes());
+                              }});
+  }
+
+  void measure(const Shard& shard) {
+    const Buffer sum = bring(shard, true);
+    submit(shard, sum, nullptr, nullptr, true, [&](Launch launch, GradientStats* stats) {
+      kernels(shard).measure(launch, sum->data + shard.measured_offset(), shard.measured_rows, stats);
+    });
+  }
+
+  Context& context_;
+  Shards& shards_;
+  StepState& step_;
+  Staging received_;
+  Staging staged_;
+  Buffer stats_;
+  std::vector<std::size_t> stats_index_;
+  Transfers::Ticket last_reduction_ = 0;
+};
+
+}  // namespace zerocore::detail

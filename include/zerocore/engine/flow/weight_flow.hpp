@@ -1,0 +1,210 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <zerocore/engine/flow/mover.hpp>
+#include <zerocore/engine/flow/staging.hpp>
+#include <zerocore/engine/flow/use_order.hpp>
+#include <zerocore/engine/state/shards.hpp>
+
+namespace zerocore::detail {
+
+/// Brings weights to the model: gathers at stage 3, and the spreading of new weights below it.
+class WeightFlow {
+ public:
+  WeightFlow(Context& context, Shards& shards, UseOrder& order, Mover& mover)
+      : context_(context),
+        shards_(shards),
+        order_(order),
+        mover_(mover),
+        units_(context.manifest.unit_count()),
+        staging_(context.allocator, context.transfers, context.queues.device_memory(), shards.staging().weights,
+                 "staging weights"),
+        host_staging_(context.allocator, context.transfers, Memory::host, shards.staging().cast_on_host,
+                      "rounding weights") {}
+
+  /// Whether gathering it concerns other ranks. That depends on the layout alone.
+  [[nodiscard]] bool is_sharded(UnitId unit) const {
+    return !std::ranges::all_of(context_.layout.chunks(unit), &Chunk::weights_resident);
+  }
+
+  /// Finds room for a unit and for those likely to follow it, and returns up to `most` units that have to be fetched.
+  std::vector<UnitId> reserve(UnitId unit, std::size_t most) {
+    std::vector<UnitId> fetch;
+    std::erase(ahead_, unit);
+    if (units_[unit.index()].chunks.empty()) {
+      find_room(unit, true);
+      fetch.push_back(unit);
+    }
+    order_.use(unit);
+    if (!is_sharded(unit)) return {};
+    std::erase_if(ahead_, [&](UnitId guess) { return !is_upcoming(guess) && drop(guess); });
+    for (const UnitId next : upcoming()) {
+      if (fetch.size() == most) break;
+      if (!units_[next.index()].chunks.empty() || !is_sharded(next)) continue;
+      if (!find_room(next, false)) break;
+      ahead_.push_back(next);
+      fetch.push_back(next);
+    }
+    return fetch;
+  }
+
+  /// Does this rank's part in gathering a unit for some ranks.
+  void serve(UnitId unit, const RankSet& wanting) {
+    const bool wanted_here = wanting[to_size(context_.peers.rank())];
+    for (std::size_t i = 0; i < context_.layout.chunks(unit).size(); ++i) {
+      Shard& shard = shards_[context_.layout.first_chunk(unit) + i];
+      if (!shard.chunk.weights_resident())
+        serve(shard, wanted_here ? units_[unit.index()].chunks[i] : nullptr, wanting);
+    }
+  }
+
+  /// Waits for a reserved unit, and counts a handle to it.
+  void acquire(UnitId unit) {
+    for (const Buffer& buffer : units_[unit.index()].chunks) {
+      context_.transfers.finish(*buffer);
+      context_.queues.order(Queue::compute, *buffer);
+    }
+    mover_.sample_free_memory();
+    handles_.push_back(unit);
+    ++units_[unit.index()].handles;
+  }
+
+  [[nodiscard]] bool is_only_handle(UnitId unit) const { return units_[unit.index()].handles == 1; }
+
+  void release(UnitId unit) {
+    handles_.erase(std::find(handles_.rbegin(), handles_.rend(), unit).base() - 1);
+    if (--units_[unit.index()].handles > 0) return;
+    mover_.sample_free_memory();
+    for (const Buffer& buffer : units_[unit.index()].chunks) context_.queues.note_model_work(*buffer);
+    is_upcoming(unit) ? ahead_.push_back(unit) : static_cast<void>(drop(unit));
+  }
+
+  /// The unit of each live handle.
+  [[nodiscard]] const std::vector<UnitId>& handles() const { return handles_; }
+
+  [[nodiscard]] const std::byte* address(ParamId param) const {
+    const Location& location = context_.layout.locate(param);
+    const Chunk& chunk = context_.layout.chunk(location.chunk);
+    const Buffer& buffer = units_[chunk.unit.index()].chunks[location.chunk - context_.layout.first_chunk(chunk.unit)];
+    return buffer->data + location.offset * bytes_of(chunk.type);
+  }
+
+  /// Lets go of what was gathered ahead, and says whether there was any.
+  bool forget() {
+    return std::erase_if(ahead_, [&](UnitId unit) { return drop(unit); }) > 0;
+  }
+
+  /// Spreads a shard's new weights over the resident copies. All ranks call it, at a meeting.
+  void publish(const Shard& shard) {
+    if (!shard.chunk.weights_resident()) return;
+    context_.copy(shard.chunk, shard.in_whole(), {shard.home.weights}, shard.home.weights->bytes);
+    if (shard.chunk.shards == 1) return;
+    context_.transfers.start(
+        {Activity::gather, context_.unit_name(shard.chunk),
+         shard.among_shards.gather(shard.whole->data, shard.in_whole().data(), shard.weight_bytes(), {}), nullptr,
+         shard.whole});
+  }
+
+  /// Device memory for one whole chunk. To find it, it will end transfers, evict chunks and give up prefetches.
+  Buffer borrow(const Chunk& chunk, const char* purpose) {
+    const std::int64_t bytes = chunk.size() * bytes_of(chunk.type);
+    for (;;) {
+      if (Buffer buffer = context_.pool.try_lend(bytes)) return buffer;
+      if (!context_.transfers.idle()) {
+        context_.transfers.finish_all();
+      } else if (!mover_.evict() && !forget()) {
+        throw context_.allocator.shortage(
+            context_.queues.device_memory(), bytes,
+            text(purpose, " of unit ", in_quotes(context_.unit_name(chunk)), ", which does not fit"));
+      }
+    }
+  }
+
+ private:
+  struct Gathered {
+    std::vector<Buffer> chunks;
+    std::int64_t handles = 0;
+  };
+
+  [[nodiscard]] std::span<const UnitId> upcoming() const {
+    return order_.upcoming(to_size(context_.settings.prefetch_depth));
+  }
+  [[nodiscard]] bool is_upcoming(UnitId unit) const { return std::ranges::count(upcoming(), unit) > 0; }
+
+  bool drop(UnitId unit) {
+    units_[unit.index()].chunks.clear();
+    return true;
+  }
+
+  bool find_room(UnitId unit, bool needed) {
+    std::vector<Buffer> buffers;
+    for (std::size_t i = 0; i < context_.layout.chunks(unit).size(); ++i) {
+      const Shard& shard = shards_[context_.layout.first_chunk(unit) + i];
+      const bool shard_is_whole = shard.chunk.shards == 1 && !shard.offloaded && shard.format.keeps_weights;
+      buffers.push_back(shard.chunk.weights_resident() ? shard.whole
+                        : shard_is_whole               ? shard.home.weights
+                        : needed                       ? borrow(shard.chunk, "the gathered weights")
+                                 : context_.pool.try_lend(shard.chunk.size() * shard.weight_bytes()));
+      if (!buffers.back()) return false;
+    }
+    units_[unit.index()].chunks = std::move(buffers);
+    return true;
+  }
+
+  /// `gathered` is null unless this rank wants the chunk.
+  void serve(const Shard& shard, const Buffer& gathered, const RankSet& wanting) {
+    const Division& division = shard.among_shards;
+    bool wanted = false;
+    for (int member = 0; member < division.members(); ++member) wanted = wanted || division.includes(wanting, member);
+    if (!wanted || (gathered && gathered->kind == MemoryKind::weights)) return;
+
+    const std::int64_t bytes = shard.weight_bytes();
+    Place own = shard.weights();
+    if (shard.offloaded || !shard.format.keeps_weights) {
+      own = gathered && division.contiguous() ? Place{gathered, division.own_offset() * bytes}
+                                              : Place{staging_.take(division.share() * bytes)};
+      produce_weights(shard, own);
+    }
+    if (division.members() > 1) {
+      context_.transfers.start({Activity::gather, context_.unit_name(shard.chunk),
+                                division.gather(gathered ? gathered->data : nullptr, own.data(), bytes, wanting),
+                                own.buffer, gathered});
+    }
+    if (!gathered || own.buffer == gathered) return;
+    division.for_each_slice(division.own(), [&](std::int64_t in_whole, std::int64_t in_share, std::int64_t size) {
+      context_.queues.copy({gathered, in_whole * bytes}, own + in_share * bytes, size * bytes);
+    });
+  }
+
+  /// Puts a shard's weights in device memory.
+  void produce_weights(const Shard& shard, const Place& to) {
+    const std::int64_t bytes = shard.chunk.shard_size * shard.weight_bytes();
+    Place from = shard.weights();
+    if (!shard.format.keeps_weights) {
+      from = shard.offloaded ? Place{host_staging_.take(bytes)} : to;
+      context_.queues.submit(
+          shard.offloaded ? Queue::host : Queue::network, {from.buffer.get(), shard.home.master.get()},
+          [&](Launch launch) {
+            context_.policies.kernels(shard.chunk).cast(launch, from.data(), shards_.arrays(shard), shard.rows);
+          });
+    }
+    if (shard.offloaded) context_.copy(shard.chunk, to, from, bytes);
+  }
+
+  Context& context_;
+  Shards& shards_;
+  UseOrder& order_;
+  Mover& mover_;
+  std::vector<Gathered> units_;
+  std::vector<UnitId> ahead_;  ///< Gathered, with no handle yet.
+  std::vector<UnitId> handles_;
+  Staging staging_;
+  Staging host_staging_;
+};
+
+}  // namespace zerocore::detail

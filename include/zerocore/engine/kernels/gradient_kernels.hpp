@@ -1,0 +1,128 @@
+#pragma once
+
+#include <cstdint>
+
+#include <zerocore/numeric/kernel.hpp>
+
+#if defined(__x86_64__)
+#include <emmintrin.h>
+#endif
+
+namespace zerocore::detail {
+
+/// Takes in a gradient that the framework owns, which is neither aligned nor padded. Without a target it only reads.
+template <class T>
+struct AddKernel {
+  using Row = detail::Row;
+  static constexpr int granule = 1;
+
+  const T* source;
+  T* target;
+  bool keep;    ///< Adds to the target, instead of replacing it.
+  bool stream;  ///< The target is too large to be read again from a cache.
+
+  template <class V>
+  ZEROCORE_KERNEL V block(const Row& row, std::int64_t at) const {
+    const T* from = source + row.offset + at;
+    alignas(16) T padded[to_size(V::size)];
+    if (const std::int64_t remaining = row.size - at; __builtin_expect(remaining < V::size || !loadable(from), 0)) {
+      for (int lane = 0; lane < V::size; ++lane) padded[lane] = lane < remaining ? from[lane] : T{};
+      from = padded;
+    }
+    const V value = V::load(from);
+    if (target == nullptr) return value;
+    T* to = target + row.offset + at;
+    if (!keep) {
+      copy<V>(to, from, value);
+      return value;
+    }
+    (V::load(to) + value).store(to);
+    return V::load(to);
+  }
+
+  template <class V>
+  ZEROCORE_KERNEL V result(const Row& row, std::int64_t at) const {
+    return V::load((target != nullptr ? target : source) + row.offset + at);
+  }
+
+ private:
+  ZEROCORE_KERNEL static bool loadable([[maybe_unused]] const T* pointer) {
+#if defined(__CUDA_ARCH__)
+    return reinterpret_cast<std::uintptr_t>(pointer) % 16 == 0;
+#else
+    return true;
+#endif
+  }
+
+  template <class V>
+  ZEROCORE_KERNEL void copy(T* to, [[maybe_unused]] const T* from, [[maybe_unused]] const V& value) const {
+#if defined(__CUDA_ARCH__)
+    value.store(to);
+#else
+    constexpr std::size_t bytes = sizeof(T) * V::size;
+#if defined(__x86_64__)
+    if (stream) {
+      ZEROCORE_DETAIL_UNROLL for (std::size_t i = 0; i < bytes / 16; ++i) {
+        _mm_stream_si128(reinterpret_cast<__m128i*>(to) + i,
+                         _mm_loadu_si128(reinterpret_cast<const __m128i*>(from) + i));
+      }
+      return;
+    }
+#endif
+    memcpy(to, from, bytes);
+#endif
+  }
+};
+
+/// The gradients that meet in one sum, in rank order.
+struct Terms {
+  const void* own = nullptr;  ///< Indexed by Row::source.
+  int own_position = -1;      ///< Its place in the order, or -1 where this rank gives nothing.
+  const void* received = nullptr;
+  std::int64_t stride = 0;  ///< Elements from one received term to the next.
+  int count = 0;
+  int divisor = 1;
+};
+
+/// Adds terms in fp32, divides by the number of ranks, and stores the mean or adds it to the sum.
+template <class From, class To>
+class SumKernel {
+ public:
+  using Row = detail::Row;
+  static constexpr int granule = 1;
+
+  SumKernel(const Terms& terms, void* sum, bool keep) : terms_(terms), sum_(static_cast<To*>(sum)), keep_(keep) {
+    while (shrink_ * static_cast<float>(terms.divisor) > 1) shrink_ /= 2;
+    divisor_ = shrink_ * static_cast<float>(terms.divisor);
+  }
+
+  template <class V>
+  ZEROCORE_KERNEL V block(const Row& row, std::int64_t at) const {
+    const From* received = static_cast<const From*>(terms_.received);
+    V total = 0.0F;
+    for (int position = 0, others = 0; position < terms_.count; ++position) {
+      const From* term = position == terms_.own_position ? static_cast<const From*>(terms_.own) + row.source
+                                                         : received + others++ * terms_.stride + row.offset;
+      total = total + V::load(term + at) * shrink_;
+    }
+    if (divisor_ != 1) total = total / divisor_;
+    if (keep_) total = result<V>(row, at) + total;
+    total.store(sum_ + row.offset + at);
+    return result<V>(row, at);
+  }
+
+  template <class V>
+  ZEROCORE_KERNEL V result(const Row& row, std::int64_t at) const {
+    return V::load(sum_ + row.offset + at);
+  }
+
+ private:
+  Terms terms_;
+  To* sum_;
+  bool keep_;
+  /// A power of two that each term is multiplied by, exactly, so that no sum of finite terms overflows.
+  float shrink_ = 1;
+  float divisor_ = 1;
+};
+
+}  // namespace zerocore::detail

@@ -1,0 +1,182 @@
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include <zerocore/storage/chunk_storage.hpp>
+#include <zerocore/update/update_rule.hpp>
+
+namespace zerocore::detail {
+
+/// Where a shard's state lies. See ChunkFormat.
+struct StateArrays {
+  std::byte* weights = nullptr;
+  std::byte* master = nullptr;
+  std::byte* moments = nullptr;
+  std::int64_t moment_stride = 0;
+  std::int64_t scales_offset = 0;
+  std::uint32_t squared = 0;  ///< A bit for each moment.
+};
+
+/// Reads and writes blocks of a shard's state as fp32, through its storages.
+template <class Weight, class Master, class Moments>
+struct StateView {
+  static constexpr int granule = granule_of<Moments>;
+
+  StateArrays arrays;
+
+  template <class V>
+  [[nodiscard]] ZEROCORE_KERNEL V master(std::int64_t at) const {
+    return Master::load(master_block<V>(at));
+  }
+
+  /// Also rounds the weights, where they are kept.
+  template <class V>
+  ZEROCORE_KERNEL void set_master(std::int64_t at, const V& value) const {
+    const V weight = Master::store(master_block<V>(at), value);
+    if (has_weights()) weight.store(weights() + at);
+  }
+
+  template <class V>
+  [[nodiscard]] ZEROCORE_KERNEL V moment(int index, std::int64_t at) const {
+    return Moments::load(moment_block<V>(index, at));
+  }
+
+  template <class V>
+  ZEROCORE_KERNEL void set_moment(int index, std::int64_t at, const V& value) const {
+    Moments::store(moment_block<V>(index, at), value);
+  }
+
+ private:
+  using Scale = typename ScaleOf<Moments>::Type;
+
+  [[nodiscard]] ZEROCORE_KERNEL bool has_weights() const { return keeps_weights<Master> || arrays.weights != nullptr; }
+  [[nodiscard]] ZEROCORE_KERNEL Weight* weights() const { return reinterpret_cast<Weight*>(arrays.weights); }
+
+  template <class T>
+  ZEROCORE_KERNEL static T* element([[maybe_unused]] std::byte* array, [[maybe_unused]] std::int64_t index) {
+    if constexpr (std::is_void_v<T>) {
+      return nullptr;
+    } else {
+      return reinterpret_cast<T*>(array) + index;
+    }
+  }
+
+  template <class V>
+  [[nodiscard]] ZEROCORE_KERNEL auto master_block(std::int64_t at) const {
+    using Element = typename Master::Element;
+    return MasterBlock<V, Weight, Element>{keeps_weights<Master> ? weights() + at : nullptr,
+                                           element<Element>(arrays.master, at)};
+  }
+
+  template <class V>
+  [[nodiscard]] ZEROCORE_KERNEL auto moment_block(int index, std::int64_t at) const {
+    using Element = typename Moments::Element;
+    std::byte* array = arrays.moments + index * arrays.moment_stride;
+    return MomentBlock<V, Element, Scale>{element<Element>(array, at),
+                                          element<Scale>(array + arrays.scales_offset, at / granule),
+                                          (arrays.squared >> index & 1U) != 0};
+  }
+};
+
+/// The factor that unscales and clips a gradient. It may lie outside fp32's range, so it is applied in two parts.
+struct Multiplier {
+  float power_of_two;
+  float rest;
+
+  static Multiplier of(double factor) {
+    const bool in_range = factor == 0 || (factor > 0x1p-100 && factor < 0x1p100);
+    const double power = in_range ? 1 : factor < 1 ? 0x1p-100 : 0x1p100;
+    return {static_cast<float>(power), static_cast<float>(factor / power)};
+  }
+};
+
+/// Unscales, clips, updates and rounds, in one pass.
+template <class View, class Sum, class Rule>
+struct UpdateKernel {
+  struct Row {
+    std::int64_t offset;
+    std::int64_t size;
+    typename Rule::Coefficients coefficients;
+  };
+  static constexpr int granule = View::granule;
+  static constexpr std::size_t count = Rule::moments.size();
+  static constexpr int moments = static_cast<int>(count);
+
+  View state;
+  const Sum* gradients;
+  Multiplier multiplier;
+
+  template <class V>
+  ZEROCORE_KERNEL void block(const Row& row, std::int64_t at) const {
+    const std::int64_t index = row.offset + at;
+    UpdateBlock<V, count> values;
+    values.gradient = V::load(gradients + index) * multiplier.power_of_two * multiplier.rest;
+    values.weight = state.template master<V>(index);
+    ZEROCORE_DETAIL_UNROLL for (int m = 0; m < moments; ++m) values.moment[m] = state.template moment<V>(m, index);
+
+    Rule::apply(row.coefficients, values);
+
+    state.set_master(index, values.weight);
+    ZEROCORE_DETAIL_UNROLL for (int m = 0; m < moments; ++m) {
+      // Padding may hold anything, and a block's scale must not depend on it.
+      if constexpr (granule > 1) clear_padding(values.moment[m], row.size - at);
+      state.set_moment(m, index, values.moment[m]);
+    }
+  }
+};
+
+/// Rounds masters into weights, for a storage that keeps none.
+template <class View, class Weight>
+struct CastKernel {
+  using Row = detail::Row;
+  static constexpr int granule = View::granule;
+
+  View state;
+  Weight* weights;
+
+  template <class V>
+  ZEROCORE_KERNEL void block(const Row& row, std::int64_t at) const {
+    state.template master<V>(row.offset + at).store(weights + row.offset + at);
+  }
+};
+
+/// Names one of a parameter's arrays: its master, or one of its moments.
+struct StateField {
+  int moment = -1;
+
+  [[nodiscard]] bool is_master() const { return moment < 0; }
+};
+
+/// Moves one field between a shard's state and plain floats, which are not padded. It runs on the host only.
+template <class View>
+struct CodecKernel {
+  using Row = detail::Row;
+  static constexpr int granule = View::granule;
+
+  View state;
+  StateField field;
+  const float* in;
+  float* out;
+
+  template <class V>
+  ZEROCORE_DETAIL_INLINE void block(const Row& row, std::int64_t at) const {
+    const std::int64_t index = row.offset + at;
+    const bool partial = row.size - at < V::size;
+    float padded[to_size(V::size)];
+    if (out != nullptr) {
+      const V value =
+          field.is_master() ? state.template master<V>(index) : state.template moment<V>(field.moment, index);
+      value.store(partial ? padded : out + at);
+      if (partial) memcpy(out + at, padded, to_size(row.size - at) * sizeof(float));
+    } else {
+      if (partial) memcpy(memset(padded, 0, sizeof(padded)), in + at, to_size(row.size - at) * sizeof(float));
+      const V value = V::load(partial ? padded : in + at);
+      field.is_master() ? state.set_master(index, value) : state.set_moment(field.moment, index, value);
+    }
+  }
+};
+
+}  // namespace zerocore::detail

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include <zerocore/device/compute_device.hpp>
+#include <zerocore/layout/memory_usage.hpp>
+
+namespace zerocore::detail {
+
+/// For each of an accelerator's queues, the end of the last work there that used some memory.
+struct Marks {
+  static constexpr std::array queues{Queue::compute, Queue::upload, Queue::download, Queue::network};
+
+  std::array<Mark, queues.size()> by_queue{};
+
+  Mark& operator[](Queue queue) { return by_queue[static_cast<std::size_t>(queue)]; }
+  Mark operator[](Queue queue) const { return by_queue[static_cast<std::size_t>(queue)]; }
+
+  void merge(const Marks& other) {
+    for (const Queue queue : queues) (*this)[queue] = std::max((*this)[queue], other[queue]);
+  }
+};
+
+/// Some memory, and what may still be using it.
+struct Block {
+  std::byte* data = nullptr;
+  std::int64_t bytes = 0;
+  Memory memory = Memory::host;
+  MemoryKind kind = MemoryKind::buffers;
+  Marks marks{};
+  std::uint64_t last_transfer = 0;
+};
+
+/// Shared, since a transfer may outlive the handle that asked for it.
+using Buffer = std::shared_ptr<Block>;
+
+/// A position in a buffer.
+struct Place {
+  Buffer buffer;
+  std::int64_t offset = 0;
+
+  [[nodiscard]] std::byte* data() const { return buffer->data + offset; }
+  Place operator+(std::int64_t bytes) const { return {buffer, offset + bytes}; }
+};
+
+}  // namespace zerocore::detail

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include <zerocore/comm/communicator.hpp>
+#include <zerocore/model/fields.hpp>
+#include <zerocore/numeric/instruction_set.hpp>
+
+namespace zerocore {
+
+/// What a step does about a trainable, unfrozen parameter to which no rank gave a gradient.
+enum class MissingGradient {
+  skip,   ///< Leaves it untouched, and lists it in StepResult::without_gradient().
+  error,  ///< Drops the step's gradients, and throws a UsageError that names it, on every rank.
+};
+
+/// An optimizer's settings. Those that change results must be the same on all ranks.
+template <class Hyper>
+struct Options {
+  std::vector<Hyper> groups = std::vector<Hyper>(1);
+  std::optional<double> max_grad_norm{};
+
+  /// A unit's parameters share a chunk up to this many bytes of weights. A larger parameter has a chunk of its own.
+  std::int64_t chunk_bytes = 32 << 20;
+  /// At stage 3, how many units are gathered ahead of their use.
+  int prefetch_depth = 1;
+  /// For the host kernels. 0 shares a machine's cores evenly among its ranks.
+  int threads = 0;
+  /// The longest wait for another rank. It starts again whenever a request is served.
+  Seconds timeout = std::chrono::minutes(10);
+  /// TrainingStalled is thrown after this many skips in a row that a lower scale cannot cure.
+  std::int64_t skip_limit = 10;
+  MissingGradient missing_gradient = MissingGradient::skip;
+  /// If false, each transfer completes before the call that started it returns. No result changes.
+  bool overlap = true;
+  /// For the host kernels. By default, the fastest that the processor has.
+  std::optional<InstructionSet> instruction_set{};
+};
+
+/// Settings for one step.
+struct StepOptions {
+  /// Multiplies the gradient before its norm is taken, as for a loss that is divided by a count of tokens.
+  /// It must be the same on all ranks.
+  double gradient_factor = 1;
+  /// Also measures each parameter, at the cost of one more pass over the gradient. One rank's wish is everyone's.
+  bool diagnostics = false;
+};
+
+namespace detail {
+
+/// The options that do not depend on the update rule.
+struct Settings {
+  std::optional<double> max_grad_norm;
+  std::int64_t chunk_bytes;
+  int prefetch_depth;
+  int threads;
+  Seconds timeout;
+  std::int64_t skip_limit;
+  MissingGradient missing_gradient;
+  bool overlap;
+  InstructionSet instruction_set;
+
+  template <class Hyper>
+  explicit Settings(const Options<Hyper>& options)
+      : max_grad_norm(options.max_grad_norm),
+        chunk_bytes(options.chunk_bytes),
+        prefetch_depth(options.prefetch_depth),
+        threads(options.threads),
+        timeout(options.timeout),
+        skip_limit(options.skip_limit),
+        missing_gradient(options.missing_gradient),
+        overlap(options.overlap),
+        instruction_set(options.instruction_set.value_or(available_instruction_sets().back())) {}
+
+  void check() const {
+    if (max_grad_norm && !(*max_grad_norm > 0)) {
+      throw UsageError(text("max_grad_norm is ", *max_grad_norm, ", but must be positive; leave it unset not to clip"));
+    }
+    positive("chunk_bytes", chunk_bytes);
+    positive("skip_limit", skip_limit);
+    if (prefetch_depth < 0) throw UsageError(text("prefetch_depth is ", prefetch_depth, ", but must be at least 0"));
+    if (threads < 0 || threads > 4096) throw UsageError(text("threads is ", threads, ", but must be 0 to 4096"));
+    if (std::ranges::count(available_instruction_sets(), instruction_set) == 0) {
+      throw UsageError(text("instruction_set is ", to_string(instruction_set), ", which this processor does not have"));
+    }
+  }
+};
+
+}  // namespace detail
+}  // namespace zerocore

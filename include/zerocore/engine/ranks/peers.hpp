@@ -1,0 +1,199 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include <zerocore/engine/binding/transport.hpp>
+#include <zerocore/engine/ranks/facts.hpp>
+#include <zerocore/errors.hpp>
+
+namespace zerocore::detail {
+
+/// Completes "waiting for rank 3 to ...", in case of failure.
+struct Awaiting {
+  std::string_view action;
+  std::string_view name{};
+  std::optional<Seconds> timeout{};  ///< In place of the usual one.
+};
+
+/// The ranks of one communicator, and small blocking collectives among them. All ranks must make the same calls here,
+/// which Agreement sees to.
+class Peers {
+ public:
+  Peers(Transport& transport, Seconds timeout)
+      : transport_(transport), timeout_(timeout), rank_(transport.rank()), size_(transport.size()) {
+    positive_timeout(timeout);
+    transport.connect({timeout});
+  }
+
+  static Seconds positive_timeout(Seconds timeout) {
+    if (is_finite(timeout.count()) && timeout.count() > 0) return timeout;
+    throw UsageError(text("the timeout is ", timeout.count(), " s, but must be positive and finite"));
+  }
+
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int size() const { return size_; }
+
+  /// Null for an exchange with nothing in it.
+  std::unique_ptr<Transfer> start(const Exchange& exchange, Owners owners) {
+    return exchange.sends.empty() && exchange.receives.empty() ? nullptr
+                                                               : transport_.start(exchange, std::move(owners));
+  }
+
+  /// The one place where a rank waits for another.
+  void wait(Transfer* transfer, const Awaiting& awaiting) const {
+    if (transfer == nullptr) return;
+    const Seconds timeout = awaiting.timeout.value_or(timeout_);
+    const auto action = [&] {
+      return text(awaiting.action, awaiting.name.empty() ? "" : " " + in_quotes(awaiting.name));
+    };
+    std::optional<int> peer;
+    try {
+      if (poll_until(timeout, [&] { return !(peer = transfer->awaited()); })) return;
+    } catch (const CommError& error) {
+      throw CommError(text(error.what(), ", while rank ", rank_, " waited for the others to ", action()));
+    }
+    throw CommError(text(
+        "rank ", rank_, " timed out after ", timeout.count(), " s, waiting for rank ", peer.value_or(-1), " to ",
+        action(),
+        ". That rank has failed or left, or is busy outside the optimizer: ", "see its output, or raise the timeout"));
+  }
+
+  void run(const Exchange& exchange, Owners owners, const Awaiting& awaiting) {
+    wait(start(exchange, std::move(owners)).get(), awaiting);
+  }
+
+  /// Every rank's values, end to end in rank order. All ranks give the same number.
+  template <class T>
+  std::vector<T> all_gather(std::span<const T> values, const Awaiting& awaiting) {
+    static_assert(std::is_trivially_copyable_v<T>);
+    std::vector<T> all(values.size() * to_size(size_));
+    if (!all.empty()) all_gather_bytes(std::as_bytes(values), std::as_writable_bytes(std::span(all)), awaiting);
+    return all;
+  }
+
+  template <class T>
+  std::vector<T> all_gather_one(const T& value, const Awaiting& awaiting) {
+    return all_gather(std::span<const T>(&value, 1), awaiting);
+  }
+
+  std::vector<std::string> all_gather_text(std::string own, const Awaiting& awaiting) {
+    const std::vector<std::size_t> sizes = all_gather_one(own.size(), awaiting);
+    const auto texts = std::make_shared<std::vector<std::string>>();
+    for (const std::size_t size : sizes) texts->emplace_back(size, ' ');
+    (*texts)[to_size(rank_)] = std::move(own);
+    Exchange exchange;
+    const auto add = [&](std::vector<Message>& messages, int peer, std::string& words) {
+      if (!words.empty()) messages.push_back({peer, reinterpret_cast<std::byte*>(words.data()), std::ssize(words)});
+    };
+    for (int peer = 0; peer < size_; ++peer) {
+      if (peer == rank_) continue;
+      add(exchange.sends, peer, (*texts)[to_size(rank_)]);
+      add(exchange.receives, peer, (*texts)[to_size(peer)]);
+    }
+    run(exchange, {texts}, awaiting);
+    return std::move(*texts);
+  }
+
+  /// Throws a UsageError on every rank, naming the first difference, unless all state the same facts.
+  void require_same(const std::function<void(Facts&)>& state, std::string_view remedy) {
+    const Awaiting awaiting{"compare its settings with the others'"};
+    Facts hashed(false);
+    state(hashed);
+    const std::vector<std::uint64_t> hashes = all_gather_one(hashed.hash(), awaiting);
+    const auto other = std::ranges::find_if(hashes, [&](auto hash) { return hash != hashes[0]; }) - hashes.begin();
+    if (other == size_) return;
+
+    Facts worded(true);
+    if (rank_ == 0 || rank_ == other) state(worded);
+    const std::vector<std::string> words = all_gather_text(worded.words(), awaiting);
+    const std::string& first = words[0];
+    const std::string& second = words[to_size(other)];
+    const auto common = to_size(std::ranges::mismatch(first, second).in1 - first.begin());
+    const std::size_t start = common == 0 ? 0 : first.rfind(Facts::separator, common - 1) + 1;
+    const auto fact = [&](const std::string& all) {
+      return start < all.size() ? all.c_str() + start : "there is no more";
+    };
+    throw UsageError(
+        text("the ranks disagree: on rank 0 ", fact(first), ", but on rank ", other, " ", fact(second), ". ", remedy));
+  }
+
+  /// Runs some local work on every rank. If it throws on any, it throws on all.
+  void together(std::string_view action, const std::function<void()>& work) {
+    std::exception_ptr failure;
+    std::string report;
+    const auto note = [&](char kind, const char* message) {
+      failure = std::current_exception();
+      report = kind + std::string(message);
+    };
+    try {
+      work();
+    } catch (const CommError&) {
+      throw;
+    } catch (const UsageError& error) {
+      note('u', error.what());
+    } catch (const OutOfMemory& error) {
+      note('m', error.what());
+    } catch (const CheckpointError& error) {
+      note('c', error.what());
+    } catch (const std::exception& error) {
+      note('?', error.what());
+    } catch (...) {
+      note('?', "an exception of unknown type");
+    }
+    std::vector<std::string> reports;
+    try {
+      reports = all_gather_text(report, {action});
+    } catch (const CommError&) {
+      if (!failure) throw;
+    }
+    if (failure) std::rethrow_exception(failure);
+    const auto failed = std::ranges::find_if(reports, [](const std::string& other) { return !other.empty(); });
+    if (failed == reports.end()) return;
+    const std::string message = text("rank ", failed - reports.begin(), " failed to ", action, ": ", failed->substr(1));
+    if (failed->front() == 'u') throw UsageError(message);
+    if (failed->front() == 'm') throw OutOfMemory(message);
+    if (failed->front() == 'c') throw CheckpointError(message);
+    throw CommError(message);
+  }
+
+ private:
+  /// Up to this many ranks hear from each other directly, so a timeout names the very rank that is missing. Beyond it,
+  /// messages for each rank grow with the logarithm of the ranks.
+  static constexpr std::int64_t fan_out = 16;
+
+  /// Bruck's algorithm: slot i holds the bytes of rank + i, and each level multiplies the slots filled by `fan_out`.
+  void all_gather_bytes(std::span<const std::byte> own, std::span<std::byte> all, const Awaiting& awaiting) {
+    const std::int64_t each = std::ssize(own);
+    const auto slots = std::make_shared<std::vector<std::byte>>(all.size());
+    std::ranges::copy(own, slots->begin());
+    for (std::int64_t filled = 1; filled < size_; filled *= fan_out) {
+      Exchange exchange;
+      for (std::int64_t distance = filled; distance < std::min<std::int64_t>(size_, filled * fan_out);
+           distance += filled) {
+        const std::int64_t bytes = std::min(filled, size_ - distance) * each;
+        exchange.receives.push_back(
+            {static_cast<int>((rank_ + distance) % size_), slots->data() + distance * each, bytes});
+        exchange.sends.push_back({static_cast<int>((rank_ + size_ - distance) % size_), slots->data(), bytes});
+      }
+      run(exchange, {slots}, awaiting);
+    }
+    std::ranges::rotate_copy(*slots, slots->begin() + (size_ - rank_) * each, all.begin());
+  }
+
+  Transport& transport_;
+  Seconds timeout_;
+  int rank_;
+  int size_;
+};
+
+}  // namespace zerocore::detail

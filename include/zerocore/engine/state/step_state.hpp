@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include <zerocore/engine/memory/block.hpp>
+#include <zerocore/engine/ranks/bit_set.hpp>
+
+namespace zerocore::detail {
+
+/// What is known of one chunk's gradient sum. Its buffer means nothing unless this says so.
+struct SumState {
+  bool filled = false;
+  bool measured = false;  ///< Its statistics are up to date.
+  /// An opening writes straight into it, which saves a pass. Other openings that commit meanwhile wait in `parked`.
+  bool lent = false;
+  std::vector<Buffer> parked;
+};
+
+/// All that one step gathers. However the step ends, this is replaced whole, so nothing leaks into the next.
+struct StepState {
+  float loss_scale;
+  std::vector<SumState> sums;
+  BitSet present;          ///< The parameters with a gradient: on this rank, until the ranks have met at the step.
+  bool committed = false;  ///< This rank has committed an opening.
+  bool spoiled = false;    ///< A pass or an opening was dropped unfinished.
+
+  StepState(float scale, std::size_t chunks, std::size_t params) : loss_scale(scale), sums(chunks), present(params) {}
+};
+
+/// What training has made of the parameters, besides their values.
+struct Progress {
+  std::vector<std::int64_t> steps;  ///< For each parameter, how many updates it has had.
+  BitSet frozen;
+  std::int64_t futile_skips = 0;  ///< Overflows in a row that a lower scale could not cure.
+
+  explicit Progress(std::size_t params) : steps(params), frozen(params) {}
+};
+
+}  // namespace zerocore::detail

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <zerocore/engine/state/windows.hpp>
+#include <zerocore/engine/step/step_result.hpp>
+
+namespace zerocore::detail {
+
+/// Describes the first weight, on any rank, that the model sees as infinite or NaN. It is empty if there is none.
+inline std::string find_bad_weight(Context& context, Shards& shards, Windows& windows) {
+  const auto search_here = [&]() -> std::string {
+    std::vector<float> masters;
+    for (std::size_t chunk = 0; chunk < shards.size(); ++chunk) {
+      const DataType type = shards[chunk].chunk.type;
+      for (const Piece& piece : shards[chunk].pieces) {
+        for (std::int64_t at = 0; at < piece.size; at += Windows::size) {
+          masters.resize(to_size(std::min(Windows::size, piece.size - at)));
+          windows.read(shards[chunk], {}, piece.in_shard + at, masters);
+          const auto bad = std::ranges::find_if(
+              masters, [&](float master) { return !is_finite(static_cast<double>(rounded_to(type, master))); });
+          if (bad == masters.end()) continue;
+          return text("element ", piece.in_param + at + (bad - masters.begin()), " of ",
+                      in_quotes(context.manifest.name(piece.param)), " is ", *bad, ", outside ", name_of(type),
+                      "'s range");
+        }
+      }
+    }
+    return {};
+  };
+  for (std::string& found : context.peers.all_gather_text(search_here(), {"check its weights"})) {
+    if (!found.empty()) return std::move(found);
+  }
+  return {};
+}
+
+/// Says why every step overflows, as far as weights and gradients show it.
+inline TrainingStalled explain_stall(const StepRecord& step, std::int64_t skips, bool has_nan, DataType precision,
+                                     const std::string& bad_weight) {
+  const std::string symptom = text(
+      "training has stalled: ", skips, " steps in a row were skipped at loss scale ", step.loss_scale,
+      ", with non-finite gradients in ",
+      step.non_finite.empty() ? "another rank's part of the model" : list_names(*step.manifest, step.non_finite), ". ");
+  if (!bad_weight.empty()) {
+    return {symptom + "A weight is to blame: " + bad_weight +
+                ". Go back to a checkpoint, and lower the rate, add weight decay or use a wider precision",
+            StallCause::weight_out_of_range};
+  }
+  const std::string weights = text("Every weight is within ", name_of(precision), "'s range. ");
+  // Only f16 is narrow enough for a scale to be what makes gradients overflow.
+  if (has_nan || precision != DataType::f16) {
+    return {text(symptom, weights, "The gradients hold ", has_nan ? "NaN" : "infinities",
+                 ", so the forward or backward pass is the likely cause: check the loss, the activations and the data"),
+            StallCause::bad_pass};
+  }
+  return {symptom + weights +
+              "The gradients hold infinities but no NaN, and the scale is at its floor: let it go lower, or use bf16",
+          StallCause::scale_at_floor};
+}
+
+}  // namespace zerocore::detail

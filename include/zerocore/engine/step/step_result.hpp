@@ -1,0 +1,117 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <memory>
+#include <ostream>
+#include <utility>
+#include <vector>
+
+#include <zerocore/model/manifest.hpp>
+
+namespace zerocore {
+
+/// How a step ended. It is the same on all ranks.
+enum class StepOutcome {
+  applied,
+  overflowed,  ///< A gradient was not finite. Only the scaler has changed.
+  vetoed,      ///< A rank called PreparedStep::skip. Nothing has changed.
+  discarded,   ///< A rank called discard_gradients, or dropped a pass unfinished. Nothing has changed.
+};
+
+constexpr const char* to_string(StepOutcome outcome) {
+  constexpr const char* names[] = {"applied", "overflowed", "vetoed", "discarded"};
+  return names[static_cast<int>(outcome)];
+}
+
+inline std::ostream& operator<<(std::ostream& out, StepOutcome outcome) { return out << to_string(outcome); }
+
+namespace detail {
+
+struct ParamDiagnosis {
+  double squares = 0;
+  std::int64_t zeros = 0;
+  std::int64_t elements = 0;  ///< 0 without a gradient.
+};
+
+struct StepRecord {
+  std::shared_ptr<const Manifest> manifest;
+  float loss_scale = 1;
+  StepOutcome outcome = StepOutcome::discarded;
+  double grad_norm = 0;
+  std::vector<ParamId> non_finite{};
+  std::vector<ParamId> without_gradient{};
+  bool diagnosed = false;
+  std::vector<ParamDiagnosis> diagnoses{};
+};
+
+}  // namespace detail
+
+/// What a step found and did. It prints as one line.
+class StepResult {
+ public:
+  explicit StepResult(detail::StepRecord record) : record_(std::move(record)) {}
+
+  [[nodiscard]] StepOutcome outcome() const { return record_.outcome; }
+  [[nodiscard]] bool applied() const { return outcome() == StepOutcome::applied; }
+
+  /// Unscaled, and before clipping. It is infinite if the step overflowed, and 0 if it was discarded.
+  [[nodiscard]] double grad_norm() const { return record_.grad_norm; }
+
+  /// The scale that this step's gradients carried.
+  [[nodiscard]] float loss_scale() const { return record_.loss_scale; }
+
+  /// The parameters whose gradients held an infinity or a NaN.
+  [[nodiscard]] const std::vector<ParamId>& non_finite() const& { return record_.non_finite; }
+  [[nodiscard]] std::vector<ParamId> non_finite() && { return std::move(record_.non_finite); }
+
+  /// The trainable, unfrozen parameters to which no rank gave a gradient. A discarded step lists none.
+  [[nodiscard]] const std::vector<ParamId>& without_gradient() const& { return record_.without_gradient; }
+  [[nodiscard]] std::vector<ParamId> without_gradient() && { return std::move(record_.without_gradient); }
+
+  /// The L2 norm of one parameter's gradient. Like the two calls below, it needs StepOptions::diagnostics.
+  [[nodiscard]] double grad_norm(ParamId param) const { return std::sqrt(diagnosis(param).squares); }
+
+  /// The share of a parameter's gradient that is exactly zero. In f16, a large share means too low a loss scale.
+  [[nodiscard]] double zero_share(ParamId param) const { return share(diagnosis(param)); }
+
+  /// The same, over all parameters that have a gradient.
+  [[nodiscard]] double zero_share() const {
+    detail::ParamDiagnosis total;
+    for (const detail::ParamDiagnosis& param : diagnoses()) {
+      total.zeros += param.zeros;
+      total.elements += param.elements;
+    }
+    return share(total);
+  }
+
+  friend std::ostream& operator<<(std::ostream& out, const StepResult& result) {
+    const detail::StepRecord& step = result.record_;
+    std::string line = detail::text(step.outcome, ": grad norm ", step.grad_norm, ", loss scale ", step.loss_scale);
+    const auto list = [&](const char* label, const std::vector<ParamId>& params) {
+      if (!params.empty()) line += label + detail::list_names(*step.manifest, params, 3);
+    };
+    list("; non-finite: ", step.non_finite);
+    list("; without gradient: ", step.without_gradient);
+    return out << line;
+  }
+
+ private:
+  static double share(const detail::ParamDiagnosis& of) {
+    return of.elements == 0 ? 0 : static_cast<double>(of.zeros) / static_cast<double>(of.elements);
+  }
+
+  [[nodiscard]] const std::vector<detail::ParamDiagnosis>& diagnoses() const {
+    if (!record_.diagnosed) throw UsageError("this step has no diagnostics: call step({.diagnostics = true})");
+    return record_.diagnoses;
+  }
+
+  [[nodiscard]] const detail::ParamDiagnosis& diagnosis(ParamId param) const {
+    static_cast<void>(record_.manifest->size(param));  // checks the id
+    return diagnoses()[param.index()];
+  }
+
+  detail::StepRecord record_;
+};
+
+}  // namespace zerocore

@@ -1,0 +1,213 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <exception>
+#include <limits>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include <zerocore/engine/flow/agreement.hpp>
+#include <zerocore/engine/step/settings_check.hpp>
+#include <zerocore/engine/step/stall.hpp>
+#include <zerocore/engine/step/survey.hpp>
+
+namespace zerocore::detail {
+
+/// The parts of the engine that a step works on.
+struct StepParts {
+  Context& context;
+  Shards& shards;
+  Windows& windows;
+  StepState& step;
+  Progress& progress;
+  UseOrder& order;
+  Mover& mover;
+  WeightFlow& weights;
+  Sums& sums;
+  Agreement& agreement;
+};
+
+/// The step, in its two halves. The first measures the gradient and changes nothing that lasts. The second takes the
+/// ranks' verdict, acts on it, and replaces the step's state.
+class Stepper : StepParts {
+ public:
+  explicit Stepper(const StepParts& parts) : StepParts(parts), survey_(context, shards, windows, sums, step) {}
+
+  [[nodiscard]] bool is_prepared() const { return prepared_.has_value(); }
+  [[nodiscard]] const StepRecord& record() const { return prepared_->record; }
+
+  /// Whether `conclude` is a meeting. An overflow or a discard stands whatever the ranks wish, so it needs none.
+  [[nodiscard]] bool needs_verdict() const { return prepared_->record.outcome == StepOutcome::applied; }
+
+  void prepare(const StepOptions& options, bool discarding) {
+    Prepared prepared{{context.shared_manifest, step.loss_scale}, context.reporter.begin(Activity::step)};
+    const Agreement::Flags flags =
+        agreement.meet("step()", (discarding || step.spoiled ? discard : 0) | (options.diagnostics ? diagnose : 0));
+    StepRecord& record = prepared.record;
+    std::exception_ptr refusal;
+    prepared.tally.discarded = 1;
+    if ((flags & discard) == 0) {
+      try {
+        measure(prepared, options);
+      } catch (const UsageError&) {
+        refusal = std::current_exception();
+      }
+    }
+    if (Peers* others = context.connection->norm_peers.get()) prepared.tally = survey_.merge(*others, prepared.tally);
+
+    if (prepared.tally.discarded != 0) {
+      prepared.chunks.clear();
+      record = {context.shared_manifest, step.loss_scale};
+    } else if (prepared.tally.non_finite != 0) {
+      record.outcome = StepOutcome::overflowed;
+      record.grad_norm = std::numeric_limits<double>::infinity();
+      // Looked for now, while the ranks are together, in case this turns out to be the skip that is one too many.
+      if (progress.futile_skips + 1 >= context.settings.skip_limit) {
+        prepared.bad_weight = find_bad_weight(context, shards, windows);
+      }
+    } else {
+      record.outcome = StepOutcome::applied;
+      record.grad_norm = context.policies.finish_norm(prepared.tally.partial_norm);
+    }
+    if (refusal) {
+      start_afresh();
+      std::rethrow_exception(refusal);
+    }
+    record.diagnosed = (flags & diagnose) != 0;
+    if (record.diagnosed) record.diagnoses = survey_.diagnose(prepared.chunks, prepared.unscale);
+    prepared_ = std::move(prepared);
+  }
+
+  StepResult conclude(bool vetoing) {
+    if (needs_verdict()) take_verdict(vetoing);
+    Prepared prepared = std::move(*prepared_);
+    prepared_.reset();
+    const StepOutcome outcome = prepared.record.outcome;
+    if (outcome == StepOutcome::applied) {
+      update(prepared);
+      context.policies.update_scale(ScaleFeedback(false, prepared.tally.largest));
+      progress.futile_skips = 0;
+    } else if (outcome == StepOutcome::overflowed) {
+      progress.futile_skips = context.policies.update_scale(ScaleFeedback(true)) ? 0 : progress.futile_skips + 1;
+    }
+    start_afresh();
+    if (outcome == StepOutcome::overflowed && progress.futile_skips >= context.settings.skip_limit) {
+      throw explain_stall(prepared.record, progress.futile_skips, prepared.tally.has_nan != 0,
+                          context.formats.precision, prepared.bad_weight);
+    }
+    return StepResult(std::move(prepared.record));
+  }
+
+  /// Drops the step's state. The scale in force becomes the scaler's present one.
+  void start_afresh() {
+    step = StepState(context.policies.scale(), shards.size(), context.manifest.parameter_count());
+    weights.forget();
+    order.end_step();
+    mover.rebalance();
+  }
+
+ private:
+  static constexpr Agreement::Flags discard = 1;
+  static constexpr Agreement::Flags diagnose = 2;
+  static constexpr Agreement::Flags veto = 1;
+
+  struct Prepared {
+    StepRecord record;
+    Reporter::Scope scope;
+    std::vector<std::size_t> chunks{};  ///< Those in which any parameter has a gradient.
+    double unscale = 1;
+    Tally tally{};
+    std::string bad_weight{};
+  };
+
+  /// Once the ranks are known to hold the same settings, they find the same faults in them.
+  void require_settings(double gradient_factor) {
+    context.peers.require_same(
+        [&](Facts& facts) {
+          facts.add("the gradient factor is ", gradient_factor);
+          state_step_settings(facts, context.policies, context.manifest, progress.frozen);
+        },
+        "Make each change on all ranks. This step's gradients were dropped");
+    check_step_settings(context.policies);
+    positive("the gradient factor", gradient_factor);
+  }
+
+  void measure(Prepared& prepared, const StepOptions& options) {
+    require_settings(options.gradient_factor);
+    step.present.merge(context.peers.all_gather(step.present.words(), {"say which gradients it has"}));
+    std::vector<ParamId>& missing = prepared.record.without_gradient;
+    for (std::size_t index = 0; index < context.manifest.parameter_count(); ++index) {
+      const bool expected = context.manifest.spec(ParamId(index)).trainable && !progress.frozen.contains(index);
+      if (expected && !step.present.contains(index)) missing.emplace_back(index);
+    }
+    if (!missing.empty() && context.settings.missing_gradient == MissingGradient::error) {
+      throw UsageError("no rank gave a gradient to " + list_names(context.manifest, missing, 32) +
+                       ". Freeze what is not meant to train, or set missing_gradient to skip. "
+                       "This step's gradients were dropped");
+    }
+
+    const auto has_gradient = [&](ParamId param) { return step.present.contains(param.index()); };
+    for (std::size_t chunk = 0; chunk < shards.size(); ++chunk) {
+      if (std::ranges::any_of(shards[chunk].chunk.params, has_gradient)) prepared.chunks.push_back(chunk);
+    }
+    sums.complete(prepared.chunks);
+    prepared.unscale = options.gradient_factor / static_cast<double>(step.loss_scale);
+    prepared.tally = survey_.tally(prepared.chunks, prepared.unscale, prepared.record.non_finite);
+  }
+
+  void take_verdict(bool vetoing) {
+    bool vetoed = (agreement.meet("the end of the step", vetoing ? veto : 0) & veto) != 0;
+    std::exception_ptr refusal;
+    try {
+      if (!vetoed) require_settings(1);  // they may have changed since the first half
+    } catch (const UsageError&) {
+      refusal = std::current_exception();
+      vetoed = true;
+    }
+    if (Peers* others = context.connection->norm_peers.get()) {
+      vetoed = std::ranges::max(others->all_gather_one(vetoed ? veto : 0, {"arrive at the end of the step"})) == veto;
+    }
+    if (vetoed) prepared_->record.outcome = StepOutcome::vetoed;
+    if (!refusal) return;
+    prepared_.reset();
+    start_afresh();
+    std::rethrow_exception(refusal);
+  }
+
+  /// Nothing in here allocates a buffer, so no step is left half applied for want of memory.
+  void update(const Prepared& prepared) {
+    const std::optional<double> limit = context.settings.max_grad_norm;
+    const double factor = prepared.unscale * (limit ? std::min(1.0, *limit / (prepared.record.grad_norm + 1e-6)) : 1);
+    for (const ParamId param : step.present.list<ParamId>()) ++progress.steps[param.index()];
+    for (const std::size_t chunk : prepared.chunks) {
+      update(shards[chunk], factor);
+      weights.publish(shards[chunk]);
+    }
+    context.transfers.finish_all();
+  }
+
+  void update(const Shard& shard, double factor) {
+    const auto scope = context.reporter.begin(Activity::update, context.unit_name(shard.chunk));
+    rows_.clear();
+    for (std::size_t i = 0; i < shard.pieces.size(); ++i) {
+      const ParamId param = shard.pieces[i].param;
+      if (!step.present.contains(param.index())) continue;
+      rows_.push_back({shard.rows[i], context.manifest.spec(param).group, progress.steps[param.index()]});
+    }
+    const HomeBuffers& home = shard.home;
+    context.queues.submit(
+        shard.queue(), {shard.weights().buffer.get(), home.sum.get(), home.master.get(), home.moments.get()},
+        [&](Launch launch) {
+          context.policies.kernels(shard.chunk)
+              .update(launch, shards.arrays(shard), home.sum->data + shard.sum_offset(), factor, rows_);
+        });
+  }
+
+  Survey survey_;
+  std::optional<Prepared> prepared_;
+  std::vector<UpdateRow> rows_;
+};
+
+}  // namespace zerocore::detail

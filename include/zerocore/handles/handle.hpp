@@ -1,0 +1,63 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <utility>
+
+#include <zerocore/engine/engine.hpp>
+
+namespace zerocore::detail {
+
+/// What all handles share: they move but do not copy, and end exactly once, by `Derived::drop` if by nothing else.
+template <class Derived>
+class Handle {
+ public:
+  Handle(const Handle&) = delete;
+  Handle& operator=(const Handle&) = delete;
+
+ protected:
+  explicit Handle(std::shared_ptr<Engine> engine) : engine_(std::move(engine)) {}
+  Handle(Handle&&) noexcept = default;
+  ~Handle() = default;
+
+  Handle& operator=(Handle&& other) noexcept {
+    if (this != &other) end();
+    std::swap(engine_, other.engine_);
+    return *this;
+  }
+
+  /// Derived's destructor calls it, while its members still live.
+  void end() noexcept {
+    if (!engine_) return;
+    static_cast<Derived&>(*this).drop(*engine_);
+    engine_.reset();
+  }
+
+  /// Ends the handle in good order.
+  void detach() { engine_.reset(); }
+
+  [[nodiscard]] const std::shared_ptr<Engine>& engine(std::string_view call) const {
+    if (!engine_) throw UsageError(text(call, " was called on a handle that has ended, or was moved from"));
+    return engine_;
+  }
+
+ private:
+  std::shared_ptr<Engine> engine_;
+};
+
+inline void require_in_unit(const Manifest& manifest, ParamId param, UnitId unit) {
+  if (manifest.unit(param) == unit) return;
+  throw UsageError(text("parameter ", in_quotes(manifest.name(param)), " belongs to unit ",
+                        in_quotes(manifest.name(manifest.unit(param))), ", but this handle is for unit ",
+                        in_quotes(manifest.name(unit))));
+}
+
+inline void require_type(const Context& context, ParamId param, DataType type) {
+  const DataType actual = context.layout.chunk(context.layout.locate(param).chunk).type;
+  if (type == actual) return;
+  throw UsageError(text("parameter ", in_quotes(context.manifest.name(param)), " has the type ", name_of(actual),
+                        context.manifest.spec(param).keep_fp32 ? " (keep_fp32)" : "", ", but was used as ",
+                        name_of(type)));
+}
+
+}  // namespace zerocore::detail

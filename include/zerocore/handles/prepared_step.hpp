@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+
+#include <zerocore/handles/handle.hpp>
+
+namespace zerocore {
+
+/// A step whose gradient has been measured, and which has changed nothing yet. Every rank must `apply` or `skip` it.
+/// Dropping it is a skip, which the other ranks hear of at this rank's next call.
+class PreparedStep : detail::Handle<PreparedStep> {
+ public:
+  /// Use ShardedOptimizer::prepare_step.
+  explicit PreparedStep(const std::shared_ptr<detail::Engine>& engine)
+      : Handle(engine), preview_(engine->stepper.record()) {}
+
+  PreparedStep(PreparedStep&&) noexcept = default;
+  PreparedStep& operator=(PreparedStep&&) noexcept = default;
+  ~PreparedStep() { end(); }
+
+  /// The result that the step will have if no rank skips it.
+  [[nodiscard]] const StepResult& preview() const { return preview_; }
+  [[nodiscard]] double grad_norm() const { return preview_.grad_norm(); }
+
+  StepResult apply() { return conclude("apply()", false); }
+
+  /// Vetoes the step on all ranks. One that overflowed or was discarded stays so: the scaler must still back off.
+  StepResult skip() { return conclude("skip()", true); }
+
+ private:
+  friend Handle;
+
+  StepResult conclude(const char* call, bool vetoing) {
+    const std::shared_ptr<detail::Engine> owner = engine(call);
+    owner->require_no_weights(call);
+    try {
+      StepResult result = owner->run([&] { return owner->stepper.conclude(vetoing); });
+      detach();
+      return result;
+    } catch (...) {
+      if (!owner->stepper.is_prepared()) detach();
+      throw;
+    }
+  }
+
+  static void drop(detail::Engine& owner) noexcept { owner.drop_prepared_step(); }
+
+  StepResult preview_;
+};
+
+}  // namespace zerocore

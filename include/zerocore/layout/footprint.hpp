@@ -1,0 +1,125 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include <zerocore/layout/layout.hpp>
+#include <zerocore/layout/memory_usage.hpp>
+
+// The sizes of all that is allocated for a chunk. The engine and `plan` both take them from here.
+
+namespace zerocore::detail {
+
+inline constexpr std::int64_t alignment = 256;
+
+/// What the precision, the storage and the update rule keep for each element of one kind of chunk.
+struct ChunkFormat {
+  DataType sum_type = DataType::f32;
+  std::int64_t master_bytes = 0;
+  std::int64_t moment_bytes = 0;
+  std::int64_t scale_bytes = 0;  ///< For each granule of each moment.
+  std::int64_t granule = 1;
+  int moments = 0;
+  bool keeps_weights = true;  ///< If false, a stage-3 shard is cast from the master for each gather.
+
+  /// One moment is its elements, then its scales.
+  [[nodiscard]] std::int64_t scales_offset(std::int64_t elements) const {
+    return round_up(elements * moment_bytes, alignment);
+  }
+  [[nodiscard]] std::int64_t moment_stride(std::int64_t elements) const {
+    return scales_offset(elements) + round_up(elements / granule * scale_bytes, alignment);
+  }
+};
+
+/// The formats of a composition: for trainable chunks of its precision and of fp32, and for untrainable ones.
+struct Formats {
+  DataType precision = DataType::f32;
+  ChunkFormat mixed{};
+  ChunkFormat fp32{};
+  ChunkFormat untrainable{};
+
+  [[nodiscard]] const ChunkFormat& of(const Chunk& chunk) const {
+    return !chunk.trainable ? untrainable : chunk.type == DataType::f32 ? fp32 : mixed;
+  }
+};
+
+/// The bytes of a chunk's lasting arrays on one rank. `whole` is on the device, and the rest in the chunk's home.
+struct Footprint {
+  std::int64_t whole = 0;
+  std::int64_t weights = 0;  ///< 0 where the shard's weights are a slice of `whole`, or are not kept.
+  std::int64_t sum = 0;
+  std::int64_t master = 0;
+  std::int64_t moments = 0;
+
+  /// `offloaded` says that the chunk's home is not the memory that the model computes in.
+  Footprint(const Chunk& chunk, const ChunkFormat& format, bool offloaded) {
+    const std::int64_t weight_bytes = bytes_of(chunk.type);
+    if (chunk.weights_resident()) whole = chunk.size() * weight_bytes;
+    if (chunk.weights_resident() ? offloaded && chunk.trainable : format.keeps_weights) {
+      weights = chunk.shard_size * weight_bytes;
+    }
+    sum = chunk.sum_size() * bytes_of(format.sum_type);
+    master = chunk.shard_size * format.master_bytes;
+    moments = format.moments * format.moment_stride(chunk.shard_size);
+  }
+
+  [[nodiscard]] std::int64_t at_home() const { return weights + sum + master + moments; }
+};
+
+/// The most that one gathered chunk, or one chunk of open gradients, takes.
+inline std::int64_t largest_chunk_bytes(const Layout& layout) {
+  std::int64_t largest = 0;
+  for (const Chunk& chunk : layout.chunks()) {
+    if (chunk.trainable || !chunk.weights_resident()) largest = std::max(largest, chunk.size() * bytes_of(chunk.type));
+  }
+  return largest;
+}
+
+/// The staging that a chunk's transfers need. It is reserved beforehand, so that serving another rank cannot fail.
+struct StagingNeeds {
+  std::int64_t received = 0;      ///< On the device, for other ranks' gradients.
+  std::int64_t sum = 0;           ///< On the device, for an offloaded sum.
+  std::int64_t weights = 0;       ///< On the device, for a shard that is offloaded or has to be cast.
+  std::int64_t cast_on_host = 0;  ///< For a shard that is both.
+
+  StagingNeeds(const Chunk& chunk, const ChunkFormat& format, bool offloaded) {
+    const std::int64_t sum_bytes = bytes_of(format.sum_type);
+    const std::int64_t shard_bytes = chunk.shard_size * bytes_of(chunk.type);
+    if (chunk.trainable) {
+      received = std::max((chunk.shards - 1) * (chunk.reduces_at_commit() ? shard_bytes : chunk.shard_size * sum_bytes),
+                          (chunk.replicas - 1) * chunk.replica_slice() * sum_bytes);
+      if (offloaded) sum = chunk.sum_size() * sum_bytes;
+    }
+    if (chunk.weights_resident()) return;
+    const bool always_into_gathered = chunk.shards == 1 && chunk.stripes.size() == 1;
+    if ((offloaded || !format.keeps_weights) && !always_into_gathered) weights = shard_bytes;
+    if (offloaded && !format.keeps_weights) cast_on_host = shard_bytes;
+  }
+};
+
+/// Staging has two slots, so that one transfer can run while the next is prepared. They fit the two largest needs:
+/// a model's one huge embedding is then paid for once.
+struct SlotSizes {
+  std::array<std::int64_t, 2> bytes{};
+
+  void fit(std::int64_t need) { bytes = {std::max(bytes[0], need), std::max(bytes[1], std::min(bytes[0], need))}; }
+  [[nodiscard]] std::int64_t total() const { return bytes[0] + bytes[1]; }
+};
+
+struct StagingSizes {
+  SlotSizes received;
+  SlotSizes sum;
+  SlotSizes weights;
+  SlotSizes cast_on_host;
+
+  void fit(const StagingNeeds& needs) {
+    received.fit(needs.received);
+    sum.fit(needs.sum);
+    weights.fit(needs.weights);
+    cast_on_host.fit(needs.cast_on_host);
+  }
+};
+
+}  // namespace zerocore::detail

@@ -1,0 +1,177 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <zerocore/layout/shard_plan.hpp>
+#include <zerocore/model/manifest.hpp>
+#include <zerocore/numeric/half.hpp>
+#include <zerocore/numeric/kernel.hpp>
+
+namespace zerocore::detail {
+
+/// A stretch of a chunk that is cut into equal slices, one for each shard. A shard is its slices, end to end.
+struct Stripe {
+  std::int64_t in_chunk = 0;
+  std::int64_t in_shard = 0;
+  std::int64_t slice = 0;
+};
+
+/// Parameters of one unit and one type, laid end to end. Sizes and offsets are in elements.
+struct Chunk {
+  UnitId unit;
+  DataType type = DataType::f32;
+  bool trainable = true;
+  std::vector<ParamId> params;
+  int stage = 0;
+  int shards = 1;
+  int replicas = 1;  ///< How many ranks hold each shard.
+  std::vector<Stripe> stripes;
+  std::int64_t shard_size = 0;
+
+  [[nodiscard]] std::int64_t size() const { return shard_size * shards; }
+  [[nodiscard]] bool weights_resident() const { return stage < 3; }
+  [[nodiscard]] bool reduces_at_commit() const { return trainable && stage >= 2 && shards > 1; }
+  [[nodiscard]] std::int64_t sum_size() const { return !trainable ? 0 : stage >= 2 ? shard_size : size(); }
+  /// The replicas of a shard each reduce and measure this much of it; the last ones may get less.
+  [[nodiscard]] std::int64_t replica_slice() const { return round_up(divide_up(shard_size, replicas), grain); }
+};
+
+/// Where a parameter lies. An empty one has a chunk too, though it takes no room.
+struct Location {
+  std::size_t chunk = 0;
+  std::size_t in_list = 0;  ///< Its index in Chunk::params.
+  std::size_t stripe = 0;
+  std::int64_t offset = 0;
+};
+
+/// The part of one parameter that lies in one shard. It is never empty, and starts at a multiple of the grain.
+struct Piece {
+  ParamId param;
+  std::int64_t in_param = 0;
+  std::int64_t in_chunk = 0;
+  std::int64_t in_shard = 0;
+  std::int64_t size = 0;
+};
+
+using Planner = std::function<ShardPlan(const ShardContext&)>;
+
+/// The one immutable layout that weights, gradients, masters and moments share. It is the same on every rank.
+class Layout {
+ public:
+  Layout(const Manifest& manifest, DataType precision, int ranks, std::int64_t chunk_bytes, const Planner& planner)
+      : ranks_(ranks), locations_(manifest.parameter_count()), sizes_(manifest.parameter_count()) {
+    for (std::size_t p = 0; p < sizes_.size(); ++p) sizes_[p] = manifest.size(ParamId(p));
+    for (std::size_t u = 0; u < manifest.unit_count(); ++u) {
+      first_chunk_.push_back(chunks_.size());
+      fill_chunks(manifest, UnitId(u), precision, chunk_bytes);
+    }
+    first_chunk_.push_back(chunks_.size());
+    for (Chunk& chunk : chunks_) cut(chunk, planner, manifest);
+  }
+
+  [[nodiscard]] int ranks() const { return ranks_; }
+  [[nodiscard]] std::span<const Chunk> chunks() const { return chunks_; }
+  [[nodiscard]] const Chunk& chunk(std::size_t index) const { return chunks_[index]; }
+  [[nodiscard]] const Location& locate(ParamId param) const { return locations_[param.index()]; }
+  [[nodiscard]] std::int64_t size(ParamId param) const { return sizes_[param.index()]; }
+
+  /// A unit's chunks are consecutive.
+  [[nodiscard]] std::size_t first_chunk(UnitId unit) const { return first_chunk_[unit.index()]; }
+  [[nodiscard]] std::span<const Chunk> chunks(UnitId unit) const {
+    return chunks().subspan(first_chunk(unit), first_chunk_[unit.index() + 1] - first_chunk(unit));
+  }
+
+  /// Its size is 0 where the shard holds none of the parameter.
+  [[nodiscard]] Piece piece(ParamId param, int shard) const {
+    const Location& location = locate(param);
+    const Stripe& stripe = chunks_[location.chunk].stripes[location.stripe];
+    const std::int64_t slice = stripe.in_chunk + shard * stripe.slice;
+    const std::int64_t begin = std::max(location.offset, slice);
+    const std::int64_t end = std::min(location.offset + size(param), slice + stripe.slice);
+    if (begin >= end) return {param};
+    return {param, begin - location.offset, begin, stripe.in_shard + begin - slice, end - begin};
+  }
+
+  [[nodiscard]] std::vector<Piece> pieces(const Chunk& chunk, int shard) const {
+    std::vector<Piece> result;
+    for (const ParamId param : chunk.params) {
+      if (const Piece part = piece(param, shard); part.size > 0) result.push_back(part);
+    }
+    return result;
+  }
+
+ private:
+  /// A parameter is never split, so one that exceeds `chunk_bytes` gets a larger chunk to itself.
+  void fill_chunks(const Manifest& manifest, UnitId unit, DataType precision, std::int64_t chunk_bytes) {
+    struct Open {
+      std::size_t chunk = 0;
+      std::int64_t bytes = 0;
+      bool exists = false;
+    } open_by_kind[2][2];
+    for (const ParamId param : manifest.parameters(unit)) {
+      const ParamSpec& spec = manifest.spec(param);
+      const DataType type = spec.keep_fp32 ? DataType::f32 : precision;
+      const std::int64_t bytes = round_up(size(param), grain) * bytes_of(type);
+      Open& open = open_by_kind[type == precision ? 0 : 1][spec.trainable ? 0 : 1];
+      if (!open.exists || (bytes > 0 && open.bytes > 0 && open.bytes + bytes > chunk_bytes)) {
+        open = {chunks_.size(), 0, true};
+        Chunk& chunk = chunks_.emplace_back();
+        chunk.unit = unit;
+        chunk.type = type;
+        chunk.trainable = spec.trainable;
+      }
+      open.bytes += bytes;
+      locations_[param.index()] = {open.chunk, chunks_[open.chunk].params.size()};
+      chunks_[open.chunk].params.push_back(param);
+    }
+  }
+
+  void cut(Chunk& chunk, const Planner& planner, const Manifest& manifest) {
+    std::int64_t elements = 0;
+    for (const ParamId param : chunk.params) elements += size(param);
+    const ShardPlan plan = planner({ranks_, chunk.unit, elements, chunk.trainable});
+    check(plan, manifest.name(chunk.unit));
+    chunk.stage = plan.stage;
+    chunk.shards = plan.stage == 0 ? 1 : plan.shards == 0 ? ranks_ : plan.shards;
+    chunk.replicas = ranks_ / chunk.shards;
+
+    const std::size_t run = plan.parameters_per_cut == 0 ? chunk.params.size() : to_size(plan.parameters_per_cut);
+    for (std::size_t first = 0; first < chunk.params.size(); first += run) {
+      std::int64_t length = 0;
+      for (std::size_t i = first; i < std::min(first + run, chunk.params.size()); ++i) {
+        Location& location = locations_[chunk.params[i].index()];
+        location.stripe = chunk.stripes.size();
+        location.offset = chunk.size() + length;
+        length += round_up(size(chunk.params[i]), grain);
+      }
+      chunk.stripes.push_back({chunk.size(), chunk.shard_size, round_up(divide_up(length, chunk.shards), grain)});
+      chunk.shard_size += chunk.stripes.back().slice;
+    }
+  }
+
+  void check(const ShardPlan& plan, const std::string& unit) const {
+    const auto refuse = [&](const auto&... cause) {
+      throw UsageError(text("the shard strategy's plan for unit ", in_quotes(unit), " has ", cause...));
+    };
+    if (plan.stage < 0 || plan.stage > 3) refuse("stage ", plan.stage, ", but stages are 0 to 3");
+    if (plan.shards < 0 || (plan.shards > 0 && ranks_ % plan.shards != 0)) {
+      refuse("groups of ", plan.shards, " ranks, which does not divide the ", ranks_, " ranks");
+    }
+    if (plan.parameters_per_cut < 0 || (plan.parameters_per_cut > 0 && plan.stage != 3)) {
+      refuse("parameters_per_cut = ", plan.parameters_per_cut, ", which must be 0, or positive at stage 3");
+    }
+  }
+
+  int ranks_;
+  std::vector<Chunk> chunks_;
+  std::vector<std::size_t> first_chunk_;
+  std::vector<Location> locations_;
+  std::vector<std::int64_t> sizes_;
+};
+
+}  // namespace zerocore::detail

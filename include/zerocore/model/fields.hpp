@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include <zerocore/errors.hpp>
+#include <zerocore/numeric/scalars.hpp>
+
+namespace zerocore {
+
+/// The values that a field may take: finite, at least `min`, and less than `below`.
+struct Limits {
+  double min = std::numeric_limits<double>::lowest();
+  double below = std::numeric_limits<double>::max();
+};
+
+class Fields;
+
+namespace detail {
+
+struct Field {
+  std::string_view name;
+  std::variant<double*, float*, std::int64_t*, int*, bool*> target;
+  Limits limits;
+
+  [[nodiscard]] double value() const {
+    return std::visit([](const auto* pointer) { return static_cast<double>(*pointer); }, target);
+  }
+};
+
+template <class T>
+std::vector<Field> fields_of(T& owner);
+
+}  // namespace detail
+
+/// Collects the named numbers of a Hyper or of a policy's state, from its member `void fields(Fields&)`. That one hook
+/// lets the library check them, compare them between ranks, save them and load them.
+class Fields {
+ public:
+  /// `value` is a double, float, std::int64_t, int or bool. `name` must outlive its owner, as a literal does.
+  template <class T>
+  void add(std::string_view name, T& value, Limits limits = {}) {
+    list_.push_back({name, &value, limits});
+  }
+
+ private:
+  template <class T>
+  friend std::vector<detail::Field> detail::fields_of(T& owner);
+
+  std::vector<detail::Field> list_;
+};
+
+namespace detail {
+
+template <class T>
+concept HasFields = requires(T& owner, Fields& fields) {
+  owner.fields(fields);
+};
+
+/// Empty for a type without the hook.
+template <class T>
+std::vector<Field> fields_of([[maybe_unused]] T& owner) {
+  Fields fields;
+  if constexpr (HasFields<T>) owner.fields(fields);
+  return std::move(fields.list_);
+}
+
+/// Throws unless the field is within its limits. The rest of the arguments say whose it is.
+template <class... Owner>
+void require_within_limits(const Field& field, const Owner&... owner) {
+  const double value = field.value();
+  if (is_finite(value) && value >= field.limits.min && value < field.limits.below) return;
+  throw UsageError(text(field.name, " of ", owner..., " is ", value, ", but must be finite",
+                        field.limits.min > Limits{}.min ? text(", at least ", field.limits.min) : "",
+                        field.limits.below < Limits{}.below ? text(", and below ", field.limits.below) : ""));
+}
+
+/// Returns `value`, which must be positive and finite.
+template <class T>
+T positive(std::string_view name, T value) {
+  if (!is_finite(static_cast<double>(value)) || value <= 0) {
+    throw UsageError(text(name, " is ", value, ", but must be positive and finite"));
+  }
+  return value;
+}
+
+}  // namespace detail
+}  // namespace zerocore

@@ -1,0 +1,153 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+#include <vector>
+
+#include <zerocore/errors.hpp>
+#include <zerocore/model/ids.hpp>
+
+namespace zerocore {
+
+/// Describes one parameter.
+struct ParamSpec {
+  std::string name{};
+  std::vector<std::int64_t> shape{};  ///< Empty for a scalar.
+  int group = 0;                      ///< An index into Options::groups.
+  bool trainable = true;              ///< If false, it is frozen for good, and has no master or moments.
+  bool keep_fp32 = false;             ///< If true, its weights and gradients are float in every precision.
+};
+
+/// The list of a model's parameters, by unit. A call that throws leaves it unchanged.
+class Manifest {
+ public:
+  /// The most elements that a model may have. It keeps every count of bytes within 64 bits.
+  static constexpr std::int64_t max_elements = std::int64_t{1} << 56;
+
+  UnitId add_unit(std::string name) {
+    if (name.empty()) throw UsageError(detail::text("unit number ", units_.size(), " has an empty name"));
+    if (!unit_names_.insert(name).second) {
+      throw UsageError("duplicate unit name " + detail::in_quotes(name) + ": give each unit its own");
+    }
+    units_.push_back({std::move(name), {}});
+    return UnitId(units_.size() - 1);
+  }
+
+  ParamId add(UnitId unit, ParamSpec spec) {
+    const std::size_t home = checked(unit);
+    require_new(spec.name);
+    if (spec.group < 0) {
+      throw UsageError(
+          detail::text("parameter ", detail::in_quotes(spec.name), " has the negative group ", spec.group));
+    }
+    const std::int64_t size = count_elements(spec);
+    const ParamId id(params_.size());
+    names_.emplace(spec.name, id);
+    params_.push_back({std::move(spec), unit, size, {}});
+    units_[home].params.push_back(id);
+    elements_ += size;
+    return id;
+  }
+
+  /// Gives a parameter one more name, as tied weights have. It stays one parameter, of one unit.
+  void alias(std::string name, ParamId param) {
+    const std::size_t index = checked(param);
+    require_new(name);
+    names_.emplace(name, param);
+    params_[index].aliases.push_back(std::move(name));
+  }
+
+  [[nodiscard]] std::size_t unit_count() const { return units_.size(); }
+  [[nodiscard]] std::size_t parameter_count() const { return params_.size(); }
+  [[nodiscard]] std::int64_t element_count() const { return elements_; }
+
+  [[nodiscard]] const std::string& name(UnitId unit) const { return units_[checked(unit)].name; }
+  [[nodiscard]] std::span<const ParamId> parameters(UnitId unit) const { return units_[checked(unit)].params; }
+
+  [[nodiscard]] const ParamSpec& spec(ParamId param) const { return params_[checked(param)].spec; }
+  [[nodiscard]] const std::string& name(ParamId param) const { return spec(param).name; }
+  [[nodiscard]] std::int64_t size(ParamId param) const { return params_[checked(param)].size; }
+  [[nodiscard]] UnitId unit(ParamId param) const { return params_[checked(param)].unit; }
+  [[nodiscard]] std::span<const std::string> aliases(ParamId param) const { return params_[checked(param)].aliases; }
+
+  /// The parameter that has this name or alias.
+  [[nodiscard]] std::optional<ParamId> find(std::string_view name) const {
+    const auto found = names_.find(std::string(name));
+    return found == names_.end() ? std::nullopt : std::optional(found->second);
+  }
+
+ private:
+  struct Unit {
+    std::string name;
+    std::vector<ParamId> params;
+  };
+
+  struct Param {
+    ParamSpec spec;
+    UnitId unit;
+    std::int64_t size;
+    std::vector<std::string> aliases;
+  };
+
+  [[nodiscard]] std::size_t checked(UnitId unit) const {
+    if (unit.index() >= units_.size()) throw UsageError("unknown unit: use a UnitId that this model's add_unit gave");
+    return unit.index();
+  }
+
+  [[nodiscard]] std::size_t checked(ParamId param) const {
+    if (param.index() >= params_.size())
+      throw UsageError("unknown parameter: use a ParamId that this model's add gave");
+    return param.index();
+  }
+
+  void require_new(const std::string& name) const {
+    if (name.empty()) throw UsageError(detail::text("an empty name was given after ", params_.size(), " parameters"));
+    if (names_.contains(name)) {
+      throw UsageError("duplicate parameter name " + detail::in_quotes(name) +
+                       ": add each tensor once, and give tied weights their other names with alias()");
+    }
+  }
+
+  [[nodiscard]] std::int64_t count_elements(const ParamSpec& spec) const {
+    const auto refuse = [&](const auto&... cause) {
+      throw UsageError(detail::text("the shape of parameter ", detail::in_quotes(spec.name), cause...));
+    };
+    for (const std::int64_t extent : spec.shape) {
+      if (extent < 0) refuse(" has the negative extent ", extent);
+    }
+    if (std::ranges::find(spec.shape, 0) != spec.shape.end()) return 0;
+    std::int64_t size = 1;
+    for (const std::int64_t extent : spec.shape) {
+      if (extent > (max_elements - elements_) / size) refuse(" overflows the limit of 2^56 elements in a model");
+      size *= extent;
+    }
+    return size;
+  }
+
+  std::vector<Unit> units_;
+  std::vector<Param> params_;
+  std::unordered_set<std::string> unit_names_;
+  std::unordered_map<std::string, ParamId> names_;
+  std::int64_t elements_ = 0;
+};
+
+namespace detail {
+
+/// The first few names of a list, for a message.
+inline std::string list_names(const Manifest& manifest, std::span<const ParamId> params, std::size_t most = 8) {
+  std::string list;
+  for (const ParamId param : params.first(std::min(most, params.size()))) {
+    list += (list.empty() ? "" : ", ") + in_quotes(manifest.name(param));
+  }
+  return params.size() > most ? text(list, " and ", params.size() - most, " more") : list;
+}
+
+}  // namespace detail
+}  // namespace zerocore

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include <zerocore/model/manifest.hpp>
+
+namespace zerocore {
+
+class Weights;
+
+/// How the optimizer talks to a model. By default it calls members of the same names; specialise this for a type that
+/// cannot be edited. The first two functions are required.
+template <class M>
+struct ModelTraits {
+  /// Registers the model's units and parameters. All ranks must register the same.
+  static auto describe(M& model, Manifest& manifest) requires requires { model.describe(manifest); }
+  { model.describe(manifest); }
+
+  /// Fills elements [offset, offset + out.size()) of a parameter. Each element is asked of one rank only.
+  static auto initialize(M& model, ParamId param, std::int64_t offset, std::span<float> out) requires requires {
+    model.initialize(param, offset, out);
+  }
+  { model.initialize(param, offset, out); }
+
+  /// A unit's first handle has been made. Its views stay valid until `weights_left`.
+  static auto weights_arrived(M& model, const Weights& weights) requires requires { model.weights_arrived(weights); }
+  { model.weights_arrived(weights); }
+
+  /// A unit's last handle has gone. It must not throw.
+  static auto weights_left(M& model, UnitId unit) requires requires { model.weights_left(unit); }
+  { model.weights_left(unit); }
+};
+
+/// A type that lists its parameters and gives their first values.
+template <class M>
+concept Model = requires(M& model, Manifest& manifest, ParamId param, std::int64_t offset, std::span<float> out) {
+  ModelTraits<M>::describe(model, manifest);
+  ModelTraits<M>::initialize(model, param, offset, out);
+};
+
+}  // namespace zerocore

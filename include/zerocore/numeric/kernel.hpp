@@ -1,0 +1,100 @@
+#pragma once
+
+#include <cstdint>
+
+#include <zerocore/numeric/lanes.hpp>
+
+// A kernel is a trivially copyable functor that a processor runs over a table of rows, a block at a time:
+//
+//   using Row = ...;                                        // has `size`, in elements
+//   static constexpr int granule;                           // 1, or the one block size that it accepts
+//   template <class V> void block(const Row&, std::int64_t at) const;
+//
+// The library's arrays are padded to whole blocks, so a kernel may read and write past the end of its row. A kernel
+// that is measured returns its results from `block`, and reads them again in `result<V>(row, at)`.
+
+namespace zerocore::detail {
+
+/// Parameters and shards start at multiples of this many elements. It is a multiple of every block size, and keeps
+/// views 256-byte aligned.
+inline constexpr std::int64_t grain = 128;
+
+/// One parameter's elements within a kernel's arrays.
+struct Row {
+  std::int64_t offset = 0;
+  std::int64_t size = 0;
+  std::int64_t source = 0;  ///< Their offset in an input that is laid out differently.
+};
+
+/// All that norms and overflow checks need to know about some gradients.
+struct GradientStats {
+  double squares = 0;
+  double magnitudes = 0;
+  std::uint32_t largest_bits = 0;  ///< Of a float's magnitude. As integers, NaN > infinity > all finite values.
+
+  [[nodiscard]] ZEROCORE_KERNEL bool finite() const { return largest_bits < float_infinity; }
+  [[nodiscard]] ZEROCORE_KERNEL bool has_nan() const { return largest_bits > float_infinity; }
+
+  ZEROCORE_KERNEL GradientStats& operator+=(const GradientStats& other) {
+    squares += other.squares;
+    magnitudes += other.magnitudes;
+    largest_bits = other.largest_bits > largest_bits ? other.largest_bits : largest_bits;
+    return *this;
+  }
+};
+
+/// The blocks of a row that start at begin, begin + step, ... and before end.
+struct Blocks {
+  std::int64_t begin;
+  std::int64_t end;
+  std::int64_t step;
+};
+
+/// Clears the lanes that lie past the end of a row, where `remaining` elements were left.
+template <class V>
+ZEROCORE_KERNEL void clear_padding(V& block, std::int64_t remaining) {
+  if (__builtin_expect(remaining < V::size, 0)) block = block.first(static_cast<int>(remaining));
+}
+
+template <class V>
+ZEROCORE_KERNEL double sum_of_lanes(const V& value) {
+  alignas(16) float lanes[to_size(V::size)];
+  value.store(lanes);
+  double sums[4] = {};
+  ZEROCORE_DETAIL_UNROLL for (int lane = 0; lane < V::size; ++lane) sums[lane % 4] += static_cast<double>(lanes[lane]);
+  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
+/// Runs a kernel on some blocks and measures its results. Lanes add up in fp32, so give it at most about 64 blocks.
+template <class V, class Kernel>
+ZEROCORE_KERNEL GradientStats measure(const Kernel& kernel, const typename Kernel::Row& row, Blocks blocks) {
+  V squares = 0.0F;
+  V magnitudes = 0.0F;
+  typename V::Bits peaks = 0U;
+  for (std::int64_t at = blocks.begin; at < blocks.end; at += blocks.step) {
+    V value = abs(kernel.template block<V>(row, at));
+    clear_padding(value, row.size - at);
+    squares = squares + value * value;
+    magnitudes = magnitudes + value;
+    peaks = max(peaks, value.bits());
+  }
+
+  // Squares of very large or small values leave fp32's range. Such blocks are rare, and are read again to be scaled.
+  const std::uint32_t peak = largest(peaks);
+  const std::uint32_t exponent = peak >> 23;
+  double unscale = 1;
+  if (__builtin_expect(exponent != 0 && (exponent < 127 - 30 || exponent > 127 + 50), 0)) {
+    const float scale = exponent < 127 ? 0x1p80F : 0x1p-80F;
+    unscale = 1 / static_cast<double>(scale);
+    squares = magnitudes = 0.0F;
+    for (std::int64_t at = blocks.begin; at < blocks.end; at += blocks.step) {
+      V value = abs(kernel.template result<V>(row, at)) * scale;
+      clear_padding(value, row.size - at);
+      squares = squares + value * value;
+      magnitudes = magnitudes + value;
+    }
+  }
+  return {sum_of_lanes(squares) * unscale * unscale, sum_of_lanes(magnitudes) * unscale, peak};
+}
+
+}  // namespace zerocore::detail

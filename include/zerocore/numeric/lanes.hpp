@@ -1,0 +1,233 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+
+#include <zerocore/numeric/half.hpp>
+
+// Runs a statement once for each register `r` of a value.
+#define ZEROCORE_DETAIL_EACH ZEROCORE_DETAIL_UNROLL for (int r = 0; r < registers; ++r)
+
+namespace zerocore::detail {
+
+template <class Isa, int Size>
+class Lanes;
+
+/// `Size` unsigned 32-bit integers: the bits of a `Lanes`, or the result of comparing two (all ones, or zero).
+template <class Isa, int Size>
+class LaneBits {
+ public:
+  ZEROCORE_KERNEL LaneBits(std::uint32_t value) { ZEROCORE_DETAIL_EACH words_[r] = Word{} + value; }
+  // Not trivial, so that every target passes the type in memory wherever a call is left.
+  ZEROCORE_KERNEL LaneBits(const LaneBits& other) { ZEROCORE_DETAIL_EACH words_[r] = other.words_[r]; }
+  LaneBits& operator=(const LaneBits&) = default;
+
+  /// Reads `Size` unsigned integers of 8, 16 or 32 bits.
+  template <std::unsigned_integral T>
+  ZEROCORE_KERNEL static LaneBits load(const T* from) {
+    LaneBits bits;
+    if constexpr (sizeof(T) == 4) {
+      ZEROCORE_DETAIL_EACH Isa::read(bits.words_[r], from + r * stride);
+    } else {
+      ZEROCORE_DETAIL_EACH Isa::widen(bits.words_[r], from + r * stride);
+    }
+    return bits;
+  }
+
+  /// Each lane must fit in a `T`.
+  template <std::unsigned_integral T>
+  ZEROCORE_KERNEL void store(T* to) const {
+    if constexpr (sizeof(T) == 4) {
+      ZEROCORE_DETAIL_EACH Isa::write(to + r * stride, words_[r]);
+    } else {
+      ZEROCORE_DETAIL_EACH Isa::narrow(to + r * stride, words_[r]);
+    }
+  }
+
+  ZEROCORE_KERNEL friend LaneBits operator+(LaneBits a, const LaneBits& b) {
+    ZEROCORE_DETAIL_EACH a.words_[r] += b.words_[r];
+    return a;
+  }
+  ZEROCORE_KERNEL friend LaneBits operator-(LaneBits a, const LaneBits& b) {
+    ZEROCORE_DETAIL_EACH a.words_[r] -= b.words_[r];
+    return a;
+  }
+  ZEROCORE_KERNEL friend LaneBits operator&(LaneBits a, const LaneBits& b) {
+    ZEROCORE_DETAIL_EACH a.words_[r] &= b.words_[r];
+    return a;
+  }
+  ZEROCORE_KERNEL friend LaneBits operator|(LaneBits a, const LaneBits& b) {
+    ZEROCORE_DETAIL_EACH a.words_[r] |= b.words_[r];
+    return a;
+  }
+  ZEROCORE_KERNEL friend LaneBits operator^(LaneBits a, const LaneBits& b) {
+    ZEROCORE_DETAIL_EACH a.words_[r] ^= b.words_[r];
+    return a;
+  }
+  ZEROCORE_KERNEL friend LaneBits operator~(const LaneBits& a) { return a ^ 0xffffffffU; }
+  ZEROCORE_KERNEL friend LaneBits operator<<(LaneBits a, int places) {
+    ZEROCORE_DETAIL_EACH a.words_[r] <<= places;
+    return a;
+  }
+  ZEROCORE_KERNEL friend LaneBits operator>>(LaneBits a, int places) {
+    ZEROCORE_DETAIL_EACH a.words_[r] >>= places;
+    return a;
+  }
+
+  ZEROCORE_KERNEL friend LaneBits max(LaneBits a, const LaneBits& b) {
+    ZEROCORE_DETAIL_EACH Isa::max(a.words_[r], b.words_[r]);
+    return a;
+  }
+
+  /// The largest lane.
+  ZEROCORE_KERNEL friend std::uint32_t largest(const LaneBits& bits) {
+    LaneBits folded = bits;
+    ZEROCORE_DETAIL_EACH Isa::max(folded.words_[0], bits.words_[r]);
+    std::uint32_t lanes[Isa::width];
+    memcpy(lanes, &folded.words_[0], sizeof(lanes));
+    std::uint32_t result = 0;
+    for (const std::uint32_t lane : lanes) result = lane > result ? lane : result;
+    return result;
+  }
+
+ private:
+  friend Lanes<Isa, Size>;
+  using Word = typename Isa::Word;
+  static constexpr int registers = Size / Isa::width;
+  static constexpr std::int64_t stride = Isa::width;
+
+  LaneBits() = default;
+
+  alignas(sizeof(Word)) Word words_[to_size(registers)];
+};
+
+/// The value type of every kernel: `Size` floats, in as many registers as that takes. Each operation is one IEEE
+/// operation in each lane, never fused, with denormals taken as zero, so all processors give the same bits.
+template <class Isa, int Size>
+class Lanes {
+ public:
+  using Bits = LaneBits<Isa, Size>;
+  static constexpr int size = Size;
+
+  Lanes() = default;
+  ZEROCORE_KERNEL Lanes(float value) : Lanes(from_bits(bit_cast<std::uint32_t>(value))) {}
+  ZEROCORE_KERNEL Lanes(const Lanes& other) { ZEROCORE_DETAIL_EACH floats_[r] = other.floats_[r]; }
+  Lanes& operator=(const Lanes&) = default;
+
+  ZEROCORE_KERNEL static Lanes from_bits(const Bits& bits) {
+    Lanes value;
+    ZEROCORE_DETAIL_EACH memcpy(&value.floats_[r], &bits.words_[r], sizeof(Float));
+    return value;
+  }
+  [[nodiscard]] ZEROCORE_KERNEL Bits bits() const {
+    Bits result;
+    ZEROCORE_DETAIL_EACH memcpy(&result.words_[r], &floats_[r], sizeof(Float));
+    return result;
+  }
+
+  /// Reads `size` values of float, f16, bf16 or std::uint8_t.
+  template <class T>
+  ZEROCORE_KERNEL static Lanes load(const T* from) {
+    Lanes value;
+    if constexpr (std::same_as<T, float>) {
+      ZEROCORE_DETAIL_EACH Isa::read(value.floats_[r], from + r * stride);
+    } else if constexpr (std::same_as<T, f16>) {
+      ZEROCORE_DETAIL_EACH Isa::widen(value.floats_[r], from + r * stride);
+    } else if constexpr (std::same_as<T, bf16>) {
+      value = from_bits(Bits::load(reinterpret_cast<const std::uint16_t*>(from)) << 16);
+    } else {
+      static_assert(std::same_as<T, std::uint8_t>, "A value loads from float, f16, bf16 or std::uint8_t.");
+      value = from_bits(Bits::load(from) | Lanes(integer_ulp).bits()) - integer_ulp;
+    }
+    return value;
+  }
+
+  /// Rounds to nearest, with ties to even. For std::uint8_t, each lane must lie in [0, 255].
+  template <class T>
+  ZEROCORE_KERNEL void store(T* to) const {
+    if constexpr (std::same_as<T, float>) {
+      ZEROCORE_DETAIL_EACH Isa::write(to + r * stride, floats_[r]);
+    } else if constexpr (std::same_as<T, f16>) {
+      ZEROCORE_DETAIL_EACH Isa::narrow(to + r * stride, floats_[r]);
+    } else if constexpr (std::same_as<T, bf16>) {
+      const Bits exact = with_plain_nan(*this).bits();
+      ((exact + 0x7fffU + (exact >> 16 & 1U)) >> 16).store(reinterpret_cast<std::uint16_t*>(to));
+    } else {
+      static_assert(std::same_as<T, std::uint8_t>, "A value stores to float, f16, bf16 or std::uint8_t.");
+      ((*this + integer_ulp).bits() & 0xffU).store(to);
+    }
+  }
+
+  ZEROCORE_KERNEL friend Lanes operator+(Lanes a, const Lanes& b) {
+    ZEROCORE_DETAIL_EACH Isa::add(a.floats_[r], b.floats_[r]);
+    return a;
+  }
+  ZEROCORE_KERNEL friend Lanes operator-(Lanes a, const Lanes& b) {
+    ZEROCORE_DETAIL_EACH Isa::subtract(a.floats_[r], b.floats_[r]);
+    return a;
+  }
+  ZEROCORE_KERNEL friend Lanes operator*(Lanes a, const Lanes& b) {
+    ZEROCORE_DETAIL_EACH Isa::multiply(a.floats_[r], b.floats_[r]);
+    return a;
+  }
+  ZEROCORE_KERNEL friend Lanes operator/(Lanes a, const Lanes& b) {
+    ZEROCORE_DETAIL_EACH Isa::divide(a.floats_[r], b.floats_[r]);
+    return a;
+  }
+  ZEROCORE_KERNEL friend Lanes sqrt(Lanes a) {
+    ZEROCORE_DETAIL_EACH Isa::sqrt(a.floats_[r]);
+    return a;
+  }
+  ZEROCORE_KERNEL friend Lanes operator-(const Lanes& a) { return from_bits(a.bits() ^ float_sign); }
+  ZEROCORE_KERNEL friend Lanes abs(const Lanes& a) { return from_bits(a.bits() & ~float_sign); }
+  ZEROCORE_KERNEL friend Lanes copysign(const Lanes& magnitude, const Lanes& sign) {
+    return select(Bits(float_sign), sign, magnitude);
+  }
+
+  ZEROCORE_KERNEL Bits operator<(const Lanes& other) const {
+    Bits mask;
+    ZEROCORE_DETAIL_EACH Isa::less(mask.words_[r], floats_[r], other.floats_[r]);
+    return mask;
+  }
+  ZEROCORE_KERNEL Bits operator>(const Lanes& other) const { return other < *this; }
+  ZEROCORE_KERNEL Bits operator==(const Lanes& other) const {
+    Bits mask;
+    ZEROCORE_DETAIL_EACH Isa::equal(mask.words_[r], floats_[r], other.floats_[r]);
+    return mask;
+  }
+
+  ZEROCORE_KERNEL friend Lanes select(const Bits& mask, const Lanes& if_set, const Lanes& otherwise) {
+    return from_bits((mask & if_set.bits()) | (~mask & otherwise.bits()));
+  }
+  /// As with std::min and std::max, the result is `a` where either is NaN.
+  ZEROCORE_KERNEL friend Lanes min(const Lanes& a, const Lanes& b) { return select(b < a, b, a); }
+  ZEROCORE_KERNEL friend Lanes max(const Lanes& a, const Lanes& b) { return select(a < b, b, a); }
+
+  /// The largest magnitude of any lane, in every lane; NaN if any lane is.
+  ZEROCORE_KERNEL friend Lanes largest_magnitude(const Lanes& a) { return from_bits(largest(abs(a).bits())); }
+
+  /// Replaces every NaN by one whose low bits are clear, so that rounding by integer addition cannot carry out of it.
+  ZEROCORE_KERNEL friend Lanes with_plain_nan(const Lanes& a) {
+    return select(a.operator==(a), a, from_bits(0x7fc00000U));
+  }
+
+  /// Zero in all lanes but the first `count`.
+  [[nodiscard]] ZEROCORE_KERNEL Lanes first(int count) const {
+    alignas(16) std::uint32_t mask[to_size(Size)];
+    for (int lane = 0; lane < Size; ++lane) mask[lane] = lane < count ? 0xffffffffU : 0;
+    return from_bits(bits() & Bits::load(mask));
+  }
+
+ private:
+  using Float = typename Isa::Float;
+  static constexpr int registers = Size / Isa::width;
+  static constexpr std::int64_t stride = Isa::width;
+  /// From here up, consecutive floats are consecutive integers.
+  static constexpr float integer_ulp = 0x1p23F;
+
+  alignas(sizeof(Float)) Float floats_[to_size(registers)];
+};
+
+}  // namespace zerocore::detail
+
+#undef ZEROCORE_DETAIL_EACH

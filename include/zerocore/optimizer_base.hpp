@@ -1,0 +1,173 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <new>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <zerocore/handles/gradients.hpp>
+#include <zerocore/handles/prepared_step.hpp>
+#include <zerocore/handles/weights.hpp>
+
+namespace zerocore {
+namespace detail {
+struct Access;
+}
+
+/// All of ShardedOptimizer that does not depend on the model or the policies. Code that takes a reference to this
+/// works with any composition, and need not be a template.
+///
+/// A *meeting* is a call that all ranks must make: it serves the others until all have arrived. Calls may come from any
+/// thread, one at a time.
+class OptimizerBase {
+ public:
+  OptimizerBase(const OptimizerBase&) = delete;
+  OptimizerBase& operator=(const OptimizerBase&) = delete;
+
+  [[nodiscard]] const Manifest& manifest() const { return engine()->context.manifest; }
+  [[nodiscard]] int rank() const { return engine()->context.peers.rank(); }
+  [[nodiscard]] int ranks() const { return engine()->context.peers.size(); }
+
+  /// What this rank holds now.
+  [[nodiscard]] MemoryUsage memory() const { return engine()->context.allocator.usage(); }
+
+  /// The factor for the loss. It is constant until the step ends, and is the one that the step divides by.
+  [[nodiscard]] float loss_scale() const { return engine()->step.loss_scale; }
+
+  [[nodiscard]] Weights gather(UnitId unit) {
+    Weights weights(engine(), unit);
+    if (engine_->model.weights_arrived && engine_->weights.is_only_handle(unit))
+      engine_->model.weights_arrived(weights);
+    return weights;
+  }
+
+  [[nodiscard]] Pass begin_pass() { return Pass(engine()); }
+
+  /// A meeting. Takes the sum over passes and the mean over ranks, then unscales, clips and updates.
+  StepResult step(const StepOptions& options = {}) { return prepare("step()", options, false).apply(); }
+
+  /// The first half of `step`, after which the caller can see the norm and decide.
+  [[nodiscard]] PreparedStep prepare_step(const StepOptions& options = {}) {
+    return prepare("prepare_step()", options, false);
+  }
+
+  /// Stands in for `step` on this rank, as after an exception in a backward pass. All ranks drop their sums.
+  StepResult discard_gradients() { return prepare("discard_gradients()", {}, true).skip(); }
+
+  /// Between steps, on all ranks. Gradients for a frozen parameter are accepted and ignored.
+  void freeze(ParamId param) { set_frozen("freeze()", param, true); }
+  void unfreeze(ParamId param) { set_frozen("unfreeze()", param, false); }
+  [[nodiscard]] bool frozen(ParamId param) const {
+    return !manifest().spec(param).trainable || engine_->progress.frozen.contains(param.index());
+  }
+
+  /// How many updates a parameter has had. Steps in which it had no gradient do not count.
+  [[nodiscard]] std::int64_t step_count(ParamId param) const {
+    return manifest().spec(param).trainable ? engine_->progress.steps[param.index()] : 0;
+  }
+
+  /// A meeting. The whole fp32 master; for an untrainable parameter, its weight.
+  [[nodiscard]] std::vector<float> read(ParamId param) {
+    const std::string call = "read(" + detail::in_quotes(manifest().name(param)) + ")";
+    const auto values = std::make_shared<std::vector<float>>();
+    try {
+      values->resize(detail::to_size(manifest().size(param)));
+    } catch (const std::bad_alloc&) {
+      throw engine_->context.allocator.shortage(Memory::host, 4 * manifest().size(param), "the result of " + call);
+    }
+    engine_->run([&] {
+      engine_->agreement.meet(call);
+      engine_->masters.read(param, values);
+    });
+    return std::move(*values);
+  }
+
+  /// A meeting, between steps, at which all ranks give the same values. Sets the master and the weight.
+  void write(ParamId param, std::span<const float> values) {
+    const std::string call = "write(" + detail::in_quotes(manifest().name(param)) + ")";
+    if (std::ssize(values) != manifest().size(param)) {
+      throw UsageError(
+          detail::text(call, " was given ", values.size(), " values for ", manifest().size(param), " elements"));
+    }
+    engine_->run([&] {
+      engine_->require_at_rest(call);
+      engine_->meet_between_steps(call);
+      const std::size_t hash =
+          std::hash<std::string_view>()({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+      engine_->context.peers.require_same(
+          [&](detail::Facts& facts) { facts.add("the values for ", call, " hash to ", hash); },
+          "Give the same values on all ranks");
+      engine_->masters.write(param, values);
+    });
+  }
+
+  /// A meeting. Ranks that have made different calls need one before any collective of their own.
+  void barrier(std::optional<Seconds> timeout = {}) {
+    if (timeout) detail::Peers::positive_timeout(*timeout);
+    engine()->run([&] { engine_->agreement.meet("barrier()", 0, timeout); });
+  }
+
+ protected:
+  explicit OptimizerBase(std::shared_ptr<detail::Engine> engine) : engine_(std::move(engine)) {}
+  OptimizerBase(OptimizerBase&&) noexcept = default;
+  ~OptimizerBase() { forget_model(); }
+
+  OptimizerBase& operator=(OptimizerBase&& other) noexcept {
+    if (this == &other) return *this;
+    forget_model();
+    engine_ = std::move(other.engine_);
+    return *this;
+  }
+
+  [[nodiscard]] const std::shared_ptr<detail::Engine>& engine() const {
+    if (!engine_) throw UsageError("this optimizer was moved from");
+    return engine_;
+  }
+
+ private:
+  friend detail::Access;
+
+  /// Handles may outlive the optimizer, and the model.
+  void forget_model() noexcept {
+    if (engine_) engine_->model = {};
+  }
+
+  PreparedStep prepare(const char* call, const StepOptions& options, bool discarding) {
+    engine()->run([&] {
+      engine_->require_at_rest(call);
+      engine_->stepper.prepare(options, discarding);
+    });
+    return PreparedStep(engine_);
+  }
+
+  void set_frozen(const char* call, ParamId param, bool freezing) {
+    if (!manifest().spec(param).trainable) {
+      if (freezing) return;
+      throw UsageError("parameter " + detail::in_quotes(manifest().name(param)) +
+                       " has trainable = false, so it cannot be unfrozen");
+    }
+    engine_->run([&] {
+      engine_->require_not_prepared(call);
+      engine_->require_no_pass(call);
+      if (engine_->step.committed)
+        throw UsageError(detail::text(call, " was called with gradients pending: step() first"));
+      freezing ? engine_->progress.frozen.insert(param.index()) : engine_->progress.frozen.erase(param.index());
+    });
+  }
+
+  std::shared_ptr<detail::Engine> engine_;
+};
+
+namespace detail {
+
+/// The way in for the opt-in headers.
+struct Access {
+  static const std::shared_ptr<Engine>& engine(const OptimizerBase& optimizer) { return optimizer.engine(); }
+};
+
+}  // namespace detail
+}  // namespace zerocore

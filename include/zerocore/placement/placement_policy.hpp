@@ -1,0 +1,56 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <span>
+
+#include <zerocore/layout/memory_usage.hpp>
+#include <zerocore/model/ids.hpp>
+
+namespace zerocore {
+
+/// What a placement policy is told about this rank's shard of one chunk.
+struct ChunkInfo {
+  std::size_t index = 0;
+  UnitId unit{};
+  std::int64_t bytes = 0;  ///< What it takes of the device's memory when it lives there.
+  Memory home = Memory::host;
+  /// How many gathers lie before its unit's next one, going by the last step. The maximum, if that step had none.
+  std::int64_t next_use = std::numeric_limits<std::int64_t>::max();
+};
+
+/// What an adaptive placement policy is told.
+struct PlacementContext {
+  std::span<const ChunkInfo> chunks{};  ///< Those that may move now.
+  std::int64_t held_bytes = 0;          ///< All that the optimizer holds on the device.
+  std::int64_t spare_bytes = 0;         ///< The least device memory that was free at any time in the last step.
+};
+
+/// Asks for a chunk to have another home.
+struct ChunkMove {
+  std::size_t index = 0;
+  Memory to = Memory::host;
+};
+
+/// Chooses each chunk's home: the memory where its optimizer state, its gradient sum and, at stage 3, its weights live,
+/// and where it is updated. It moves nothing itself. Ranks may choose differently.
+///
+/// Optional members, for a policy that adapts:
+/// - `std::vector<ChunkMove> rebalance(const PlacementContext&)` is asked after each step.
+/// - `std::optional<std::size_t> evict(const PlacementContext&)` names a chunk to leave a full device.
+/// - `std::optional<std::int64_t> budget() const` limits the bytes that the optimizer holds on the device.
+template <class P>
+concept PlacementPolicy = requires(P& placement, const ChunkInfo& chunk) {
+  { placement.place(chunk) } -> std::same_as<Memory>;
+};
+
+namespace detail {
+
+template <class P>
+concept NeedsAccelerator = P::needs_accelerator;
+
+}  // namespace detail
+
+}  // namespace zerocore

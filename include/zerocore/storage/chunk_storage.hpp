@@ -1,0 +1,109 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <type_traits>
+
+#include <zerocore/numeric/isa/portable.hpp>
+#include <zerocore/numeric/kernel.hpp>
+
+namespace zerocore {
+
+/// Where one block of masters lies. Each pointer leads to `V::size` values.
+template <class V, class Weight, class Element>
+struct MasterBlock {
+  const Weight* weights;  ///< Null under a storage that does not keep them.
+  Element* elements;
+};
+
+/// Where one block of one moment lies.
+template <class V, class Element, class Scale = void>
+struct MomentBlock {
+  Element* elements;  ///< `V::size` of them.
+  Scale* scale;       ///< One, under a storage that declares a `Scale`.
+  bool squared;       ///< See Moment.
+};
+
+namespace detail {
+
+/// A value type to check concepts with.
+using ProbeLanes = Lanes<Portable, 16>;
+
+template <class S>
+struct ScaleOf {
+  using Type = void;
+};
+template <class S>
+requires requires { typename S::Scale; }
+struct ScaleOf<S> {
+  using Type = typename S::Scale;
+};
+
+template <class S>
+inline constexpr int granule_of = 1;
+template <class S>
+requires requires { S::granule; }
+inline constexpr int granule_of<S> = S::granule;
+
+template <class S>
+inline constexpr bool has_valid_granule =
+    granule_of<S> == 1 ? std::is_void_v<typename ScaleOf<S>::Type> : granule_of<S> >= 16 && grain % granule_of<S> == 0;
+
+template <class S>
+inline constexpr bool keeps_weights = true;
+template <class S>
+requires requires { S::keeps_weights; }
+inline constexpr bool keeps_weights<S> = S::keeps_weights;
+
+template <class T>
+inline constexpr std::int64_t size_or_zero = sizeof(T);
+template <>
+inline constexpr std::int64_t size_or_zero<void> = 0;
+
+template <class S, class Weight>
+concept StoresMasterOf = requires(MasterBlock<ProbeLanes, Weight, typename S::Element> block,
+                                  const ProbeLanes& master) {
+  { S::load(block) } -> std::same_as<ProbeLanes>;
+  { S::store(block, master) } -> std::same_as<ProbeLanes>;
+};
+
+/// For fp32 parameters, which are their own masters, and untrainable ones, which need none.
+struct WeightsAreMaster {
+  using Element = void;
+
+  template <class V, class Weight>
+  ZEROCORE_KERNEL static V load(MasterBlock<V, Weight, Element> block) {
+    return V::load(block.weights);
+  }
+  template <class V, class Weight>
+  ZEROCORE_KERNEL static V store(MasterBlock<V, Weight, Element>, const V& master) {
+    return master;
+  }
+};
+
+}  // namespace detail
+
+/// How a chunk holds the masters of 16-bit weights: one `Element` for each weight, and two static kernel functions.
+/// `V load(block)` gives the masters. `V store(block, masters)` writes the elements, and returns the values that the
+/// engine is to round into the weights. Storing what was loaded must change nothing.
+///
+/// Optional member: `static constexpr bool keeps_weights = false`, if `load` never reads the weights. A stage-3 shard
+/// is then not kept, but rounded from the masters for each gather.
+template <class S>
+concept MasterStorage = detail::StoresMasterOf<S, bf16> || detail::StoresMasterOf<S, f16>;
+
+/// How a chunk holds a moment: one `Element` for each value, `V load(block)` and `void store(block, values)`.
+/// Storing what was loaded must change nothing.
+///
+/// Optional members: `static constexpr int granule` (16, 32, 64 or 128) makes every block exactly that long, within
+/// one parameter and counted from its start. `Scale` is then a type of which each block has one.
+template <class S>
+concept MomentStorage =
+    requires(MomentBlock<detail::ProbeLanes, typename S::Element, typename detail::ScaleOf<S>::Type> block,
+             const detail::ProbeLanes& values) {
+  { S::load(block) } -> std::same_as<detail::ProbeLanes>;
+  S::store(block, values);
+  requires detail::has_valid_granule<S>;
+};
+
+}  // namespace zerocore
