@@ -2,7 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <numeric>
 #include <span>
 #include <string>
 #include <vector>
@@ -33,6 +35,10 @@ struct Tensor {
   bool in_layer_norm = false;
   float mean = 0;
   float deviation = 0;
+
+  [[nodiscard]] std::size_t size() const {
+    return static_cast<std::size_t>(std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies{}));
+  }
 };
 
 /// A step of the forward pass: the tensors that it reads, which all lie in one unit.

@@ -3,3 +3,8 @@ if(NOT ZEROCORE_BUILD_EXAMPLES)
 endif()
 
 zerocore_add_test(gpt_gradient SOURCES gpt_gradient_test.cpp LIBRARIES gpt_model)
+
+find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
+add_test(NAME gpt_run COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/gpt_run_test.py)
+set_tests_properties(gpt_run PROPERTIES ENVIRONMENT ZEROCORE_EXAMPLE_PROGRAMS=${PROJECT_BINARY_DIR}/examples
+                     PROCESSORS 2 TIMEOUT 600)

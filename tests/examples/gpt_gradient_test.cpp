@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
-#include <numeric>
 #include <random>
 #include <vector>
 
@@ -24,8 +23,7 @@ struct TinyGpt {
     std::mt19937 random(1);
     std::normal_distribution<float> noise(0, 0.3F);
     for (const gpt::Tensor& tensor : model.tensors()) {
-      const auto size = std::accumulate(tensor.shape.begin(), tensor.shape.end(), std::size_t{1}, std::multiplies{});
-      for (float& weight : weights.emplace_back(size)) weight = tensor.mean + noise(random);
+      for (float& weight : weights.emplace_back(tensor.size())) weight = tensor.mean + noise(random);
     }
   }
 

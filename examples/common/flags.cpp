@@ -1,0 +1,59 @@
+#include "common/flags.hpp"
+
+#include <charconv>
+#include <cxxopts.hpp>
+#include <stdexcept>
+
+namespace example {
+namespace {
+
+std::optional<std::string> text(const cxxopts::ParseResult& given, const std::string& flag) {
+  if (given.count(flag) == 0) return std::nullopt;
+  return given[flag].as<std::string>();
+}
+
+// cxxopts reads numbers too, but its message leaves out which flag was wrong.
+std::optional<std::int64_t> number(const cxxopts::ParseResult& given, const std::string& flag, std::int64_t low,
+                                   std::int64_t high) {
+  const auto digits = text(given, flag);
+  if (!digits) return std::nullopt;
+  std::int64_t value = 0;
+  const char* const last = digits->data() + digits->size();
+  const auto [end, error] = std::from_chars(digits->data(), last, value);
+  if (error != std::errc{} || end != last || value < low || value > high) {
+    throw std::invalid_argument("--" + flag + " must be a whole number from " + std::to_string(low) + " to " +
+                                std::to_string(high) + ", not '" + *digits + "'");
+  }
+  return value;
+}
+
+}  // namespace
+
+Flags parse_flags(int argc, const char* const* argv) {
+  cxxopts::Options options("example");
+  for (const char* flag : {"data", "log", "steps", "stage", "precision", "sample"}) {
+    options.add_options()(flag, "", cxxopts::value<std::string>());
+  }
+  const auto given = options.allow_unrecognised_options().parse(argc, argv);
+  if (!given.unmatched().empty()) {
+    throw std::invalid_argument("'" + given.unmatched().front() + "' is not a flag; see examples/run --help");
+  }
+
+  Flags flags;
+  flags.data = text(given, "data");
+  flags.log = text(given, "log");
+  flags.steps = number(given, "steps", 1, 1'000'000'000);
+  flags.stage = static_cast<int>(number(given, "stage", 0, 3).value_or(flags.stage));
+  flags.precision = text(given, "precision").value_or(flags.precision);
+  flags.sample = number(given, "sample", 0, 10'000).value_or(flags.sample);
+
+  if (flags.precision != "bf16" && flags.precision != "f16" && flags.precision != "f32") {
+    throw std::invalid_argument("--precision must be bf16, f16 or f32, not '" + flags.precision + "'");
+  }
+  if (std::error_code absent; flags.data && flags.log && std::filesystem::equivalent(*flags.data, *flags.log, absent)) {
+    throw std::invalid_argument("--log would overwrite the --data file '" + flags.data->string() + "'");
+  }
+  return flags;
+}
+
+}  // namespace example

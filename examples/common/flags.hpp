@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace example {
+
+/// The flags of a training example. `--ranks`, `--help` and the help text belong to launch.sh.
+struct Flags {
+  std::optional<std::filesystem::path> data;
+  std::optional<std::filesystem::path> log;
+  std::optional<std::int64_t> steps;
+  int stage = 3;
+  std::string precision = "bf16";
+  std::int64_t sample = 300;
+};
+
+/// Throws a one-line error that names the flag at fault.
+Flags parse_flags(int argc, const char* const* argv);
+
+}  // namespace example

@@ -1,0 +1,59 @@
+# shellcheck shell=bash disable=SC2034  # the variables are for the scripts that source this one
+# What each examples/NAME/run needs to build a program and start it on several ranks.
+source "$(dirname "${BASH_SOURCE[0]}")/../../.scripts/common.sh"
+
+# A folder of programs that are built already, as in the tests, takes the place of all set-up.
+programs=${ZEROCORE_EXAMPLE_PROGRAMS:-$builds/examples/examples}
+max_ranks=64
+
+# The help for the flags that mean the same in every example. It is here so that --help needs no build.
+common_flags="\
+  --ranks N        how many processes share the work, 1 to $max_ranks (default: 2)
+  --stage N        what they shard: 0 nothing, 1 optimizer state, 2 gradients too,
+                   3 weights too (default: 3)
+  --precision P    the type of weights and gradients: bf16, f16 or f32 (default: bf16)
+  --log FILE       write a line of JSON for each step
+  --sample N       how many tokens to generate at the end (default: 300)
+  -h, --help       show this"
+
+example_names() {
+  local script names=()
+  for script in "$root"/examples/*/run; do names+=("$(basename "$(dirname "$script")")"); done
+  echo "${names[*]}"
+}
+
+# read_flags ARGUMENT...: answers --help with the caller's `usage`, sets `ranks`, and leaves the rest in `flags`.
+read_flags() {
+  ranks=2
+  flags=()
+  while (($#)); do
+    case $1 in
+      -h | --help) usage && exit ;;
+      --ranks=*) ranks=${1#*=} ;;
+      --ranks) ranks=${2-} && shift ;;
+      *) flags+=("$1") ;;
+    esac
+    shift || break
+  done
+  if [[ ! $ranks =~ ^[1-9][0-9]?$ ]] || ((ranks > max_ranks)); then
+    fail "--ranks must be a whole number from 1 to $max_ranks, not '$ranks'"
+  fi
+}
+
+# prepare NAME: installs what is missing and builds the program NAME, a target of examples/NAME/CMakeLists.txt.
+prepare() {
+  [[ -z ${ZEROCORE_EXAMPLE_PROGRAMS-} ]] || return 0
+  need "${build_packages[@]}" "${mpi_packages[@]}" libcxxopts-dev libeigen3-dev nlohmann-json3-dev
+  [[ -x $programs/$1/$1 ]] || echo "Building the example, which takes about half a minute" >&2
+  [[ -f $builds/examples/build.ninja ]] || configure examples -DBUILD_TESTING=OFF -DZEROCORE_BUILD_EXAMPLES=ON
+  quietly build examples "$1"
+}
+
+# launch NAME: becomes that program, on `ranks` ranks and with `flags`.
+launch() {
+  # A rank can't tell for itself: mpiexec gives it a terminal even when the real output is a pipe.
+  if [[ -t 1 && ${TERM:-dumb} != dumb ]]; then export ZEROCORE_TERMINAL=1; fi
+  # The program reports a failure in one line, which Open MPI's banner would bury.
+  export OMPI_MCA_orte_execute_quiet=1
+  exec mpiexec -n "$ranks" "$programs/$1/$1" "${flags[@]}" </dev/null
+}

@@ -1,0 +1,115 @@
+// Where the model meets zerocore: it describes the parameters, borrows their weights and hands over their gradients.
+#pragma once
+
+#include <algorithm>
+#include <numbers>
+#include <random>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+#include <zerocore/zerocore.hpp>
+
+#include "gpt/model.hpp"
+
+namespace gpt {
+
+namespace zc = zerocore;
+
+/// The optimizer's groups: weight decay suits matrices, but not gains and biases.
+inline constexpr int decayed = 0, undecayed = 1;
+
+/// A zerocore Model whose weights and gradients are of type `T`, except for the layer norms', which are fp32. The
+/// arithmetic is fp32 throughout, on a copy of one layer's weights at a time.
+template <class T>
+class ShardedModel {
+ public:
+  explicit ShardedModel(Model& model) : model_(model) {}
+
+  void describe(zc::Manifest& manifest) {
+    for (const std::string& name : model_.units()) units_.push_back(manifest.add_unit(name));
+    for (const Tensor& tensor : model_.tensors()) {
+      params_.push_back(manifest.add(units_[tensor.unit], {.name = tensor.name,
+                                                           .shape = tensor.shape,
+                                                           .group = tensor.shape.size() > 1 ? decayed : undecayed,
+                                                           .keep_fp32 = tensor.in_layer_norm}));
+    }
+    manifest.alias("lm_head.weight", params_.front());
+  }
+
+  /// One draw for each element, so that its value doesn't depend on how the tensor is split among the ranks.
+  void initialize(zc::ParamId param, std::int64_t offset, std::span<float> out) const {
+    const std::size_t index = param.index();
+    const Tensor& tensor = model_.tensors()[index];
+    std::mt19937_64 random(index);
+    random.discard(static_cast<std::uint64_t>(offset));
+    std::uniform_real_distribution<float> unit_variance(-std::numbers::sqrt3_v<float>, std::numbers::sqrt3_v<float>);
+    for (float& weight : out) weight = tensor.mean + tensor.deviation * unit_variance(random);
+  }
+
+  void forward(zc::OptimizerBase& opt, const Batch& batch) {
+    for (std::size_t i = 0; i < model_.layers().size(); ++i) {
+      const Layer& layer = model_.layers()[i];
+      widen(layer, opt.gather(units_[layer.unit]));
+      model_.forward(i, batch, weights_);
+    }
+  }
+
+  /// The embedding's unit is opened twice, by the last layer and by the first, and zerocore adds the two.
+  void backward(zc::OptimizerBase& opt, const Batch& batch) {
+    zc::Pass pass = opt.begin_pass();
+    for (std::size_t i = model_.layers().size(); i-- > 0;) {
+      const Layer& layer = model_.layers()[i];
+      widen(layer, opt.gather(units_[layer.unit]));
+      model_.backward(i, batch, weights_, gradients_, opt.loss_scale());
+      hand_over(layer, pass.open(units_[layer.unit]));
+    }
+    pass.finish();
+  }
+
+ private:
+  /// Fills `weights_` for this layer, and gives `gradients_` the same shapes.
+  void widen(const Layer& layer, const zc::Weights& gathered) {
+    weights_.clear();
+    gradients_.clear();
+    arrays_.resize(std::max(arrays_.size(), layer.tensors.size()));
+    for (auto arrays = arrays_.begin(); const std::size_t tensor : layer.tensors) {
+      auto& [weights, gradients] = *arrays++;
+      weights.resize(model_.tensors()[tensor].size());
+      gradients.resize(weights.size());
+      if (model_.tensors()[tensor].in_layer_norm) {
+        convert(gathered.view<float>(params_[tensor]), std::span(weights));
+      } else {
+        convert(gathered.view<T>(params_[tensor]), std::span(weights));
+      }
+      weights_.emplace_back(weights);
+      gradients_.emplace_back(gradients);
+    }
+  }
+
+  /// An f16 gradient that is too large becomes infinite here, and zerocore then skips the step.
+  void hand_over(const Layer& layer, zc::Gradients opening) {
+    for (auto gradient = gradients_.begin(); const std::size_t tensor : layer.tensors) {
+      if (model_.tensors()[tensor].in_layer_norm) {
+        convert(*gradient++, opening.view<float>(params_[tensor]));
+      } else {
+        convert(*gradient++, opening.view<T>(params_[tensor]));
+      }
+    }
+    opening.commit();
+  }
+
+  template <class From, class To>
+  static void convert(std::span<From> from, std::span<To> to) {
+    std::transform(from.begin(), from.end(), to.begin(), [](From value) { return static_cast<To>(value); });
+  }
+
+  Model& model_;
+  std::vector<zc::UnitId> units_;
+  std::vector<zc::ParamId> params_;
+  std::vector<std::pair<std::vector<float>, std::vector<float>>> arrays_;
+  std::vector<std::span<const float>> weights_;
+  std::vector<std::span<float>> gradients_;
+};
+
+}  // namespace gpt

@@ -1,0 +1,124 @@
+"""Runs examples/run as a user would. CTest sets ZEROCORE_EXAMPLE_PROGRAMS, so that nothing is built twice."""
+
+import json
+import math
+import os
+import pty
+import random
+import re
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+RUN = Path(__file__).resolve().parents[2] / "examples" / "run"
+
+
+def text_beyond_bigrams(size: int) -> bytes:
+    """Words aXb and cXd at random. The previous byte alone leaves 2/3 ln 2 nats a byte; the last two, 1/3 ln 2."""
+    return b"".join(random.Random(0).choices([b"aXb", b"cXd"], k=size // 3))
+
+
+BIGRAM_ENTROPY = 2 / 3 * math.log(2)
+TRUE_ENTROPY = 1 / 3 * math.log(2)
+
+
+class GptExample(unittest.TestCase):
+    def setUp(self) -> None:
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name)
+        (self.folder / "my text.txt").write_bytes(text_beyond_bigrams(30_000))
+
+    def run_example(self, *flags: str, **options: object) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
+            [RUN, *flags], cwd=self.folder, capture_output=True, encoding="utf-8", timeout=300, **options
+        )
+
+    def train(self, *flags: str) -> tuple[str, list[dict]]:
+        result = self.run_example("--log", "the log.jsonl", "--sample=0", *flags)
+        self.assertEqual((result.returncode, result.stderr), (0, ""))
+        lines = (self.folder / "the log.jsonl").read_text().splitlines()
+        return result.stdout, [json.loads(line) for line in lines]
+
+    def assert_refused(self, flags: list[str], cause: str) -> None:
+        with self.subTest(flags=flags):
+            result = self.run_example(*flags)
+            self.assertEqual(result.returncode, 1)
+            self.assertRegex(result.stderr, rf"\Aerror: [^\n]*{cause}[^\n]*\n\Z")
+
+    def test_each_precision_learns_more_than_bigrams(self) -> None:
+        for precision in ["bf16", "f16", "f32"]:
+            with self.subTest(precision=precision):
+                output, log = self.train("--data", "my text.txt", "--precision", precision, "--steps=40", "--sample=30")
+                self.assertEqual([line["step"] for line in log], list(range(1, 41)))
+                self.assertTrue(0.9 * TRUE_ENTROPY < log[-1]["loss"] < 0.7 * BIGRAM_ENTROPY, log[-1])
+                self.assertAlmostEqual(float(re.search(r"bigram entropy is (\d\.\d+)", output)[1]), BIGRAM_ENTROPY, 2)
+                self.assertRegex(output, r"(aXb|cXd){3}")
+                for line in log:
+                    self.assertIs(line["applied"], line["grad_norm"] is not None)
+                    self.assertEqual(line["loss_scale"] > 1, precision == "f16")
+
+    def test_stages_train_alike_and_each_needs_less_memory(self) -> None:
+        runs = [self.train("--ranks=3", "--steps=3", "--precision=f32", f"--stage={stage}") for stage in range(4)]
+        for _, log in runs[1:]:
+            for line, unsharded in zip(log, runs[0][1], strict=True):
+                self.assertAlmostEqual(line["loss"], unsharded["loss"], 4)
+                self.assertAlmostEqual(line["grad_norm"] / unsharded["grad_norm"], 1, 4)
+        memory = [re.search(r"([\d.]+) MB per rank.* ([\d.]+) MB unsharded", output) for output, _ in runs]
+        per_rank = [float(match[1]) for match in memory]
+        self.assertEqual(per_rank, sorted(set(per_rank), reverse=True))
+        self.assertAlmostEqual(per_rank[3] * 3 / float(memory[3][2]), 1, delta=0.05)
+
+    def test_any_bytes_train_and_none_reaches_the_output_raw(self) -> None:
+        (self.folder / "données").write_bytes(bytes(range(0, 256, 4)) + b"\x1b")
+        output, log = self.train("--data", "données", "--ranks", "1", "--steps", "1", "--sample", "200")
+        self.assertTrue(log[0]["applied"])
+        self.assertIn("\ufffd", output)
+        self.assertNotRegex(output, r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+    def test_a_terminal_gets_a_live_row(self) -> None:
+        screen, terminal = pty.openpty()
+        self.addCleanup(os.close, screen)
+        self.addCleanup(os.close, terminal)
+        flags = ["--ranks=1", "--steps=1", "--sample=0"]
+        subprocess.run([RUN, *flags], stdout=terminal, env=os.environ | {"TERM": "xterm"}, check=True, timeout=300)
+        os.write(terminal, b"\0")
+        shown = b""
+        while not shown.endswith(b"\0"):
+            shown += os.read(screen, 4096)
+        self.assertRegex(shown, rb"\x1b\[\?7l +1/1 .*\x1b\[\?7h")
+
+    def test_bad_data_is_one_line(self) -> None:
+        (self.folder / "short").write_bytes(b"x" * 64)
+        self.assert_refused(["--data", "no such file", "--ranks=3"], "'no such file': No such file")
+        self.assert_refused(["--data", "short"], "'short' is too short.* 65")
+        self.assert_refused(["--data", "."], "not a file")
+
+    def test_bad_flags_are_one_line(self) -> None:
+        self.assert_refused(["--stage", "4"], "--stage .* 0 to 3, not '4'")
+        self.assert_refused(["--steps", "1e3"], "--steps .* not '1e3'")
+        self.assert_refused(["--precision", "f8"], "--precision .* not 'f8'")
+        self.assert_refused(["--stpes", "1"], "'--stpes' is not a flag")
+        self.assert_refused(["--ranks", "0"], "--ranks .* not '0'")
+        self.assert_refused(["--ranks"], "--ranks")
+        self.assert_refused(["train"], "no example called 'train'")
+
+    def test_the_log_never_overwrites_the_data(self) -> None:
+        self.assert_refused(["--data", "my text.txt", "--log", "./my text.txt"], "would overwrite")
+        self.assertEqual((self.folder / "my text.txt").stat().st_size, 30_000)
+
+    def test_a_failure_on_one_rank_ends_them_all(self) -> None:
+        self.assert_refused(["--log", "/dev/full", "--steps", "1000000"], "cannot write the log .*No space left")
+
+    def test_help_needs_no_build(self) -> None:
+        builds = self.folder / "builds"
+        result = self.run_example("--help", env={"PATH": os.environ["PATH"], "ZEROCORE_BUILD_DIR": str(builds)})
+        self.assertEqual(result.returncode, 0)
+        for flag in ["--data", "--ranks", "--stage", "--precision", "--steps", "--log", "--sample"]:
+            self.assertIn(flag, result.stdout)
+        self.assertFalse(builds.exists())
+
+
+if __name__ == "__main__":
+    unittest.main()
