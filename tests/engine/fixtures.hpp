@@ -1,0 +1,76 @@
+#pragma once
+
+#include <doctest/doctest.h>
+
+#include <functional>
+#include <initializer_list>
+#include <limits>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "support/checks.hpp"
+
+namespace harness {
+
+inline constexpr float infinity = std::numeric_limits<float>::infinity();
+inline constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
+
+/// Has one of everything: sizes on both sides of the grain, a scalar, an empty tensor, an empty unit, two groups, and
+/// tied, fp32 and untrainable parameters.
+inline Description mixed_model() {
+  return {{{.name = "embed", .shape = {37, 19}, .aliases = {"head"}},
+           {.name = "weight", .shape = {300}, .unit = 1},
+           {.name = "gain", .shape = {129}, .unit = 1, .group = 1, .keep_fp32 = true},
+           {.name = "table", .shape = {200}, .unit = 1, .trainable = false},
+           {.name = "bias", .shape = {5}, .unit = 1, .group = 1},
+           {.name = "nothing", .shape = {4, 0}, .unit = 3},
+           {.name = "scalar", .shape = {}, .unit = 3},
+           {.name = "last", .shape = {128}, .unit = 3}}};
+}
+
+/// Parameters "p0", "p1" and so on, in one unit or in one each.
+inline Description sized_model(const std::vector<std::int64_t>& sizes, bool unit_each = false) {
+  Description model;
+  for (std::size_t p = 0; p < sizes.size(); ++p) {
+    model.tensors.push_back({.name = "p" + std::to_string(p), .shape = {sizes[p]}, .unit = unit_each ? p : 0});
+  }
+  return model;
+}
+
+/// Under which a needless or missed update shows in every rule: weights decay, and momentum carries on.
+inline Setup busy_setup(int ranks, zc::ShardPlan plan) {
+  Setup setup{ranks, plan};
+  setup.options.groups = {{.lr = 0.02, .weight_decay = 0.1, .eps = 1e-3, .momentum = 0.9, .dampening = 0.25},
+                          {.lr = 0.05, .beta1 = 0.8, .beta2 = 0.9, .eps = 1e-4, .momentum = 0.5, .nesterov = true}};
+  return setup;
+}
+
+/// Calls `body` with each composition, and a busy setup for each stage.
+inline void for_each_stage(std::initializer_list<int> rank_counts,
+                           const std::function<void(const Composition&, Setup&)>& body) {
+  for (const Composition& composition : compositions()) {
+    for (const int ranks : rank_counts) {
+      for (int stage = 0; stage <= 3; ++stage) {
+        Setup setup = busy_setup(ranks, {.stage = stage});
+        INFO(composition.name, " on ", ranks, " ranks at stage ", stage);
+        body(composition, setup);
+      }
+    }
+  }
+}
+
+/// Checks that a call throws an `Error` whose message holds all these words.
+template <class Error = zc::UsageError>
+void check_throws(const std::function<void()>& call, std::initializer_list<std::string_view> words) {
+  std::string message = "nothing was thrown";
+  try {
+    call();
+  } catch (const Error& error) {
+    message = error.what();
+  }
+  for (const std::string_view word : words)
+    CHECK_MESSAGE(message.find(word) != std::string::npos, word, " in: ", message);
+}
+
+}  // namespace harness
