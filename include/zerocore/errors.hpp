@@ -1,12 +1,9 @@
 #pragma once
 
-#include <cstdint>
-#include <iomanip>
-#include <locale>
-#include <sstream>
 #include <stdexcept>
 #include <string>
-#include <string_view>
+
+#include <zerocore/text.hpp>
 
 namespace zerocore {
 
@@ -58,33 +55,4 @@ class CheckpointError : public Error {
   using Error::Error;
 };
 
-namespace detail {
-
-/// Streams its arguments into a string.
-template <class... Parts>
-std::string text(const Parts&... parts) {
-  std::ostringstream out;
-  out.imbue(std::locale::classic());
-  (out << ... << parts);
-  return out.str();
-}
-
-/// A user's name as it stands in a message.
-inline std::string in_quotes(std::string_view name) { return text(std::quoted(name, '\'')); }
-
-/// Marks a number of bytes, so that it prints in a unit that suits it.
-struct ByteCount {
-  std::int64_t bytes;
-
-  friend std::ostream& operator<<(std::ostream& out, ByteCount count) {
-    constexpr double mebibyte = 1 << 20;
-    out << count.bytes << " bytes";
-    if (const auto size = static_cast<double>(count.bytes); size >= mebibyte) {
-      out << text(" (", std::fixed, std::setprecision(1), size / mebibyte, " MiB)");
-    }
-    return out;
-  }
-};
-
-}  // namespace detail
 }  // namespace zerocore

@@ -99,7 +99,9 @@ class OptimizerBase {
       const std::size_t hash =
           std::hash<std::string_view>()({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
       engine_->context.peers.require_same(
-          [&](detail::Facts& facts) { facts.add("the values for ", call, " hash to ", hash); },
+          [&](detail::Facts& facts) {
+            facts.add({"the values for ", call, " hash to ", detail::text(hash)});
+          },
           "Give the same values on all ranks");
       engine_->masters.write(param, values);
     });

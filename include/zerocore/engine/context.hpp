@@ -21,7 +21,7 @@ struct Connection {
   Peers peers;
   std::unique_ptr<Peers> norm_peers;
 
-  Connection(std::shared_ptr<Composition> composition, Seconds timeout)
+  ZEROCORE_DETAIL_RARE Connection(std::shared_ptr<Composition> composition, Seconds timeout)
       : policies(std::move(composition)), peers(policies->transport(), timeout) {
     if (Transport* second = policies->norm_transport()) norm_peers = std::make_unique<Peers>(*second, timeout);
   }
@@ -43,7 +43,7 @@ struct Context {
   Pool pool{allocator, queues.device_memory(), largest_chunk_bytes(layout)};
   Transfers transfers{peers, queues, reporter, settings.overlap};
 
-  Context(std::shared_ptr<Connection> ranks, const Settings& options, Manifest model, int threads)
+  ZEROCORE_DETAIL_RARE Context(std::shared_ptr<Connection> ranks, const Settings& options, Manifest model, int threads)
       : connection(std::move(ranks)),
         settings(options),
         shared_manifest(std::make_shared<const Manifest>(std::move(model))),

@@ -29,8 +29,8 @@ struct ModelHooks {
 class Engine {
  public:
   /// All ranks call it together. If any fails, all do.
-  static std::shared_ptr<Engine> create(std::shared_ptr<Composition> policies, const Settings& settings,
-                                        ModelHooks model) {
+  ZEROCORE_DETAIL_RARE static std::shared_ptr<Engine> create(std::shared_ptr<Composition> policies,
+                                                             const Settings& settings, ModelHooks model) {
     const auto connection = std::make_shared<Connection>(std::move(policies), settings.timeout);
     Peers& peers = connection->peers;
     const Cores cores = Cores::of_this_thread();
@@ -59,14 +59,15 @@ class Engine {
     return engine;
   }
 
-  Engine(std::shared_ptr<Connection> connection, const Settings& settings, Manifest manifest, int threads)
+  ZEROCORE_DETAIL_RARE Engine(std::shared_ptr<Connection> connection, const Settings& settings, Manifest manifest,
+                              int threads)
       : context(std::move(connection), settings, std::move(manifest), threads) {}
 
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
   /// Other ranks may still be reading from this one. All that was agreed has been started, so this only waits.
-  ~Engine() {
+  ZEROCORE_DETAIL_RARE ~Engine() {
     quietly([&] { context.transfers.finish_all(); });
     context.transfers.abandon();
   }
@@ -105,17 +106,17 @@ class Engine {
     if (!veto_owed_) quietly([&] { stepper.conclude(true); });
   }
 
-  void require_not_prepared(std::string_view call) const {
+  ZEROCORE_DETAIL_RARE void require_not_prepared(std::string_view call) const {
     if (stepper.is_prepared())
       throw UsageError(text(call, " was called during a prepared step: apply() or skip() it first"));
   }
 
-  void require_no_pass(std::string_view call) const {
+  ZEROCORE_DETAIL_RARE void require_no_pass(std::string_view call) const {
     if (open_passes > 0) throw UsageError(text(call, " was called while a pass is open: finish() it first"));
     if (open_gradients > 0) throw UsageError(text(call, " was called while gradients are open: commit() them first"));
   }
 
-  void require_no_weights(std::string_view call) const {
+  ZEROCORE_DETAIL_RARE void require_no_weights(std::string_view call) const {
     if (weights.handles().empty()) return;
     throw UsageError(text(call, " was called while the weights of unit ",
                           in_quotes(context.manifest.name(weights.handles().front())),
@@ -153,7 +154,7 @@ class Engine {
   std::int64_t open_gradients = 0;
 
  private:
-  void note_failure() noexcept {
+  ZEROCORE_DETAIL_RARE void note_failure() noexcept {
     try {
       throw;
     } catch (const UsageError&) {

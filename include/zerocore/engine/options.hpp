@@ -76,7 +76,7 @@ struct Settings {
         overlap(options.overlap),
         instruction_set(options.instruction_set.value_or(available_instruction_sets().back())) {}
 
-  void check() const {
+  ZEROCORE_DETAIL_RARE void check() const {
     if (max_grad_norm && !(*max_grad_norm > 0)) {
       throw UsageError(text("max_grad_norm is ", *max_grad_norm, ", but must be positive; leave it unset not to clip"));
     }

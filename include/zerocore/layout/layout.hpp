@@ -63,7 +63,8 @@ using Planner = std::function<ShardPlan(const ShardContext&)>;
 /// The one immutable layout that weights, gradients, masters and moments share. It is the same on every rank.
 class Layout {
  public:
-  Layout(const Manifest& manifest, DataType precision, int ranks, std::int64_t chunk_bytes, const Planner& planner)
+  ZEROCORE_DETAIL_RARE Layout(const Manifest& manifest, DataType precision, int ranks, std::int64_t chunk_bytes,
+                              const Planner& planner)
       : ranks_(ranks), locations_(manifest.parameter_count()), sizes_(manifest.parameter_count()) {
     for (std::size_t p = 0; p < sizes_.size(); ++p) sizes_[p] = manifest.size(ParamId(p));
     for (std::size_t u = 0; u < manifest.unit_count(); ++u) {
@@ -97,7 +98,7 @@ class Layout {
     return {param, begin - location.offset, begin, stripe.in_shard + begin - slice, end - begin};
   }
 
-  [[nodiscard]] std::vector<Piece> pieces(const Chunk& chunk, int shard) const {
+  [[nodiscard]] ZEROCORE_DETAIL_RARE std::vector<Piece> pieces(const Chunk& chunk, int shard) const {
     std::vector<Piece> result;
     for (const ParamId param : chunk.params) {
       if (const Piece part = piece(param, shard); part.size > 0) result.push_back(part);
@@ -107,7 +108,8 @@ class Layout {
 
  private:
   /// A parameter is never split, so one that exceeds `chunk_bytes` gets a larger chunk to itself.
-  void fill_chunks(const Manifest& manifest, UnitId unit, DataType precision, std::int64_t chunk_bytes) {
+  ZEROCORE_DETAIL_RARE void fill_chunks(const Manifest& manifest, UnitId unit, DataType precision,
+                                        std::int64_t chunk_bytes) {
     struct Open {
       std::size_t chunk = 0;
       std::int64_t bytes = 0;
@@ -131,7 +133,7 @@ class Layout {
     }
   }
 
-  void cut(Chunk& chunk, const Planner& planner, const Manifest& manifest) {
+  ZEROCORE_DETAIL_RARE void cut(Chunk& chunk, const Planner& planner, const Manifest& manifest) {
     std::int64_t elements = 0;
     for (const ParamId param : chunk.params) elements += size(param);
     const ShardPlan plan = planner({ranks_, chunk.unit, elements, chunk.trainable});
@@ -154,7 +156,7 @@ class Layout {
     }
   }
 
-  void check(const ShardPlan& plan, const std::string& unit) const {
+  ZEROCORE_DETAIL_RARE void check(const ShardPlan& plan, const std::string& unit) const {
     const auto refuse = [&](const auto&... cause) {
       throw UsageError(text("the shard strategy's plan for unit ", in_quotes(unit), " has ", cause...));
     };

@@ -31,7 +31,7 @@ class Manifest {
   /// The most elements that a model may have. It keeps every count of bytes within 64 bits.
   static constexpr std::int64_t max_elements = std::int64_t{1} << 56;
 
-  UnitId add_unit(std::string name) {
+  ZEROCORE_DETAIL_RARE UnitId add_unit(std::string name) {
     if (name.empty()) throw UsageError(detail::text("unit number ", units_.size(), " has an empty name"));
     if (!unit_names_.insert(name).second) {
       throw UsageError("duplicate unit name " + detail::in_quotes(name) + ": give each unit its own");
@@ -40,7 +40,7 @@ class Manifest {
     return UnitId(units_.size() - 1);
   }
 
-  ParamId add(UnitId unit, ParamSpec spec) {
+  ZEROCORE_DETAIL_RARE ParamId add(UnitId unit, ParamSpec spec) {
     const std::size_t home = checked(unit);
     require_new(spec.name);
     if (spec.group < 0) {
@@ -57,7 +57,7 @@ class Manifest {
   }
 
   /// Gives a parameter one more name, as tied weights have. It stays one parameter, of one unit.
-  void alias(std::string name, ParamId param) {
+  ZEROCORE_DETAIL_RARE void alias(std::string name, ParamId param) {
     const std::size_t index = checked(param);
     require_new(name);
     names_.emplace(name, param);
@@ -107,7 +107,7 @@ class Manifest {
     return param.index();
   }
 
-  void require_new(const std::string& name) const {
+  ZEROCORE_DETAIL_RARE void require_new(const std::string& name) const {
     if (name.empty()) throw UsageError(detail::text("an empty name was given after ", params_.size(), " parameters"));
     if (names_.contains(name)) {
       throw UsageError("duplicate parameter name " + detail::in_quotes(name) +
@@ -141,7 +141,8 @@ class Manifest {
 namespace detail {
 
 /// The first few names of a list, for a message.
-inline std::string list_names(const Manifest& manifest, std::span<const ParamId> params, std::size_t most = 8) {
+ZEROCORE_DETAIL_RARE inline std::string list_names(const Manifest& manifest, std::span<const ParamId> params,
+                                                   std::size_t most = 8) {
   std::string list;
   for (const ParamId param : params.first(std::min(most, params.size()))) {
     list += (list.empty() ? "" : ", ") + in_quotes(manifest.name(param));

@@ -92,7 +92,7 @@ class BoundComposition final : public Composition {
   [[nodiscard]] std::size_t group_count() const override { return groups_.size(); }
   std::vector<Field> group_fields(std::size_t group) override { return fields_of(groups_[group]); }
 
-  std::vector<PolicyState> policy_states() override {
+  ZEROCORE_DETAIL_RARE std::vector<PolicyState> policy_states() override {
     return {state("Scaler", own_.scaler, true),
             state("Norm", own_.norm, true),
             state("Update", own_.update, true),

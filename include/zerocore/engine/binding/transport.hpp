@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <zerocore/comm/communicator.hpp>
+#include <zerocore/text.hpp>
 
 namespace zerocore::detail {
 
@@ -14,7 +15,7 @@ namespace zerocore::detail {
 using Owners = std::vector<std::shared_ptr<void>>;
 
 /// For memory that a failed transfer may yet write to: it is never freed.
-inline void keep_for_ever(Owners& owners) {
+ZEROCORE_DETAIL_RARE inline void keep_for_ever(Owners& owners) {
   static std::mutex mutex;
   static auto* const kept = new std::vector<Owners>;
   const std::scoped_lock lock(mutex);

@@ -22,7 +22,7 @@ class Masters {
       : context_(context), shards_(shards), windows_(windows), weights_(weights) {}
 
   /// A failing initializer is asked no more, but its rank goes on to the end, so that no other is left waiting.
-  void initialize(const Initializer& initializer) {
+  ZEROCORE_DETAIL_RARE void initialize(const Initializer& initializer) {
     std::exception_ptr failure;
     const auto fill = [&](ParamId param, std::int64_t offset, std::span<float> out) {
       try {
@@ -42,7 +42,7 @@ class Masters {
     });
   }
 
-  void read(ParamId param, const std::shared_ptr<std::vector<float>>& values) {
+  ZEROCORE_DETAIL_RARE void read(ParamId param, const std::shared_ptr<std::vector<float>>& values) {
     const Shard& shard = shards_[context_.layout.locate(param).chunk];
     const Division& division = shard.among_shards;
     const auto part = [&](const Piece& piece) {
@@ -59,7 +59,7 @@ class Masters {
     context_.peers.run(exchange, {values}, {"send its part of", context_.manifest.name(param)});
   }
 
-  void write(ParamId param, std::span<const float> values) {
+  ZEROCORE_DETAIL_RARE void write(ParamId param, std::span<const float> values) {
     const Shard& shard = shards_[context_.layout.locate(param).chunk];
     const Piece own = context_.layout.piece(param, shard.among_shards.own());
     weights_.forget();
@@ -75,8 +75,8 @@ class Masters {
   }
 
   /// The first replica of a shard draws its values, and sends them to the others.
-  void initialize(const Shard& shard, const Piece& piece, const Initializer& fill,
-                  const std::shared_ptr<std::vector<float>>& values) {
+  ZEROCORE_DETAIL_RARE void initialize(const Shard& shard, const Piece& piece, const Initializer& fill,
+                                       const std::shared_ptr<std::vector<float>>& values) {
     const Division& replicas = shard.among_replicas;
     for (std::int64_t at = 0; at < piece.size; at += Windows::size) {
       values->assign(to_size(std::min(Windows::size, piece.size - at)), 0);

@@ -27,7 +27,7 @@ class Mover {
   }
 
   /// Sends one chunk to the host, and says whether there was one to send.
-  bool evict() {
+  ZEROCORE_DETAIL_RARE bool evict() {
     if (!adapts_) return false;
     const std::vector<ChunkInfo> chunks = movable();
     const auto victim = context_.policies.evict(describe(chunks));
@@ -35,18 +35,21 @@ class Mover {
   }
 
   /// Between steps.
-  void rebalance() {
+  ZEROCORE_DETAIL_RARE void rebalance() {
     if (!adapts_) return;
     sample_free_memory();
     const std::vector<ChunkInfo> chunks = movable();
-    std::vector<ChunkMove> moves = context_.policies.rebalance(describe(chunks));
-    std::ranges::stable_sort(moves, {}, &ChunkMove::to);  // those that make room go first
-    for (const ChunkMove& wish : moves) move(wish, chunks);
+    const std::vector<ChunkMove> moves = context_.policies.rebalance(describe(chunks));
+    for (const Memory to : {Memory::host, Memory::device}) {  // those that make room go first
+      for (const ChunkMove& wish : moves) {
+        if (wish.to == to) move(wish, chunks);
+      }
+    }
     least_free_ = std::numeric_limits<std::int64_t>::max();
   }
 
  private:
-  [[nodiscard]] std::vector<ChunkInfo> movable() const {
+  [[nodiscard]] ZEROCORE_DETAIL_RARE std::vector<ChunkInfo> movable() const {
     std::vector<ChunkInfo> chunks;
     for (std::size_t index = 0; index < shards_.size(); ++index) {
       ChunkInfo chunk = shards_.info(index);
@@ -60,7 +63,7 @@ class Mover {
     return {chunks, context_.allocator.usage().bytes(Memory::device), least_free_};
   }
 
-  bool move(const ChunkMove& wish, const std::vector<ChunkInfo>& movable) {
+  ZEROCORE_DETAIL_RARE bool move(const ChunkMove& wish, const std::vector<ChunkInfo>& movable) {
     if (!std::ranges::binary_search(movable, wish.index, {}, &ChunkInfo::index)) return false;
     if (shards_[wish.index].home.memory == wish.to) return false;
     context_.transfers.finish_all();

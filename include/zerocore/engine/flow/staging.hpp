@@ -12,7 +12,8 @@ namespace zerocore::detail {
 /// Two buffers that transfers use in turn. Taking one may wait, but cannot fail.
 class Staging {
  public:
-  Staging(Allocator& allocator, Transfers& transfers, Memory memory, const SlotSizes& sizes, const char* purpose)
+  ZEROCORE_DETAIL_RARE Staging(Allocator& allocator, Transfers& transfers, Memory memory, const SlotSizes& sizes,
+                               const char* purpose)
       : transfers_(transfers),
         slots_{allocator.allocate(memory, MemoryKind::buffers, sizes.bytes[0], purpose),
                allocator.allocate(memory, MemoryKind::buffers, sizes.bytes[1], purpose)} {}

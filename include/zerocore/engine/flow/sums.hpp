@@ -15,7 +15,7 @@ namespace zerocore::detail {
 /// statistics are taken in the same pass.
 class Sums {
  public:
-  Sums(Context& context, Shards& shards, StepState& step)
+  ZEROCORE_DETAIL_RARE Sums(Context& context, Shards& shards, StepState& step)
       : context_(context),
         shards_(shards),
         step_(step),

@@ -16,7 +16,7 @@ namespace zerocore::detail {
 /// Brings weights to the model: gathers at stage 3, and the spreading of new weights below it.
 class WeightFlow {
  public:
-  WeightFlow(Context& context, Shards& shards, UseOrder& order, Mover& mover)
+  ZEROCORE_DETAIL_RARE WeightFlow(Context& context, Shards& shards, UseOrder& order, Mover& mover)
       : context_(context),
         shards_(shards),
         order_(order),

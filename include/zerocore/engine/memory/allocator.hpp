@@ -18,7 +18,7 @@ class Allocator {
   [[nodiscard]] const MemoryUsage& usage() const { return ledger_.usage(); }
 
   /// Null when there is no room. A buffer of 0 bytes holds no memory.
-  Buffer try_allocate(Memory memory, MemoryKind kind, std::int64_t bytes) {
+  ZEROCORE_DETAIL_RARE Buffer try_allocate(Memory memory, MemoryKind kind, std::int64_t bytes) {
     if (memory == Memory::device && budget_ && bytes > 0 && usage().bytes(memory) + bytes > *budget_) return nullptr;
     Buffer buffer(new Block{nullptr, bytes, memory, kind}, [this](Block* block) { release(block); });
     if (bytes == 0) return buffer;
@@ -36,7 +36,8 @@ class Allocator {
     return buffer;
   }
 
-  [[nodiscard]] OutOfMemory shortage(Memory memory, std::int64_t bytes, const std::string& purpose) const {
+  [[nodiscard]] ZEROCORE_DETAIL_RARE OutOfMemory shortage(Memory memory, std::int64_t bytes,
+                                                          const std::string& purpose) const {
     return OutOfMemory(text("rank ", rank_, " could not allocate ", ByteCount{bytes}, " of ", to_string(memory),
                             " memory for ", purpose, "; the optimizer holds ", ByteCount{usage().bytes(memory)},
                             " there",

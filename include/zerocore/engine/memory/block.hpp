@@ -35,8 +35,17 @@ struct Block {
   std::uint64_t last_transfer = 0;
 };
 
-/// Shared, since a transfer may outlive the handle that asked for it.
-using Buffer = std::shared_ptr<Block>;
+/// Shared, since a transfer may outlive the handle that asked for it. Copying and releasing stay out of line: inlined
+/// at every use, they would make up much of the time that the engine takes to compile.
+class Buffer : public std::shared_ptr<Block> {
+ public:
+  using shared_ptr::shared_ptr;
+  __attribute__((noinline)) Buffer(const Buffer&) = default;
+  Buffer(Buffer&&) noexcept = default;
+  __attribute__((noinline)) Buffer& operator=(const Buffer&) = default;
+  __attribute__((noinline)) Buffer& operator=(Buffer&&) noexcept = default;
+  __attribute__((noinline)) ~Buffer() = default;
+};
 
 /// A position in a buffer.
 struct Place {

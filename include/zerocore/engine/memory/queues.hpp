@@ -36,16 +36,9 @@ class Queues {
   /// Calls `work(Launch)`, which is to enqueue on the launch's queue. Null blocks are passed over.
   template <class Work>
   void submit(Queue queue, std::initializer_list<Block*> blocks, const Work& work) {
-    if (!accelerated()) return work(Launch{Queue::host, loops_});
-    for (Block* block : blocks) {
-      if (block != nullptr) order(queue, *block);
-    }
-    work(Launch{queue, loops_});
-    if (queue == Queue::host) return;
-    latest_[queue] = accelerator_->mark(queue);
-    for (Block* block : blocks) {
-      if (block != nullptr) note_last_work(queue, *block);
-    }
+    if (accelerated()) order_all(queue, blocks);
+    work(Launch{accelerated() ? queue : Queue::host, loops_});
+    if (accelerated() && queue != Queue::host) mark_all(queue, blocks);
   }
 
   /// Makes a queue's later work wait for all earlier work on a block.
@@ -90,7 +83,20 @@ class Queues {
   }
 
  private:
-  void await(const Marks& marks) {
+  __attribute__((noinline)) void order_all(Queue queue, std::initializer_list<Block*> blocks) {
+    for (Block* block : blocks) {
+      if (block != nullptr) order(queue, *block);
+    }
+  }
+
+  __attribute__((noinline)) void mark_all(Queue queue, std::initializer_list<Block*> blocks) {
+    latest_[queue] = accelerator_->mark(queue);
+    for (Block* block : blocks) {
+      if (block != nullptr) note_last_work(queue, *block);
+    }
+  }
+
+  __attribute__((noinline)) void await(const Marks& marks) {
     const auto all_reached = [&] {
       return std::ranges::all_of(Marks::queues, [&](Queue queue) {
         if (marks[queue] > reached_[queue] && accelerator_->reached(queue, marks[queue]))

@@ -4,12 +4,10 @@
 #include <charconv>
 #include <cstdint>
 #include <functional>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <type_traits>
-
-#include <zerocore/errors.hpp>
-#include <zerocore/numeric/scalars.hpp>
 
 namespace zerocore::detail {
 
@@ -21,10 +19,32 @@ class Facts {
 
   explicit Facts(bool in_words) : in_words_(in_words) {}
 
-  /// Each part is text or a number.
-  template <class... Parts>
-  void add(const Parts&... parts) {
-    (add_part(parts), ...);
+  /// Text or a number.
+  class Part {
+   public:
+    Part(const char* words) : words_(words) {}
+    Part(std::string_view words) : words_(words) {}
+    Part(const std::string& words) : words_(words) {}
+    template <class T>
+    requires std::is_arithmetic_v<T> Part(T number) : number_(static_cast<double>(number) + 0.0), is_number_(true) {}
+
+   private:
+    friend Facts;
+    std::string_view words_;
+    double number_ = 0;  ///< Never -0.
+    bool is_number_ = false;
+  };
+
+  __attribute__((noinline)) void add(std::initializer_list<Part> parts) {
+    for (const Part& part : parts) {
+      std::array<char, 32> digits{};
+      std::string_view words = part.words_;
+      if (part.is_number_ && in_words_) {
+        words = {digits.data(), std::to_chars(digits.begin(), digits.end(), part.number_).ptr};
+      }
+      if (in_words_) words_ += words;
+      hash_ = hash_ * 0x9e3779b97f4a7c15 + std::hash<std::string_view>()(words) + std::hash<double>()(part.number_);
+    }
     if (in_words_) words_ += separator;
   }
 
@@ -32,30 +52,6 @@ class Facts {
   [[nodiscard]] const std::string& words() const { return words_; }
 
  private:
-  template <class Part>
-  void add_part(const Part& part) {
-    if constexpr (std::is_floating_point_v<Part>) {
-      add_number(static_cast<double>(part) + 0.0);  // the sum turns -0 into 0
-    } else if constexpr (std::is_integral_v<Part>) {
-      add_number(static_cast<std::int64_t>(part));
-    } else {
-      add_text(part);
-    }
-  }
-
-  template <class T>
-  void add_number(T number) {
-    std::array<char, 32> digits{};
-    char* end = in_words_ ? std::to_chars(digits.begin(), digits.end(), number).ptr
-                          : static_cast<char*>(memcpy(digits.data(), &number, sizeof(T))) + sizeof(T);
-    add_text({digits.data(), end});
-  }
-
-  void add_text(std::string_view part) {
-    if (in_words_) words_ += part;
-    hash_ = hash_ * 0x9e3779b97f4a7c15 + std::hash<std::string_view>()(part);
-  }
-
   bool in_words_;
   std::uint64_t hash_ = 0;
   std::string words_;

@@ -29,13 +29,13 @@ struct Awaiting {
 /// which Agreement sees to.
 class Peers {
  public:
-  Peers(Transport& transport, Seconds timeout)
+  ZEROCORE_DETAIL_RARE Peers(Transport& transport, Seconds timeout)
       : transport_(transport), timeout_(timeout), rank_(transport.rank()), size_(transport.size()) {
     positive_timeout(timeout);
     transport.connect({timeout});
   }
 
-  static Seconds positive_timeout(Seconds timeout) {
+  ZEROCORE_DETAIL_RARE static Seconds positive_timeout(Seconds timeout) {
     if (is_finite(timeout.count()) && timeout.count() > 0) return timeout;
     throw UsageError(text("the timeout is ", timeout.count(), " s, but must be positive and finite"));
   }
@@ -86,7 +86,7 @@ class Peers {
     return all_gather(std::span<const T>(&value, 1), awaiting);
   }
 
-  std::vector<std::string> all_gather_text(std::string own, const Awaiting& awaiting) {
+  ZEROCORE_DETAIL_RARE std::vector<std::string> all_gather_text(std::string own, const Awaiting& awaiting) {
     const std::vector<std::size_t> sizes = all_gather_one(own.size(), awaiting);
     const auto texts = std::make_shared<std::vector<std::string>>();
     for (const std::size_t size : sizes) texts->emplace_back(size, ' ');
@@ -105,7 +105,7 @@ class Peers {
   }
 
   /// Throws a UsageError on every rank, naming the first difference, unless all state the same facts.
-  void require_same(const std::function<void(Facts&)>& state, std::string_view remedy) {
+  ZEROCORE_DETAIL_RARE void require_same(const std::function<void(Facts&)>& state, std::string_view remedy) {
     const Awaiting awaiting{"compare its settings with the others'"};
     Facts hashed(false);
     state(hashed);
@@ -128,7 +128,7 @@ class Peers {
   }
 
   /// Runs some local work on every rank. If it throws on any, it throws on all.
-  void together(std::string_view action, const std::function<void()>& work) {
+  ZEROCORE_DETAIL_RARE void together(std::string_view action, const std::function<void()>& work) {
     std::exception_ptr failure;
     std::string report;
     const auto note = [&](char kind, const char* message) {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <functional>
+#include <list>
 #include <memory>
 #include <string_view>
 #include <utility>
@@ -95,7 +95,7 @@ class Transfers {
   Queues& queues_;
   Reporter& reporter_;
   bool overlap_;
-  std::deque<Flight> flights_;
+  std::list<Flight> flights_;
   Ticket finished_ = 0;
 };
 

@@ -36,7 +36,7 @@ struct Shard {
   HomeBuffers home;
   bool offloaded = false;  ///< Its home is not where the model computes.
 
-  Shard(const Context& context, const Chunk& of)
+  ZEROCORE_DETAIL_RARE Shard(const Context& context, const Chunk& of)
       : chunk(of),
         format(context.formats.of(of)),
         among_shards(Division::among_shards(of, context.peers.rank())),
@@ -81,7 +81,7 @@ struct Shard {
 /// Owns all lasting memory: every chunk's shard, and where it lives.
 class Shards {
  public:
-  explicit Shards(Context& context) : context_(context) {
+  ZEROCORE_DETAIL_RARE explicit Shards(Context& context) : context_(context) {
     for (std::size_t m = 0; m < context.policies.moments().size(); ++m) {
       squared_ |= static_cast<std::uint32_t>(context.policies.moments()[m].squared) << m;
     }
@@ -121,7 +121,7 @@ class Shards {
   }
 
   /// Gives a chunk another home. If that throws OutOfMemory, it stays where it was.
-  void move(std::size_t index, Memory to, bool with_sum) {
+  ZEROCORE_DETAIL_RARE void move(std::size_t index, Memory to, bool with_sum) {
     Shard& shard = shards_[index];
     HomeBuffers home = allocate_home(shard, to);
     context_.copy(shard.chunk, {home.weights}, shard.weights(), home.weights->bytes);
@@ -133,13 +133,13 @@ class Shards {
   }
 
  private:
-  Buffer allocate(const Shard& shard, Memory memory, MemoryKind kind, std::int64_t bytes) {
+  ZEROCORE_DETAIL_RARE Buffer allocate(const Shard& shard, Memory memory, MemoryKind kind, std::int64_t bytes) {
     if (Buffer buffer = context_.allocator.try_allocate(memory, kind, bytes)) return buffer;
     throw context_.allocator.shortage(
         memory, bytes, text("the ", to_string(kind), " of unit ", in_quotes(context_.unit_name(shard.chunk))));
   }
 
-  HomeBuffers allocate_home(const Shard& shard, Memory memory) {
+  ZEROCORE_DETAIL_RARE HomeBuffers allocate_home(const Shard& shard, Memory memory) {
     const Footprint bytes(shard.chunk, shard.format, memory != context_.queues.device_memory());
     return {memory, allocate(shard, memory, MemoryKind::weights, bytes.weights),
             allocate(shard, memory, MemoryKind::gradients, bytes.sum),

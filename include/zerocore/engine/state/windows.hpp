@@ -17,7 +17,7 @@ class Windows {
   /// A good number of elements for one call.
   static constexpr std::int64_t size = 1 << 18;
 
-  Windows(Context& context, Shards& shards) : context_(context), shards_(shards) {
+  ZEROCORE_DETAIL_RARE Windows(Context& context, Shards& shards) : context_(context), shards_(shards) {
     std::int64_t bytes = 0;
     for (std::size_t index = 0; index < shards.size() && context.queues.accelerated(); ++index) {
       bytes = std::max(bytes, Plan(shards[index]).bytes);
@@ -88,8 +88,8 @@ class Windows {
     }
   }
 
-  void copy_window(const Shard& shard, const Plan& plan, StateField field, std::int64_t at, std::int64_t elements,
-                   bool up) {
+  ZEROCORE_DETAIL_RARE void copy_window(const Shard& shard, const Plan& plan, StateField field, std::int64_t at,
+                                        std::int64_t elements, bool up) {
     const auto copy = [&](const Place& array, std::int64_t in_buffer, std::int64_t bytes_each, std::int64_t granule) {
       const Place state = array + at / granule * bytes_each;
       const Place staged{buffer_, in_buffer};

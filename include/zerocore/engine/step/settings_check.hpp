@@ -11,28 +11,29 @@
 namespace zerocore::detail {
 
 /// What may change between steps.
-inline void state_step_settings(Facts& facts, Composition& policies, const Manifest& manifest, const BitSet& frozen) {
+ZEROCORE_DETAIL_RARE inline void state_step_settings(Facts& facts, Composition& policies, const Manifest& manifest,
+                                                     const BitSet& frozen) {
   for (std::size_t group = 0; group < policies.group_count(); ++group) {
     for (const Field& field : policies.group_fields(group))
-      facts.add(field.name, " of group ", group, " is ", field.value());
+      facts.add({field.name, " of group ", group, " is ", field.value()});
   }
-  facts.add("the loss scale is ", policies.scale());
+  facts.add({"the loss scale is ", policies.scale()});
   for (const PolicyState& policy : policies.policy_states()) {
     if (!policy.same_on_all_ranks) continue;
-    for (const Field& field : policy.fields) facts.add("the ", policy.slot, "'s ", field.name, " is ", field.value());
+    for (const Field& field : policy.fields) facts.add({"the ", policy.slot, "'s ", field.name, " is ", field.value()});
   }
-  for (const ParamId param : frozen.list<ParamId>()) facts.add("parameter '", manifest.name(param), "' is frozen");
-  facts.add("no further parameter is frozen");
+  for (const ParamId param : frozen.list<ParamId>()) facts.add({"parameter '", manifest.name(param), "' is frozen"});
+  facts.add({"no further parameter is frozen"});
 }
 
-inline void check_step_settings(Composition& policies) {
+ZEROCORE_DETAIL_RARE inline void check_step_settings(Composition& policies) {
   for (std::size_t group = 0; group < policies.group_count(); ++group) {
     for (const Field& field : policies.group_fields(group)) require_within_limits(field, "group ", group);
   }
   positive("the scaler's loss scale", policies.scale());
 }
 
-inline void check_groups(const Manifest& manifest, std::size_t groups) {
+ZEROCORE_DETAIL_RARE inline void check_groups(const Manifest& manifest, std::size_t groups) {
   if (groups == 0) throw UsageError("the options have no groups: give at least one");
   for (std::size_t index = 0; index < manifest.parameter_count(); ++index) {
     const ParamSpec& spec = manifest.spec(ParamId(index));
@@ -42,44 +43,45 @@ inline void check_groups(const Manifest& manifest, std::size_t groups) {
   }
 }
 
-inline void state_manifest(Facts& facts, const Manifest& manifest) {
+ZEROCORE_DETAIL_RARE inline void state_manifest(Facts& facts, const Manifest& manifest) {
   for (std::size_t index = 0; index < manifest.parameter_count(); ++index) {
     const ParamId param(index);
     const ParamSpec& spec = manifest.spec(param);
-    facts.add("parameter ", index, " is '", spec.name, "', of unit '", manifest.name(manifest.unit(param)), "'");
-    facts.add("parameter '", spec.name, "' has ", spec.shape.size(), " dimensions");
+    facts.add({"parameter ", index, " is '", spec.name, "', of unit '", manifest.name(manifest.unit(param)), "'"});
+    facts.add({"parameter '", spec.name, "' has ", spec.shape.size(), " dimensions"});
     for (std::size_t axis = 0; axis < spec.shape.size(); ++axis) {
-      facts.add("the shape of '", spec.name, "' has the extent ", spec.shape[axis], " on axis ", axis);
+      facts.add({"the shape of '", spec.name, "' has the extent ", spec.shape[axis], " on axis ", axis});
     }
-    facts.add("parameter '", spec.name, "' has group = ", spec.group, ", trainable = ", spec.trainable,
-              " and keep_fp32 = ", spec.keep_fp32);
-    for (const std::string& alias : manifest.aliases(param)) facts.add("'", spec.name, "' has the alias '", alias, "'");
+    facts.add({"parameter '", spec.name, "' has group = ", spec.group, ", trainable = ", spec.trainable,
+               " and keep_fp32 = ", spec.keep_fp32});
+    for (const std::string& alias : manifest.aliases(param))
+      facts.add({"'", spec.name, "' has the alias '", alias, "'"});
   }
-  facts.add("the model has ", manifest.parameter_count(), " parameters");
+  facts.add({"the model has ", manifest.parameter_count(), " parameters"});
   for (std::size_t index = 0; index < manifest.unit_count(); ++index) {
-    facts.add("unit ", index, " is '", manifest.name(UnitId(index)), "'");
+    facts.add({"unit ", index, " is '", manifest.name(UnitId(index)), "'"});
   }
-  facts.add("the model has ", manifest.unit_count(), " units");
+  facts.add({"the model has ", manifest.unit_count(), " units"});
 }
 
 /// What is fixed at construction. Placement, threads, prefetch, overlap and timeouts may differ between ranks.
-inline void state_construction(Facts& facts, const Context& context) {
+ZEROCORE_DETAIL_RARE inline void state_construction(Facts& facts, const Context& context) {
   state_manifest(facts, context.manifest);
   const Settings& settings = context.settings;
-  facts.add("the precision is ", name_of(context.formats.precision), " with sums in ",
-            name_of(context.formats.mixed.sum_type));
+  facts.add({"the precision is ", name_of(context.formats.precision), " with sums in ",
+             name_of(context.formats.mixed.sum_type)});
   for (const PolicyState& policy : context.policies.policy_states()) {
-    if (policy.same_on_all_ranks) facts.add("the ", policy.slot, " is ", policy.type);
+    if (policy.same_on_all_ranks) facts.add({"the ", policy.slot, " is ", policy.type});
   }
-  facts.add("the number of groups is ", context.policies.group_count());
-  settings.max_grad_norm ? facts.add("max_grad_norm is ", *settings.max_grad_norm)
-                         : facts.add("max_grad_norm is unset");
-  facts.add("chunk_bytes is ", settings.chunk_bytes);
-  facts.add("skip_limit is ", settings.skip_limit);
-  facts.add("missing_gradient is ", settings.missing_gradient == MissingGradient::skip ? "skip" : "error");
+  facts.add({"the number of groups is ", context.policies.group_count()});
+  settings.max_grad_norm ? facts.add({"max_grad_norm is ", *settings.max_grad_norm})
+                         : facts.add({"max_grad_norm is unset"});
+  facts.add({"chunk_bytes is ", settings.chunk_bytes});
+  facts.add({"skip_limit is ", settings.skip_limit});
+  facts.add({"missing_gradient is ", settings.missing_gradient == MissingGradient::skip ? "skip" : "error"});
   for (const Chunk& chunk : context.layout.chunks()) {
-    facts.add("unit '", context.unit_name(chunk), "' is at stage ", chunk.stage, ", in ", chunk.shards, " shards of ",
-              chunk.stripes.size(), " slices");
+    facts.add({"unit '", context.unit_name(chunk), "' is at stage ", chunk.stage, ", in ", chunk.shards, " shards of ",
+               chunk.stripes.size(), " slices"});
   }
 }
 

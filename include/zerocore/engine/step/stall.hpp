@@ -11,7 +11,7 @@
 namespace zerocore::detail {
 
 /// Describes the first weight, on any rank, that the model sees as infinite or NaN. It is empty if there is none.
-inline std::string find_bad_weight(Context& context, Shards& shards, Windows& windows) {
+ZEROCORE_DETAIL_RARE inline std::string find_bad_weight(Context& context, Shards& shards, Windows& windows) {
   const auto search_here = [&]() -> std::string {
     std::vector<float> masters;
     for (std::size_t chunk = 0; chunk < shards.size(); ++chunk) {
@@ -38,8 +38,8 @@ inline std::string find_bad_weight(Context& context, Shards& shards, Windows& wi
 }
 
 /// Says why every step overflows, as far as weights and gradients show it.
-inline TrainingStalled explain_stall(const StepRecord& step, std::int64_t skips, bool has_nan, DataType precision,
-                                     const std::string& bad_weight) {
+ZEROCORE_DETAIL_RARE inline TrainingStalled explain_stall(const StepRecord& step, std::int64_t skips, bool has_nan,
+                                                          DataType precision, const std::string& bad_weight) {
   const std::string symptom = text(
       "training has stalled: ", skips, " steps in a row were skipped at loss scale ", step.loss_scale,
       ", with non-finite gradients in ",

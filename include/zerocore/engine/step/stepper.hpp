@@ -41,7 +41,7 @@ class Stepper : StepParts {
   /// Whether `conclude` is a meeting. An overflow or a discard stands whatever the ranks wish, so it needs none.
   [[nodiscard]] bool needs_verdict() const { return prepared_->record.outcome == StepOutcome::applied; }
 
-  void prepare(const StepOptions& options, bool discarding) {
+  ZEROCORE_DETAIL_RARE void prepare(const StepOptions& options, bool discarding) {
     Prepared prepared{{context.shared_manifest, step.loss_scale}, context.reporter.begin(Activity::step)};
     const Agreement::Flags flags =
         agreement.meet("step()", (discarding || step.spoiled ? discard : 0) | (options.diagnostics ? diagnose : 0));
@@ -80,7 +80,7 @@ class Stepper : StepParts {
     prepared_ = std::move(prepared);
   }
 
-  StepResult conclude(bool vetoing) {
+  ZEROCORE_DETAIL_RARE StepResult conclude(bool vetoing) {
     if (needs_verdict()) take_verdict(vetoing);
     Prepared prepared = std::move(*prepared_);
     prepared_.reset();
@@ -101,7 +101,7 @@ class Stepper : StepParts {
   }
 
   /// Drops the step's state. The scale in force becomes the scaler's present one.
-  void start_afresh() {
+  ZEROCORE_DETAIL_RARE void start_afresh() {
     step = StepState(context.policies.scale(), shards.size(), context.manifest.parameter_count());
     weights.forget();
     order.end_step();
@@ -123,10 +123,10 @@ class Stepper : StepParts {
   };
 
   /// Once the ranks are known to hold the same settings, they find the same faults in them.
-  void require_settings(double gradient_factor) {
+  ZEROCORE_DETAIL_RARE void require_settings(double gradient_factor) {
     context.peers.require_same(
         [&](Facts& facts) {
-          facts.add("the gradient factor is ", gradient_factor);
+          facts.add({"the gradient factor is ", gradient_factor});
           state_step_settings(facts, context.policies, context.manifest, progress.frozen);
         },
         "Make each change on all ranks. This step's gradients were dropped");
@@ -157,7 +157,7 @@ class Stepper : StepParts {
     prepared.tally = survey_.tally(prepared.chunks, prepared.unscale, prepared.record.non_finite);
   }
 
-  void take_verdict(bool vetoing) {
+  ZEROCORE_DETAIL_RARE void take_verdict(bool vetoing) {
     bool vetoed = (agreement.meet("the end of the step", vetoing ? veto : 0) & veto) != 0;
     std::exception_ptr refusal;
     try {

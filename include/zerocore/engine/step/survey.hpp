@@ -66,7 +66,7 @@ class Survey {
     return total;
   }
 
-  std::vector<ParamDiagnosis> diagnose(std::span<const std::size_t> chunks, double unscale) {
+  ZEROCORE_DETAIL_RARE std::vector<ParamDiagnosis> diagnose(std::span<const std::size_t> chunks, double unscale) {
     std::vector<ParamDiagnosis> params(context_.manifest.parameter_count());
     for_each_piece(chunks, [&](const Shard& shard, const Piece& piece, const GradientStats& stats) {
       params[piece.param.index()] = {stats.squares * unscale * unscale, count_zeros(shard, piece), piece.size};
