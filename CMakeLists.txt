@@ -29,6 +29,13 @@ if(MPI_CXX_FOUND)
   zerocore_add_component(mpi MPI::MPI_CXX)
 endif()
 
+find_package(nlohmann_json 3.9 QUIET)
+find_path(ZEROCORE_XXHASH_INCLUDE_DIR xxhash.h)
+if(nlohmann_json_FOUND AND ZEROCORE_XXHASH_INCLUDE_DIR)
+  zerocore_add_component(checkpoint nlohmann_json::nlohmann_json)
+  target_include_directories(zerocore_checkpoint SYSTEM INTERFACE $<BUILD_INTERFACE:${ZEROCORE_XXHASH_INCLUDE_DIR}>)
+endif()
+
 if(NOT PROJECT_IS_TOP_LEVEL)
   return()
 endif()

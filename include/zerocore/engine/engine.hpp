@@ -76,6 +76,14 @@ class Engine {
   /// knows what was sent, so all later calls fail too.
   template <class Call>
   auto run(const Call& call) -> decltype(call()) {
+    if (failure_.empty() && !torn_by.empty()) {
+      throw CheckpointError(torn_by + " failed with the optimizer's state partly replaced: load a checkpoint to go on");
+    }
+    return run_even_if_torn(call);
+  }
+
+  template <class Call>
+  auto run_even_if_torn(const Call& call) -> decltype(call()) {
     if (!failure_.empty()) throw CommError("this optimizer has failed, and must be destroyed: " + failure_);
     try {
       if (veto_owed_) {
@@ -152,6 +160,7 @@ class Engine {
   ModelHooks model;
   std::int64_t open_passes = 0;
   std::int64_t open_gradients = 0;
+  std::string torn_by;  ///< The call, if any, that has replaced only part of the state.
 
  private:
   ZEROCORE_DETAIL_RARE void note_failure() noexcept {

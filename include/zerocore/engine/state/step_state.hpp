@@ -32,7 +32,8 @@ struct StepState {
 struct Progress {
   std::vector<std::int64_t> steps;  ///< For each parameter, how many updates it has had.
   BitSet frozen;
-  std::int64_t futile_skips = 0;  ///< Overflows in a row that a lower scale could not cure.
+  std::int64_t futile_skips = 0;      ///< Overflows in a row that a lower scale could not cure.
+  std::int64_t checkpoint_stamp = 0;  ///< Of the latest checkpoint saved or loaded. The next one must sort after it.
 
   explicit Progress(std::size_t params) : steps(params), frozen(params) {}
 };
