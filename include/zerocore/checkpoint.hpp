@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <type_traits>
+#include <vector>
+
+#include <zerocore/checkpoint/background_save.hpp>
+#include <zerocore/checkpoint/export_weights.hpp>
+#include <zerocore/checkpoint/import_weights.hpp>
+#include <zerocore/checkpoint/load.hpp>
+#include <zerocore/checkpoint/save.hpp>
+#include <zerocore/checkpoint/series.hpp>
+#include <zerocore/zerocore.hpp>
+
+// Checkpoints, and weights in Hugging Face's format. This header needs nlohmann-json and xxHash, and links to nothing.
+// A call that takes an optimizer is a meeting: all ranks name the same path, on a file system that they share, and if
+// it fails on one it throws on all.
+
+namespace zerocore {
+namespace detail::checkpoint {
+
+template <class Policy>
+inline constexpr bool can_be_saved = std::is_empty_v<Policy> || HasFields<Policy>;
+
+/// These are the policies whose state can change a result.
+template <class P>
+constexpr void require_hooks() {
+  static_assert(can_be_saved<typename P::Scaler>,
+                "This scaler has state that a checkpoint would lose: name it in a member `void fields(Fields&)`.");
+  static_assert(can_be_saved<typename P::Norm>,
+                "This norm has state that a checkpoint would lose: name it in a member `void fields(Fields&)`.");
+  static_assert(can_be_saved<typename P::Update>,
+                "This update rule has state that a checkpoint would lose: name it in a member `void fields(Fields&)`.");
+}
+
+}  // namespace detail::checkpoint
+
+/// Between steps. Saves all that resuming needs, creating `folder` if need be. Once it returns the checkpoint is
+/// durable; until then, whatever happens, the folder's previous checkpoint or this one loads whole.
+template <class M, class P>
+void save(ShardedOptimizer<M, P>& optimizer, const std::filesystem::path& folder, const SaveOptions& options = {}) {
+  detail::checkpoint::require_hooks<P>();
+  detail::checkpoint::save(*detail::Access::engine(optimizer), detail::checkpoint::real_disk(), folder, options);
+}
+
+/// Like `save`, but returns as soon as each rank has copied its share to host memory.
+template <class M, class P>
+BackgroundSave save_in_background(ShardedOptimizer<M, P>& optimizer, const std::filesystem::path& folder,
+                                  const SaveOptions& options = {}) {
+  detail::checkpoint::require_hooks<P>();
+  return BackgroundSave(std::make_unique<detail::checkpoint::RunningSave>(
+      detail::Access::engine(optimizer), detail::checkpoint::real_disk(), folder, options));
+}
+
+/// Between steps. Restores a checkpoint of any ranks, stage, placement, storage and precision. A bad one changes
+/// nothing. If reading fails after all has been verified, every call but `load` throws until a load succeeds.
+inline LoadResult load(OptimizerBase& optimizer, const std::filesystem::path& folder, const LoadOptions& options = {}) {
+  return detail::checkpoint::load(*detail::Access::engine(optimizer), detail::checkpoint::real_disk(), folder, options);
+}
+
+/// The bytes that one rank saved with a checkpoint.
+[[nodiscard]] inline std::vector<std::byte> read_user_data(const std::filesystem::path& folder, int rank) {
+  return detail::checkpoint::read_user_data(detail::checkpoint::real_disk(), folder, rank);
+}
+
+/// The complete checkpoint that was saved last, among the folders in `root`. Nothing if there is none, or no `root`.
+[[nodiscard]] inline std::optional<std::filesystem::path> newest_checkpoint(const std::filesystem::path& root) {
+  return detail::checkpoint::newest(detail::checkpoint::real_disk(), root);
+}
+
+/// Removes all but the `count` newest complete checkpoints in `root`, and what crashed saves left there. It removes no
+/// file that zerocore did not write. One rank is enough, but all may call it.
+inline void keep_last_checkpoints(const std::filesystem::path& root, std::int64_t count) {
+  detail::checkpoint::keep_last(detail::checkpoint::real_disk(), root, count);
+}
+
+/// Writes the masters, under every name that they have. A `path` that ends in .index.json gets an indexed set, a
+/// folder gets model.safetensors, and any other path one file.
+inline void export_weights(OptimizerBase& optimizer, const std::filesystem::path& path,
+                           const ExportOptions& options = {}) {
+  detail::checkpoint::export_weights(*detail::Access::engine(optimizer), detail::checkpoint::real_disk(), path,
+                                     options);
+}
+
+/// Between steps. Sets masters and weights from a safetensors file, an index, or a folder with either. Moments and step
+/// counts stay. One name of a tied parameter is enough.
+inline ImportResult import_weights(OptimizerBase& optimizer, const std::filesystem::path& path,
+                                   const ImportOptions& options = {}) {
+  return detail::checkpoint::import_weights(*detail::Access::engine(optimizer), detail::checkpoint::real_disk(), path,
+                                            options);
+}
+
+}  // namespace zerocore

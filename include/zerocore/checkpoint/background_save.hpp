@@ -1,0 +1,126 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstddef>
+#include <exception>
+#include <filesystem>
+#include <future>
+#include <memory>
+#include <new>
+#include <string>
+#include <system_error>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include <zerocore/checkpoint/save.hpp>
+
+namespace zerocore {
+namespace detail::checkpoint {
+
+/// Writes a copy of a rank's state on a thread of its own. The threads never communicate: rank 0 sees in the folder
+/// when the others are done, so the checkpoint is committed even if no one is waiting for it.
+class RunningSave {
+ public:
+  RunningSave(std::shared_ptr<Engine> engine, Disk& disk, const Path& folder, const SaveOptions& options)
+      : engine_(std::move(engine)), call_(meeting_name("save_in_background", folder)) {
+    engine_->run([&] {
+      StateContents contents(*engine_, options.user_data);
+      std::error_code error;
+      const Path fixed = std::filesystem::absolute(folder, error);  // the program may change directory meanwhile
+      begun_ = begin_save(*engine_, disk, call_, error ? folder : fixed, contents);
+      engine_->context.peers.together("copy its share", [&] { copy(contents); });
+    });
+    written_ = std::async(std::launch::async, [this] { write(); });
+    if (begun_.draft) committed_ = std::async(std::launch::async, [this] { commit_when_written(); });
+  }
+  RunningSave(const RunningSave&) = delete;
+  RunningSave& operator=(const RunningSave&) = delete;
+
+  /// The futures wait for their threads. While an exception unwinds the stack, the other ranks may be gone.
+  ~RunningSave() {
+    if (std::uncaught_exceptions() > 0) stop_watching_ = true;
+  }
+
+  /// The part of `wait` after which the save is over, one way or the other.
+  void meet() {
+    engine_->run([&] { engine_->agreement.meet("the wait() for " + call_); });
+  }
+
+  void conclude() {
+    engine_->run([&] {
+      Peers& peers = engine_->context.peers;
+      peers.together("write its share", [&] { written_.get(); });
+      stop_watching_ = true;
+      peers.together("commit the checkpoint", [&] {
+        if (committed_.valid()) committed_.get();
+        commit();
+      });
+    });
+  }
+
+ private:
+  void copy(StateContents& contents) {
+    try {
+      copy_.reserve(to_size(begun_.writer->file_bytes()));
+    } catch (const std::bad_alloc&) {
+      throw engine_->context.allocator.shortage(Memory::host, begun_.writer->file_bytes(),
+                                                "the copy that " + call_ + " writes");
+    }
+    contents.produce([&](Bytes bytes) { copy_.insert(copy_.end(), bytes.begin(), bytes.end()); });
+  }
+
+  /// Frees the copy, and after a failure the file, as soon as it can.
+  void write() {
+    const std::vector<std::byte> copy = std::move(copy_);
+    const std::unique_ptr<StateWriter> writer = std::move(begun_.writer);
+    writer->append(copy);
+    writer->finish();
+  }
+
+  void commit_when_written() {
+    std::shared_future(written_).wait();
+    const auto start = std::chrono::steady_clock::now();
+    while (begun_.draft->is_being_written()) {
+      if (stop_watching_ || std::chrono::steady_clock::now() - start > engine_->context.settings.timeout) return;
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    }
+    commit();
+  }
+
+  void commit() {
+    if (const auto draft = std::move(begun_.draft)) draft->commit();
+  }
+
+  std::shared_ptr<Engine> engine_;
+  std::string call_;
+  BegunSave begun_;
+  std::vector<std::byte> copy_;
+  std::atomic<bool> stop_watching_ = false;
+  std::shared_future<void> written_;
+  std::future<void> committed_;
+};
+
+}  // namespace detail::checkpoint
+
+/// A save that goes on while training does. Dropping it waits for the files, but only `wait` reports a failure.
+class [[nodiscard]] BackgroundSave {
+ public:
+  /// No save.
+  BackgroundSave() = default;
+  explicit BackgroundSave(std::unique_ptr<detail::checkpoint::RunningSave> running) : running_(std::move(running)) {}
+
+  /// A meeting. Returns once the checkpoint is durable, or throws on all ranks. Later calls do nothing.
+  void wait() {
+    if (!running_) return;
+    running_->meet();
+    const auto running = std::move(running_);
+    running->conclude();
+  }
+
+ private:
+  std::unique_ptr<detail::checkpoint::RunningSave> running_;
+};
+
+}  // namespace zerocore

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <span>
+#include <string>
+#include <unordered_set>
+#include <vector>
+
+#include <zerocore/checkpoint/elements.hpp>
+#include <zerocore/checkpoint/renaming.hpp>
+#include <zerocore/checkpoint/results.hpp>
+#include <zerocore/checkpoint/share.hpp>
+#include <zerocore/checkpoint/weight_files.hpp>
+
+namespace zerocore::detail::checkpoint {
+
+/// One rank's part in an import. Construction checks that the files fit the model, and changes nothing.
+class Import {
+ public:
+  Import(Engine& engine, Disk& disk, const Path& path, const TensorNames& names, const ImportOptions& options)
+      : manifest_(engine.context.manifest), files_(disk, path), share_(engine), sources_(names.size()) {
+    std::unordered_set<const Entry*> used;
+    for (std::size_t p = 0; p < names.size(); ++p) {
+      for (const std::string& name : names[p]) {
+        const auto found = files_.entries().find(name);
+        if (found == files_.entries().end()) continue;
+        match(ParamId(p), found->second);
+        used.insert(&found->second);
+      }
+      if (sources_[p] == nullptr && !names[p].empty()) unmatched_.missing.push_back(manifest_.name(ParamId(p)));
+    }
+    for (const auto& [name, entry] : files_.entries()) {
+      if (!used.contains(&entry)) unmatched_.extra.push_back(name);
+    }
+    unmatched_.require_allowed(files_.path(), options.allow_missing, options.allow_extra);
+  }
+
+  [[nodiscard]] const Unmatched& unmatched() const { return unmatched_; }
+
+  void apply() {
+    for (std::size_t p = 0; p < sources_.size(); ++p) {
+      if (sources_[p] == nullptr) continue;
+      share_.write(share_.held(ParamId(p)), {},
+                   [&](std::int64_t first, std::span<float> values) { read(*sources_[p], first, values); });
+    }
+  }
+
+ private:
+  using Entry = WeightFiles::Entry;
+
+  void match(ParamId param, const Entry& entry) {
+    float_type(files_.path(entry), entry.tensor);
+    require_shape(files_.path(entry), entry.tensor.name, entry.tensor.shape, manifest_.spec(param).shape);
+    const Entry*& source = sources_[param.index()];
+    if (source == nullptr) {
+      source = &entry;
+    } else {
+      require_equal(param, *source, entry);
+    }
+  }
+
+  /// Taking either of two different tensors for a tied pair would silently give another model.
+  void require_equal(ParamId param, const Entry& a, const Entry& b) {
+    std::vector<float> others;
+    share_.for_each_window(share_.written(param), [&](std::int64_t first, std::span<float> values) {
+      others.resize(values.size());
+      read(a, first, values);
+      read(b, first, others);
+      if (std::memcmp(values.data(), others.data(), values.size_bytes()) == 0) return;
+      refuse(files_.path(), "has different values for ", in_quotes(a.tensor.name), " and ", in_quotes(b.tensor.name),
+             ", but the model ties them. Untie them, or leave one out with the rename hook");
+    });
+  }
+
+  void read(const Entry& entry, std::int64_t first, std::span<float> values) {
+    converter_.widen(values, float_type(files_.path(entry), entry.tensor), first,
+                     [&](std::int64_t at, std::span<std::byte> to) { files_.read(entry, at, to); });
+  }
+
+  const Manifest& manifest_;
+  WeightFiles files_;
+  Share share_;
+  Converter converter_;
+  std::vector<const Entry*> sources_;  ///< For each parameter; null if it is missing or left out.
+  Unmatched unmatched_;
+};
+
+inline ImportResult import_weights(Engine& engine, Disk& disk, const Path& path, const ImportOptions& options) {
+  const std::string call = meeting_name("import_weights", path);
+  const TensorNames names = tensor_names(engine.context.manifest, options.rename);
+  return engine.run([&] {
+    engine.require_at_rest(call);
+    engine.meet_between_steps(call);
+    require_same_names(engine.context, names);
+    std::optional<Import> checked;
+    engine.context.peers.together("check the weights", [&] { checked.emplace(engine, disk, path, names, options); });
+    replace_state(engine, call, [&] { checked->apply(); });
+    return ImportResult(checked->unmatched());
+  });
+}
+
+}  // namespace zerocore::detail::checkpoint

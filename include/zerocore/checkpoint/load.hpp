@@ -1,0 +1,217 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <zerocore/checkpoint/elements.hpp>
+#include <zerocore/checkpoint/folder.hpp>
+#include <zerocore/checkpoint/options.hpp>
+#include <zerocore/checkpoint/results.hpp>
+#include <zerocore/checkpoint/settings.hpp>
+#include <zerocore/checkpoint/share.hpp>
+
+namespace zerocore::detail::checkpoint {
+
+inline std::vector<std::byte> read_whole(StateReader& reader, std::int64_t rank, const char* name) {
+  const Tensor& tensor = reader.tensor(rank, name);
+  std::vector<std::byte> bytes(to_size(tensor.bytes()));
+  reader.read(rank, tensor, 0, bytes);
+  return bytes;
+}
+
+inline std::vector<std::byte> read_user_data(Disk& disk, const Path& folder, std::int64_t rank) {
+  const Index index = read_index(disk, folder);
+  if (rank < 0 || rank >= std::ssize(index.file_bytes)) {
+    refuse(folder, "was saved by ranks 0 to ", index.file_bytes.size() - 1, ", so it has no data of rank ", rank);
+  }
+  StateReader reader(disk, folder, index.stamp);
+  return read_whole(reader, rank, user_data_tensor);
+}
+
+/// One rank's part in a load. Construction checks all that `apply` will read, and changes nothing.
+class Load {
+ public:
+  Load(Engine& engine, Disk& disk, const Path& folder, const LoadOptions& options)
+      : engine_(engine),
+        context_(engine.context),
+        options_(options),
+        path_(folder / index_name),
+        index_(read_index(disk, folder)),
+        reader_(disk, folder, index_.stamp),
+        share_(engine) {
+    check_settings();
+    match_parameters();
+    const std::int64_t saved_ranks = std::ssize(index_.file_bytes);
+    record_.saved_ranks = static_cast<int>(saved_ranks);
+    for (std::int64_t rank = context_.peers.rank(); rank < saved_ranks; rank += context_.peers.size()) {
+      check_file_size(disk, folder, {index_.stamp, rank}, index_.file_bytes[to_size(rank)]);
+    }
+    if (context_.peers.rank() < saved_ranks) read_own_extras(context_.peers.rank());
+    for_each_field([&](const Piece& piece, StateField, const auto& fill) { share_.for_each_window(piece, fill); });
+  }
+
+  [[nodiscard]] std::int64_t stamp() const { return index_.stamp; }
+  [[nodiscard]] const LoadRecord& record() const { return record_; }
+
+  void apply() {
+    for_each_field([&](const Piece& piece, StateField field, const auto& fill) { share_.write(piece, field, fill); });
+    restore_progress();
+    restore_settings();
+    engine_.step = StepState(context_.policies.scale(), engine_.shards.size(), sources_.size());  // for the new scale
+  }
+
+ private:
+  void check_settings() const {
+    const std::vector<std::string> moments = moment_names(context_.policies);
+    if (!std::ranges::is_permutation(index_.moments, moments)) {
+      refuse(path_, "is of another update rule: its moments are ", some_names(index_.moments), ", and this rule's are ",
+             some_names(moments), ". To change rules, export the weights and import them");
+    }
+    for (std::size_t group = 0; group < restored_groups(); ++group) {
+      if (const auto misfit = find_misfit(index_.groups[group], context_.policies.group_fields(group))) {
+        refuse(path_, "is of another update rule: this one has no setting like ", in_quotes(*misfit),
+               " (see keep_group_settings)");
+      }
+    }
+  }
+
+  [[nodiscard]] std::size_t restored_groups() const {
+    return options_.keep_group_settings ? 0 : std::min(index_.groups.size(), context_.policies.group_count());
+  }
+
+  void match_parameters() {
+    const Manifest& manifest = context_.manifest;
+    sources_.resize(manifest.parameter_count());
+    for (const SavedParameter& saved : index_.parameters) {
+      const auto param = manifest.find(saved.name);
+      if (!param) {
+        record_.unmatched.extra.push_back(saved.name);
+        continue;
+      }
+      if (const SavedParameter* other = std::exchange(sources_[param->index()], &saved)) {
+        refuse(path_, "holds ", in_quotes(other->name), " and ", in_quotes(saved.name),
+               " apart, but the model ties them");
+      }
+      const ParamSpec& spec = manifest.spec(*param);
+      require_shape(path_, saved.name, saved.shape, spec.shape);
+      if (saved.group != spec.group && spec.trainable && !options_.keep_group_settings) {
+        refuse(path_, "has ", in_quotes(saved.name), " in group ", saved.group, ", but the model has it in group ",
+               spec.group, " (see keep_group_settings)");
+      }
+    }
+    for (std::size_t p = 0; p < sources_.size(); ++p) {
+      if (sources_[p] == nullptr) record_.unmatched.missing.push_back(manifest.name(ParamId(p)));
+    }
+    record_.unmatched.require_allowed(path_, options_.allow_missing, options_.allow_extra);
+    if (!engine_.torn_by.empty() && !record_.unmatched.missing.empty()) {
+      refuse(path_, "cannot repair what ", engine_.torn_by, " left: it lacks ", some_names(record_.unmatched.missing));
+    }
+  }
+
+  void read_own_extras(std::int64_t rank) {
+    record_.user_data = read_whole(reader_, rank, user_data_tensor);
+    const std::vector<std::byte> bytes = read_whole(reader_, rank, policies_tensor);
+    const Json json = parse_json(reader_.path(rank), {reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+    index_.policies.merge(interpret(reader_.path(rank), policies_tensor, [&] { return decode_policies(json); }));
+  }
+
+  /// Calls `visit(piece, field, fill)` for all that this rank holds and the checkpoint replaces.
+  template <class Visit>
+  void for_each_field(const Visit& visit) {
+    for (std::size_t p = 0; p < sources_.size(); ++p) {
+      if (sources_[p] == nullptr) continue;
+      const SavedParameter& saved = *sources_[p];
+      const auto moments = static_cast<int>(context_.manifest.spec(ParamId(p)).trainable ? index_.moments.size() : 0);
+      for (StateField field; field.moment < moments; ++field.moment) {
+        const std::string name = tensor_name(context_.policies, field, saved.name);
+        visit(share_.held(ParamId(p)), field, [&](std::int64_t first, std::span<float> values) {
+          field.is_master() || saved.trainable ? read(saved, name, first, values) : void(std::ranges::fill(values, 0));
+        });
+      }
+    }
+  }
+
+  /// Gathers elements from the slices of the ranks that saved them.
+  void read(const SavedParameter& saved, const std::string& name, std::int64_t first, std::span<float> values) {
+    for (const Run& run : saved.runs) {
+      while (!values.empty() && first < run.ranks * run.count) {
+        const std::int64_t rank = run.rank + first / run.count * run.stride;
+        const std::int64_t count = std::min(run.count - first % run.count, std::ssize(values));
+        const Tensor& tensor = reader_.tensor(rank, name);
+        require_shape(reader_.path(rank), name, tensor.shape, {run.count});
+        converter_.widen(values.first(to_size(count)), float_type(reader_.path(rank), tensor), first % run.count,
+                         [&](std::int64_t at, std::span<std::byte> to) { reader_.read(rank, tensor, at, to); });
+        first += count;
+        values = values.subspan(to_size(count));
+      }
+      if (values.empty()) return;
+      first -= run.ranks * run.count;
+    }
+  }
+
+  void restore_progress() {
+    Progress& progress = engine_.progress;
+    progress.futile_skips = index_.futile_skips;
+    progress.checkpoint_stamp = std::max(progress.checkpoint_stamp, index_.stamp);
+    for (std::size_t p = 0; p < sources_.size(); ++p) {
+      if (sources_[p] == nullptr || !context_.manifest.spec(ParamId(p)).trainable) continue;
+      progress.steps[p] = sources_[p]->steps;
+      sources_[p]->frozen ? progress.frozen.insert(p) : progress.frozen.erase(p);
+    }
+  }
+
+  /// Another precision has another scaler, so a policy that does not fit is no error.
+  void restore_settings() {
+    for (std::size_t group = 0; group < restored_groups(); ++group) {
+      restore(index_.groups[group], context_.policies.group_fields(group));
+    }
+    for (const PolicyState& policy : context_.policies.policy_states()) {
+      const Scalars& values = index_.policies[std::string(policy.slot)];
+      if (values.empty() != policy.fields.empty() || find_misfit(values, policy.fields)) {
+        record_.unrestored_policies.emplace_back(policy.slot);
+      } else {
+        restore(values, policy.fields);
+      }
+    }
+  }
+
+  Engine& engine_;
+  Context& context_;
+  LoadOptions options_;
+  Path path_;
+  Index index_;
+  StateReader reader_;
+  Share share_;
+  Converter converter_;
+  std::vector<const SavedParameter*> sources_;  ///< For each of the model's parameters; null if it is missing.
+  LoadRecord record_;
+};
+
+inline LoadResult load(Engine& engine, Disk& disk, const Path& folder, const LoadOptions& options) {
+  const std::string call =
+      meeting_name("load", folder,
+                   text(options.allow_missing ? ", allow_missing" : "", options.allow_extra ? ", allow_extra" : "",
+                        options.keep_group_settings ? ", keep_group_settings" : ""));
+  return engine.run_even_if_torn([&] {
+    engine.require_at_rest(call);
+    engine.meet_between_steps(call);
+    Peers& peers = engine.context.peers;
+    std::optional<Load> verified;
+    peers.together("verify its share", [&] { verified.emplace(engine, disk, folder, options); });
+    const std::vector<std::int64_t> stamps = peers.all_gather_one(verified->stamp(), {"verify its share"});
+    if (std::ranges::count(stamps, stamps.front()) != peers.size()) {
+      refuse(folder,
+             "is not the same checkpoint on all ranks: it is being replaced, or is not on a shared file system");
+    }
+    replace_state(engine, call, [&] { verified->apply(); });
+    return LoadResult(verified->record());
+  });
+}
+
+}  // namespace zerocore::detail::checkpoint

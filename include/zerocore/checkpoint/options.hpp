@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+
+namespace zerocore {
+
+struct SaveOptions {
+  /// This rank's own bytes, such as its position in the data and its random state.
+  std::span<const std::byte> user_data{};
+};
+
+/// The same on all ranks.
+struct LoadOptions {
+  /// A parameter that the checkpoint lacks stays as it is.
+  bool allow_missing = false;
+  /// A parameter that the model lacks is ignored.
+  bool allow_extra = false;
+  /// The groups keep their settings, so parameters may have changed groups.
+  bool keep_group_settings = false;
+};
+
+/// Gives the name in the files for a name or alias in the manifest, so one hook serves both directions. An empty
+/// result leaves that name out.
+using Rename = std::function<std::string(const std::string&)>;
+
+enum class ExportType { f32, f16, bf16 };
+
+/// The same on all ranks.
+struct ExportOptions {
+  /// Parameters with `keep_fp32` are always f32.
+  ExportType type = ExportType::f32;
+  /// The most bytes of tensors in one file of an indexed set; 5 GB unless given. A larger tensor has a file to itself.
+  std::optional<std::int64_t> max_file_bytes{};
+  Rename rename{};
+};
+
+/// The same on all ranks.
+struct ImportOptions {
+  /// A parameter that the files lack stays as it is.
+  bool allow_missing = false;
+  /// A tensor that the model lacks is ignored.
+  bool allow_extra = false;
+  Rename rename{};
+};
+
+}  // namespace zerocore

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <zerocore/checkpoint/options.hpp>
+#include <zerocore/engine/engine.hpp>
+
+namespace zerocore::detail::checkpoint {
+
+/// For each parameter, its distinct names in files of weights.
+using TensorNames = std::vector<std::vector<std::string>>;
+
+/// Called outside the engine, so that a hook that throws leaves the optimizer usable.
+inline TensorNames tensor_names(const Manifest& manifest, const Rename& rename) {
+  TensorNames names(manifest.parameter_count());
+  for (std::size_t p = 0; p < names.size(); ++p) {
+    const auto add = [&](const std::string& own) {
+      std::string name = rename ? rename(own) : own;
+      if (!name.empty() && std::ranges::count(names[p], name) == 0) names[p].push_back(std::move(name));
+    };
+    add(manifest.name(ParamId(p)));
+    std::ranges::for_each(manifest.aliases(ParamId(p)), add);
+  }
+  return names;
+}
+
+inline void require_same_names(Context& context, const TensorNames& names) {
+  context.peers.require_same(
+      [&](Facts& facts) {
+        for (std::size_t p = 0; p < names.size(); ++p) {
+          const std::string& own = context.manifest.name(ParamId(p));
+          for (const std::string& name : names[p]) facts.add("'", own, "' is renamed to '", name, "'");
+          facts.add("'", own, "' has no further name");
+        }
+      },
+      "Give the same rename hook on all ranks");
+}
+
+}  // namespace zerocore::detail::checkpoint

@@ -1,0 +1,152 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <zerocore/checkpoint/elements.hpp>
+#include <zerocore/checkpoint/folder.hpp>
+#include <zerocore/checkpoint/options.hpp>
+#include <zerocore/checkpoint/settings.hpp>
+#include <zerocore/checkpoint/share.hpp>
+
+namespace zerocore::detail::checkpoint {
+
+/// What a rank puts in its state file.
+class StateContents {
+ public:
+  StateContents(Engine& engine, Bytes user_data)
+      : engine_(engine),
+        share_(engine),
+        user_data_(user_data),
+        policies_(encode_policies(values_of(engine.context.policies, false))
+                      .dump(-1, ' ', false, Json::error_handler_t::replace)) {}
+
+  [[nodiscard]] Header header(StateFileId id) const {
+    Header header(id.metadata());
+    for_each_tensor([&](const Piece& slice, StateField field, DataType type) {
+      const Context& context = engine_.context;
+      header.add(tensor_name(context.policies, field, context.manifest.name(slice.param)), dtype_of(type),
+                 {slice.size});
+    });
+    header.add(policies_tensor, "U8", {std::ssize(policies_)});
+    header.add(user_data_tensor, "U8", {std::ssize(user_data_)});
+    return header;
+  }
+
+  /// Gives `take` the data that the header describes, in order.
+  void produce(const std::function<void(Bytes)>& take) {
+    Converter converter;
+    for_each_tensor([&](const Piece& slice, StateField field, DataType type) {
+      share_.read(slice, field,
+                  [&](std::int64_t, std::span<const float> values) { take(converter.narrow(values, type)); });
+    });
+    take(text_bytes(policies_));
+    take(user_data_);
+  }
+
+ private:
+  /// fp32 is exact for every storage. An untrainable parameter has only its weight, which needs no more than its type.
+  template <class Visit>
+  void for_each_tensor(const Visit& visit) const {
+    const auto moments = static_cast<int>(engine_.context.policies.moments().size());
+    for (const Chunk& chunk : engine_.context.layout.chunks()) {
+      for (const ParamId param : chunk.params) {
+        const Piece slice = share_.written(param);
+        if (slice.size == 0) continue;
+        visit(slice, StateField{}, chunk.trainable ? DataType::f32 : chunk.type);
+        for (int moment = 0; chunk.trainable && moment < moments; ++moment)
+          visit(slice, StateField{moment}, DataType::f32);
+      }
+    }
+  }
+
+  Engine& engine_;
+  Share share_;
+  Bytes user_data_;
+  std::string policies_;
+};
+
+/// All of the index but the stamp and the sizes of the files.
+inline Index describe_state(Engine& engine) {
+  const Context& context = engine.context;
+  Index index;
+  index.futile_skips = engine.progress.futile_skips;
+  index.moments = moment_names(context.policies);
+  index.policies = values_of(context.policies, true);
+  for (std::size_t group = 0; group < context.policies.group_count(); ++group) {
+    index.groups.push_back(values_of(context.policies.group_fields(group)));
+  }
+  for (std::size_t p = 0; p < context.manifest.parameter_count(); ++p) {
+    const ParamId param(p);
+    const ParamSpec& spec = context.manifest.spec(param);
+    SavedParameter& saved = index.parameters.emplace_back(SavedParameter{spec.name,
+                                                                         spec.shape,
+                                                                         spec.group,
+                                                                         spec.trainable,
+                                                                         engine.progress.frozen.contains(p),
+                                                                         engine.progress.steps[p],
+                                                                         {}});
+    for (int shard = 0; shard < context.layout.chunk(context.layout.locate(param).chunk).shards; ++shard) {
+      for_each_slice(context.layout, param, shard,
+                     [&](std::int64_t rank, const Piece& slice) { saved.add_slice(rank, slice.size); });
+    }
+  }
+  return index;
+}
+
+/// A save that the ranks have agreed on. What remains is for each to fill its file, and for rank 0 to commit.
+struct BegunSave {
+  std::unique_ptr<Draft> draft;  ///< On rank 0 only.
+  std::unique_ptr<StateWriter> writer;
+};
+
+inline BegunSave begin_save(Engine& engine, Disk& disk, const std::string& call, const Path& folder,
+                            const StateContents& contents) {
+  Context& context = engine.context;
+  Peers& peers = context.peers;
+  engine.require_not_prepared(call);
+  engine.meet_between_steps(call);
+  peers.require_same(
+      [&](Facts& facts) { state_step_settings(facts, context.policies, context.manifest, engine.progress.frozen); },
+      "Make each change on all ranks. Nothing was saved");
+
+  BegunSave save;
+  peers.together("prepare the checkpoint's folder", [&] {
+    if (peers.rank() == 0) save.draft = std::make_unique<Draft>(disk, folder, engine.progress.checkpoint_stamp);
+  });
+  const std::int64_t stamp = peers.all_gather_one(save.draft ? save.draft->stamp() : 0, {"begin the save"}).front();
+  engine.progress.checkpoint_stamp = stamp;
+  peers.together("create its file", [&] {
+    const StateFileId id{stamp, peers.rank()};
+    save.writer = std::make_unique<StateWriter>(disk, folder, id, contents.header(id));
+  });
+  std::vector<std::int64_t> file_bytes = peers.all_gather_one(save.writer->file_bytes(), {"begin the save"});
+  peers.together("describe the checkpoint", [&] {
+    if (save.draft) save.draft->describe(describe_state(engine), std::move(file_bytes));
+  });
+  return save;
+}
+
+inline void save(Engine& engine, Disk& disk, const Path& folder, const SaveOptions& options) {
+  const std::string call = meeting_name("save", folder);
+  engine.run([&] {
+    StateContents contents(engine, options.user_data);
+    BegunSave begun = begin_save(engine, disk, call, folder, contents);
+    engine.context.peers.together("write its share", [&] {
+      contents.produce([&](Bytes bytes) { begun.writer->append(bytes); });
+      begun.writer->finish();
+    });
+    engine.context.peers.together("commit the checkpoint", [&] {
+      if (const auto draft = std::move(begun.draft)) draft->commit();
+    });
+  });
+}
+
+}  // namespace zerocore::detail::checkpoint

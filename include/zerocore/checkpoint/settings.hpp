@@ -1,0 +1,82 @@
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include <zerocore/checkpoint/index.hpp>
+#include <zerocore/engine/binding/composition.hpp>
+
+// Between the fields of groups and policies, and their saved values.
+
+namespace zerocore::detail::checkpoint {
+
+/// The type in which a field of type T is saved.
+template <class T>
+using SavedAs =
+    std::conditional_t<std::same_as<T, bool>, bool, std::conditional_t<std::integral<T>, std::int64_t, double>>;
+
+inline Scalars values_of(const std::vector<Field>& fields) {
+  Scalars values;
+  for (const Field& field : fields) {
+    const Scalar value = std::visit([]<class T>(const T* target) { return Scalar(SavedAs<T>(*target)); }, field.target);
+    if (!values.emplace(field.name, value).second) {
+      throw UsageError("a policy or a Hyper has two fields named " + in_quotes(field.name) + ", so it cannot be saved");
+    }
+  }
+  return values;
+}
+
+/// Of the policies that are alike on all ranks, or of the others.
+inline PolicyValues values_of(Composition& policies, bool same_on_all_ranks) {
+  PolicyValues values;
+  for (const PolicyState& policy : policies.policy_states()) {
+    if (policy.same_on_all_ranks != same_on_all_ranks || policy.fields.empty()) continue;
+    values.emplace(policy.slot, values_of(policy.fields));
+  }
+  return values;
+}
+
+/// The name of a value that no field can take, which shows that another type saved it. A field with no value is no
+/// misfit, since a type may gain fields.
+inline std::optional<std::string> find_misfit(const Scalars& values, const std::vector<Field>& fields) {
+  for (const auto& entry : values) {
+    const auto takes = [&]<class T>(const T*) {
+      const auto* value = std::get_if<SavedAs<T>>(&entry.second);
+      if constexpr (std::same_as<T, int>) return value != nullptr && std::in_range<int>(*value);
+      return value != nullptr;
+    };
+    const auto field = std::ranges::find(fields, entry.first, &Field::name);
+    if (field == fields.end() || !std::visit(takes, field->target)) return entry.first;
+  }
+  return std::nullopt;
+}
+
+/// `values` has no misfit.
+inline void restore(const Scalars& values, const std::vector<Field>& fields) {
+  for (const Field& field : fields) {
+    const auto value = values.find(std::string(field.name));
+    if (value == values.end()) continue;
+    std::visit([&]<class T>(T* target) { *target = static_cast<T>(std::get<SavedAs<T>>(value->second)); },
+               field.target);
+  }
+}
+
+inline std::vector<std::string> moment_names(const Composition& policies) {
+  std::vector<std::string> names;
+  for (const Moment& moment : policies.moments()) names.emplace_back(moment.name);
+  return names;
+}
+
+/// The name of the tensor that holds a rank's slice of a parameter's field.
+inline std::string tensor_name(const Composition& policies, StateField field, const std::string& parameter) {
+  return std::string(field.is_master() ? "weight" : policies.moments()[to_size(field.moment)].name) + "/" + parameter;
+}
+
+}  // namespace zerocore::detail::checkpoint

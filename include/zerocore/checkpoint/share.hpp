@@ -1,0 +1,104 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <zerocore/checkpoint/file.hpp>
+#include <zerocore/engine/engine.hpp>
+
+// Which elements a rank writes to files, and how they pass between the engine and a file.
+
+namespace zerocore::detail::checkpoint {
+
+/// Calls `visit(rank, piece)` for each slice of a parameter in one shard, in order. The shard's replicas take one each,
+/// so that every element is written once and every rank helps.
+template <class Visit>
+void for_each_slice(const Layout& layout, ParamId param, int shard, const Visit& visit) {
+  const Chunk& chunk = layout.chunk(layout.locate(param).chunk);
+  for (Piece rest = layout.piece(param, shard); rest.size > 0;) {
+    const std::int64_t replica = rest.in_shard / chunk.replica_slice();
+    const std::int64_t size = std::min(rest.size, (replica + 1) * chunk.replica_slice() - rest.in_shard);
+    visit(replica * chunk.shards + shard, Piece{param, rest.in_param, rest.in_chunk, rest.in_shard, size});
+    rest = {param, rest.in_param + size, rest.in_chunk + size, rest.in_shard + size, rest.size - size};
+  }
+}
+
+inline std::string meeting_name(const char* function, const Path& path, const std::string& options = {}) {
+  if (path.empty()) throw UsageError(text(function, " was given an empty path"));
+  return text(function, "(", path, options, ")");
+}
+
+/// Moves one rank's state through a buffer that stays in the processor's cache.
+class Share {
+ public:
+  explicit Share(Engine& engine) : engine_(engine), layout_(engine.context.layout) {}
+
+  /// What this rank holds of a parameter, and so must read from files.
+  [[nodiscard]] Piece held(ParamId param) const { return layout_.piece(param, shard(param).among_shards.own()); }
+
+  /// What it writes to files.
+  [[nodiscard]] Piece written(ParamId param) const {
+    Piece own{param};
+    for_each_slice(layout_, param, shard(param).among_shards.own(), [&](std::int64_t rank, const Piece& slice) {
+      if (rank == engine_.context.peers.rank()) own = slice;
+    });
+    return own;
+  }
+
+  /// Calls `visit(offset in the parameter, buffer)` for each window of a piece.
+  template <class Visit>
+  void for_each_window(const Piece& piece, const Visit& visit) {
+    buffer_.resize(std::max(buffer_.size(), to_size(std::min(window, piece.size))));
+    for (std::int64_t at = 0; at < piece.size; at += window) {
+      visit(piece.in_param + at, std::span(buffer_).first(to_size(std::min(window, piece.size - at))));
+    }
+  }
+
+  /// The same, with the windows holding the field's values.
+  template <class Take>
+  void read(const Piece& piece, StateField field, const Take& take) {
+    for_each_window(piece, [&](std::int64_t first, std::span<float> values) {
+      engine_.windows.read(shard(piece.param), field, piece.in_shard + first - piece.in_param, values);
+      take(first, values);
+    });
+  }
+
+  /// The same, with what `fill` puts in the windows becoming the field's values. Only for use in `replace_state`.
+  template <class Fill>
+  void write(const Piece& piece, StateField field, const Fill& fill) {
+    for_each_window(piece, [&](std::int64_t first, std::span<float> values) {
+      fill(first, values);
+      engine_.windows.write(shard(piece.param), field, piece.in_shard + first - piece.in_param, values);
+    });
+  }
+
+ private:
+  static constexpr std::int64_t window = 1 << 16;
+
+  [[nodiscard]] const Shard& shard(ParamId param) const { return engine_.shards[layout_.locate(param).chunk]; }
+
+  Engine& engine_;
+  const Layout& layout_;
+  std::vector<float> buffer_;
+};
+
+/// Has every rank overwrite its state, and spreads the new weights. If any rank fails, all are left torn.
+inline void replace_state(Engine& engine, const std::string& call, const std::function<void()>& overwrite) {
+  engine.weights.forget();
+  engine.torn_by = call;
+  try {
+    engine.context.peers.together("read its share", overwrite);
+  } catch (const CheckpointError& error) {
+    throw CheckpointError(text(error.what(), ". The optimizer's state is partly replaced: load a checkpoint to go on"));
+  }
+  for (std::size_t chunk = 0; chunk < engine.shards.size(); ++chunk) engine.weights.publish(engine.shards[chunk]);
+  engine.context.transfers.finish_all();
+  engine.torn_by.clear();
+}
+
+}  // namespace zerocore::detail::checkpoint
