@@ -44,7 +44,7 @@ read_flags() {
 prepare() {
   [[ -z ${ZEROCORE_EXAMPLE_PROGRAMS-} ]] || return 0
   need "${build_packages[@]}" "${mpi_packages[@]}" libcxxopts-dev libeigen3-dev nlohmann-json3-dev
-  [[ -x $programs/$1/$1 ]] || echo "Building the example, which takes about half a minute" >&2
+  [[ -x $programs/$1/$1 ]] || echo "Building the example, which takes about a minute" >&2
   [[ -f $builds/examples/build.ninja ]] || configure examples -DBUILD_TESTING=OFF -DZEROCORE_BUILD_EXAMPLES=ON
   quietly build examples "$1"
 }
@@ -55,5 +55,5 @@ launch() {
   if [[ -t 1 && ${TERM:-dumb} != dumb ]]; then export ZEROCORE_TERMINAL=1; fi
   # The program reports a failure in one line, which Open MPI's banner would bury.
   export OMPI_MCA_orte_execute_quiet=1
-  exec mpiexec -n "$ranks" "$programs/$1/$1" "${flags[@]}" </dev/null
+  exec mpiexec -n "$ranks" "$root/examples/common/rank" "$programs/$1/$1" "${flags[@]}" </dev/null
 }

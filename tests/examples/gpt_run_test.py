@@ -77,7 +77,7 @@ class GptExample(unittest.TestCase):
         self.assertIn("\ufffd", output)
         self.assertNotRegex(output, r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
-    def test_a_terminal_gets_a_live_row(self) -> None:
+    def test_a_terminal_is_recognised_through_mpiexec(self) -> None:
         screen, terminal = pty.openpty()
         self.addCleanup(os.close, screen)
         self.addCleanup(os.close, terminal)
@@ -110,6 +110,15 @@ class GptExample(unittest.TestCase):
 
     def test_a_failure_on_one_rank_ends_them_all(self) -> None:
         self.assert_refused(["--log", "/dev/full", "--steps", "1000000"], "cannot write the log .*No space left")
+
+    def test_a_rank_that_is_killed_is_reported(self) -> None:
+        program = self.folder / "gpt" / "gpt"
+        program.parent.mkdir()
+        program.write_text('#!/bin/sh\n[ "$PMIX_RANK" = 1 ] && kill -KILL $$\nexec sleep 200\n')
+        program.chmod(0o755)
+        result = self.run_example(env=os.environ | {"ZEROCORE_EXAMPLE_PROGRAMS": str(self.folder)})
+        self.assertNotEqual(result.returncode, 0)
+        self.assertEqual(result.stderr, "error: rank 1 was killed by SIGKILL\n")
 
     def test_help_needs_no_build(self) -> None:
         builds = self.folder / "builds"
