@@ -46,9 +46,7 @@ inline Plan make_plan(const Manifest& manifest, const Layout& layout, const Form
   Ledger ledger;
   StagingSizes staging;
   std::int64_t sent = 0;
-  std::int64_t most_lent = 0;
   for (std::size_t u = 0; u < manifest.unit_count(); ++u) {
-    std::int64_t lent = 0;
     std::size_t index = layout.first_chunk(UnitId(u));
     for (const Chunk& chunk : layout.chunks(UnitId(u))) {
       const ChunkFormat& format = formats.of(chunk);
@@ -61,15 +59,11 @@ inline Plan make_plan(const Manifest& manifest, const Layout& layout, const Form
       ledger.add(MemoryKind::moments, home, bytes.moments);
       staging.fit(StagingNeeds(chunk, format, home != device));
       sent += sent_per_step(chunk, format);
-
-      const int gathered = chunk.weights_resident() ? 0 : 1 + settings.prefetch_depth;
-      const int open = !chunk.trainable ? 0 : chunk.reduces_at_commit() ? 2 : 1;
-      lent += (gathered + open) * chunk.size() * bytes_of(chunk.type);
     }
-    most_lent = std::max(most_lent, lent);
   }
   ledger.add(MemoryKind::buffers, device,
-             most_lent + staging.received.total() + staging.sum.total() + staging.weights.total());
+             usual_loans(layout, settings.prefetch_depth) + staging.received.total() + staging.sum.total() +
+                 staging.weights.total());
   ledger.add(MemoryKind::buffers, Memory::host, staging.cast_on_host.total());
   return {ledger.usage(), sent};
 }

@@ -22,16 +22,31 @@ struct Message {
   std::int64_t bytes = 0;
 };
 
+/// An operation of all ranks on an array that is cut into equal shares, in rank order.
+struct Collective {
+  enum class Kind {
+    all_gather,      ///< It has the same effect as its exchange's messages, and may be used in their place.
+    reduce_scatter,  ///< Of floats. It comes with no messages, and only to a communicator that `sums()`.
+  };
+
+  Kind kind = Kind::all_gather;
+  std::byte* whole = nullptr;
+  std::byte* share = nullptr;  ///< This rank's: in its place in `whole`, or outside it.
+  std::int64_t share_bytes = 0;
+};
+
 /// One rank's side of a collective. Between two ranks, sends match receives in the order of their starting.
 struct Exchange {
   Memory memory = Memory::host;
   std::vector<Message> sends{};
   std::vector<Message> receives{};
+  std::optional<Collective> collective{};
 };
 
 /// What a communicator is told when an optimizer takes it over.
 struct ConnectContext {
   Seconds timeout{};
+  std::optional<DeviceQueue> network{};  ///< Where transfers in an accelerator's memory are to be queued.
 };
 
 /// Moves bytes between ranks. `start` returns a movable transfer, which has:
@@ -39,8 +54,8 @@ struct ConnectContext {
 ///   It throws CommError when it cannot complete. It must complete when only this side polls.
 /// - `bool cancel()`: gives up, locally, and says whether its buffers are safe to free.
 ///
-/// Optional member: `void connect(const ConnectContext&)` is called first, on all ranks, on the optimizer's own copy.
-/// It keeps that optimizer's messages apart from all others.
+/// Optional members: `void connect(const ConnectContext&)` is called first, on all ranks, on the optimizer's own copy.
+/// It keeps that optimizer's messages apart from all others. `bool sums() const` asks for reduce-scatters.
 template <class C>
 concept Communicator = requires(C& comm, const C& fixed, const Exchange& exchange) {
   { fixed.rank() } -> std::convertible_to<int>;

@@ -27,12 +27,14 @@ using Mark = std::uint64_t;
 /// like those of HostLoops: `rows` is valid only during the call, and `stats` is in memory that it gave for the host.
 template <class D>
 concept Accelerator = ComputeDevice<D> && requires(D& device, Queue queue, Mark mark, void* to, std::int64_t bytes) {
+  { device.open() } -> std::same_as<DeviceQueue>;  // before all else, on the optimizer's own copy; gives `network`
   device.copy(queue, to, to, bytes);
   device.zero(queue, to, bytes);
   { device.mark(queue) } -> std::same_as<Mark>;
   device.wait(queue, queue, mark);  // the first queue's later work waits for the second's mark
   { device.reached(queue, mark) } -> std::same_as<bool>;
   { device.free_bytes() } -> std::same_as<std::int64_t>;
+  { device.can_read(to) } -> std::same_as<bool>;
 };
 
 }  // namespace detail

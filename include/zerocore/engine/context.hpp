@@ -22,8 +22,13 @@ struct Connection {
   std::unique_ptr<Peers> norm_peers;
 
   ZEROCORE_DETAIL_RARE Connection(std::shared_ptr<Composition> composition, Seconds timeout)
-      : policies(std::move(composition)), peers(policies->transport(), timeout) {
+      : policies(std::move(composition)), peers(policies->transport(), timeout, network_of(policies->hardware())) {
     if (Transport* second = policies->norm_transport()) norm_peers = std::make_unique<Peers>(*second, timeout);
+  }
+
+ private:
+  static std::optional<DeviceQueue> network_of(Hardware& hardware) {
+    return hardware.accelerator() != nullptr ? std::optional(hardware.accelerator()->network()) : std::nullopt;
   }
 };
 

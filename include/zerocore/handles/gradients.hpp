@@ -40,7 +40,13 @@ class Gradients : detail::Handle<Gradients> {
       throw UsageError(detail::text("parameter ", detail::in_quotes(owner.context.manifest.name(param)), " has ", size,
                                     " elements, but add() was given ", gradient.size()));
     }
-    owner.run([&] { owner.gradients.add(opening_, param, gradient.data()); });
+    owner.run([&] {
+      if (!gradient.empty() && !owner.context.queues.can_read(gradient.data())) {
+        throw UsageError("add() was given a gradient for " + detail::in_quotes(owner.context.manifest.name(param)) +
+                         " that is not in the memory of the optimizer's GPU");
+      }
+      owner.gradients.add(opening_, param, gradient.data());
+    });
   }
 
   /// The same, for a vector, an array or a mutable span.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include <zerocore/layout/layout.hpp>
@@ -69,6 +70,22 @@ struct Footprint {
 };
 
 /// The most that one gathered chunk, or one chunk of open gradients, takes.
+/// The most that the pool lends at once, if one unit at a time is gathered and open, besides those prefetched and those
+/// still being reduced.
+inline std::int64_t usual_loans(const Layout& layout, int prefetch_depth) {
+  std::int64_t most = 0;
+  std::int64_t lent = 0;
+  UnitId unit;
+  for (const Chunk& chunk : layout.chunks()) {
+    if (std::exchange(unit, chunk.unit) != chunk.unit) lent = 0;
+    const int gathered = chunk.weights_resident() ? 0 : 1 + prefetch_depth;
+    const int open = !chunk.trainable ? 0 : chunk.reduces_at_commit() ? 2 : 1;
+    lent += (gathered + open) * chunk.size() * bytes_of(chunk.type);
+    most = std::max(most, lent);
+  }
+  return most;
+}
+
 inline std::int64_t largest_chunk_bytes(const Layout& layout) {
   std::int64_t largest = 0;
   for (const Chunk& chunk : layout.chunks()) {

@@ -10,6 +10,12 @@ namespace zerocore {
 /// Where bytes lie. With HostDevice, all of them are the host's.
 enum class Memory { host, device };
 
+/// One of an accelerator's queues, in its runtime's own terms.
+struct DeviceQueue {
+  int device = 0;
+  void* stream = nullptr;
+};
+
 /// What bytes are for.
 enum class MemoryKind {
   weights,    ///< In the model's precision: whole below stage 3, a shard at stage 3.

@@ -108,6 +108,8 @@ class Lanes {
  public:
   using Bits = LaneBits<Isa, Size>;
   static constexpr int size = Size;
+  /// On a GPU, every load and store must be aligned to 16 bytes.
+  static constexpr bool on_gpu = requires { Isa::is_gpu; };
 
   Lanes() = default;
   ZEROCORE_KERNEL Lanes(float value) : Lanes(from_bits(bit_cast<std::uint32_t>(value))) {}

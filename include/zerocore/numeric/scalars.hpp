@@ -23,7 +23,7 @@ inline constexpr std::uint32_t float_infinity = 0x7f800000;
 /// Looks at the bits, since -ffinite-math-only makes std::isfinite a constant.
 inline bool is_finite(double value) { return (bit_cast<std::uint64_t>(value) >> 52 & 0x7ff) != 0x7ff; }
 
-constexpr std::size_t to_size(std::int64_t count) { return static_cast<std::size_t>(count); }
+ZEROCORE_DETAIL_EVERYWHERE constexpr std::size_t to_size(std::int64_t count) { return static_cast<std::size_t>(count); }
 
 constexpr std::int64_t divide_up(std::int64_t count, std::int64_t divisor) { return (count + divisor - 1) / divisor; }
 

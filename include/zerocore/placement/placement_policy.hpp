@@ -24,8 +24,8 @@ struct ChunkInfo {
 /// What an adaptive placement policy is told.
 struct PlacementContext {
   std::span<const ChunkInfo> chunks{};  ///< Those that may move now.
-  std::int64_t held_bytes = 0;          ///< All that the optimizer holds on the device.
-  std::int64_t spare_bytes = 0;         ///< The least device memory that was free at any time in the last step.
+  std::int64_t held_bytes = 0;          ///< All that the optimizer holds on the device, or will need for its buffers.
+  std::int64_t spare_bytes = 0;  ///< What is free beside that when the model is at its largest. It may be negative.
 };
 
 /// Asks for a chunk to have another home.

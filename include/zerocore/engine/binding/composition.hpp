@@ -6,9 +6,9 @@
 #include <string_view>
 #include <vector>
 
+#include <zerocore/comm/transport.hpp>
 #include <zerocore/engine/binding/chunk_kernels.hpp>
 #include <zerocore/engine/binding/hardware.hpp>
-#include <zerocore/engine/binding/transport.hpp>
 #include <zerocore/engine/reporter.hpp>
 #include <zerocore/layout/shard_plan.hpp>
 #include <zerocore/model/fields.hpp>

@@ -17,6 +17,8 @@ class AcceleratorQueues {
   virtual void wait(Queue waiting, Queue awaited, Mark mark) = 0;
   virtual bool reached(Queue queue, Mark mark) = 0;
   virtual std::int64_t free_bytes() = 0;
+  virtual bool can_read(const void* pointer) = 0;
+  [[nodiscard]] virtual DeviceQueue network() const = 0;
 };
 
 /// A ComputeDevice, as the engine sees it.
@@ -32,7 +34,7 @@ class Hardware {
 template <class D>
 class BoundQueues final : public AcceleratorQueues {
  public:
-  explicit BoundQueues(D& device) : device_(device) {}
+  explicit BoundQueues(D& device) : device_(device), network_(device.open()) {}
 
   void copy(Queue queue, void* to, void* from, std::int64_t bytes) override { device_.copy(queue, to, from, bytes); }
   void zero(Queue queue, void* to, std::int64_t bytes) override { device_.zero(queue, to, bytes); }
@@ -40,9 +42,12 @@ class BoundQueues final : public AcceleratorQueues {
   void wait(Queue waiting, Queue awaited, Mark mark) override { device_.wait(waiting, awaited, mark); }
   bool reached(Queue queue, Mark mark) override { return device_.reached(queue, mark); }
   std::int64_t free_bytes() override { return device_.free_bytes(); }
+  bool can_read(const void* pointer) override { return device_.can_read(pointer); }
+  [[nodiscard]] DeviceQueue network() const override { return network_; }
 
  private:
   D& device_;
+  DeviceQueue network_;
 };
 
 template <class D>

@@ -23,12 +23,13 @@ class Mover {
 
   /// The model's own memory shows only in what it leaves free, so that is looked at whenever it calls.
   void sample_free_memory() {
-    if (adapts_) least_free_ = std::min(least_free_, context_.queues.free_bytes());
+    if (adapts_) least_open_ = std::min(least_open_, context_.queues.free_bytes() + held_bytes());
   }
 
   /// Sends one chunk to the host, and says whether there was one to send.
   ZEROCORE_DETAIL_RARE bool evict() {
     if (!adapts_) return false;
+    sample_free_memory();
     const std::vector<ChunkInfo> chunks = movable();
     const auto victim = context_.policies.evict(describe(chunks));
     return victim && move({*victim, Memory::host}, chunks);
@@ -45,7 +46,7 @@ class Mover {
         if (wish.to == to) move(wish, chunks);
       }
     }
-    least_free_ = std::numeric_limits<std::int64_t>::max();
+    least_open_ = std::numeric_limits<std::int64_t>::max();
   }
 
  private:
@@ -59,8 +60,12 @@ class Mover {
     return chunks;
   }
 
+  [[nodiscard]] std::int64_t held_bytes() const { return context_.allocator.usage().bytes(Memory::device); }
+
+  /// Room for prefetching counts as held even before it is used: a prefetch evicts nothing, so it would never get any.
   [[nodiscard]] PlacementContext describe(const std::vector<ChunkInfo>& chunks) const {
-    return {chunks, context_.allocator.usage().bytes(Memory::device), least_free_};
+    const std::int64_t held = held_bytes() + std::max<std::int64_t>(pool_reserve_ - context_.pool.bytes(), 0);
+    return {chunks, held, least_open_ - held};
   }
 
   ZEROCORE_DETAIL_RARE bool move(const ChunkMove& wish, const std::vector<ChunkInfo>& movable) {
@@ -80,7 +85,10 @@ class Mover {
   const UseOrder& order_;
   const StepState& step_;
   bool adapts_;
-  std::int64_t least_free_ = std::numeric_limits<std::int64_t>::max();
+  std::int64_t pool_reserve_ = round_up(usual_loans(context_.layout, context_.settings.prefetch_depth),
+                                        std::max<std::int64_t>(largest_chunk_bytes(context_.layout), 1));
+  /// The least, in this step, of the device's memory that was free or the optimizer's own.
+  std::int64_t least_open_ = std::numeric_limits<std::int64_t>::max();
 };
 
 }  // namespace zerocore::detail

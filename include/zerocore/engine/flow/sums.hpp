@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include <zerocore/engine/flow/collector.hpp>
 #include <zerocore/engine/flow/staging.hpp>
 #include <zerocore/engine/state/shards.hpp>
 #include <zerocore/engine/state/step_state.hpp>
@@ -19,8 +20,7 @@ class Sums {
       : context_(context),
         shards_(shards),
         step_(step),
-        received_(context.allocator, context.transfers, context.queues.device_memory(), shards.staging().received,
-                  "receiving gradients"),
+        collector_(context, shards),
         staged_(context.allocator, context.transfers, context.queues.device_memory(), shards.staging().sum,
                 "staging gradient sums"),
         stats_index_(context.manifest.parameter_count()) {
@@ -62,24 +62,18 @@ class Sums {
   void reduce(std::size_t chunk, const Buffer& opening, const RankSet& giving) {
     const Shard& shard = shards_[chunk];
     const Division& division = shard.among_shards;
-    Terms terms = terms_of(division, giving);
-    if (terms.count == 0) return;
+    if (!division.includes_any(giving)) return;
     const bool keep = std::exchange(step_.sums[chunk].filled, true);
     const bool complete = step_.sums[chunk].measured = shard.chunk.replicas == 1;
-    const Buffer received = received_.take((division.members() - 1) * division.share() * shard.weight_bytes());
-    std::byte* const own = opening ? opening->data : nullptr;
-    terms.own = own;
-    terms.received = received->data;
-    last_reduction_ = context_.transfers.start(
-        {Activity::reduce, context_.unit_name(shard.chunk),
-         division.scatter(own, received->data, shard.weight_bytes(), giving), opening, received,
-         [this, &shard, terms, opening, received, keep, complete] {
-           const Buffer sum = bring(shard, keep);
-           submit(shard, sum, opening, received, complete, [&](Launch launch, GradientStats* stats) {
-             kernels(shard).sum(launch, sum->data, terms, false, keep, shard.rows, stats);
-           });
-           put_back(shard, sum, 0, shard.home.sum->bytes);
-         }});
+    last_reduction_ =
+        start(shard, collector_.collect(shard, division, {opening}, 0, false, giving),
+              [this, &shard, keep, complete](const Collection& got) {
+                const Buffer sum = bring(shard, keep);
+                submit(shard, sum, got.source, got.received, complete, [&](Launch launch, GradientStats* stats) {
+                  kernels(shard).sum(launch, sum->data, got.terms, got.of_sums, keep, shard.rows, stats);
+                });
+                put_back(shard, sum, 0, shard.home.sum->bytes);
+              });
   }
 
   void finish_reductions() { context_.transfers.finish(last_reduction_); }
@@ -88,7 +82,9 @@ class Sums {
   void complete(std::span<const std::size_t> chunks) {
     for (const std::size_t chunk : chunks) {
       const Shard& shard = shards_[chunk];
-      if (!step_.sums[chunk].filled) context_.queues.zero({shard.home.sum}, shard.home.sum->bytes, Queue::network);
+      if (!std::exchange(step_.sums[chunk].filled, true)) {
+        context_.queues.zero({shard.home.sum}, shard.home.sum->bytes, Queue::network);
+      }
       if (shard.chunk.stage < 2 && shard.chunk.shards > 1) reduce_in_place(chunk, false);
     }
     context_.transfers.finish_all();
@@ -107,14 +103,12 @@ class Sums {
  private:
   ChunkKernels& kernels(const Shard& shard) { return context_.policies.kernels(shard.chunk); }
 
-  static Terms terms_of(const Division& division, const RankSet& giving) {
-    Terms terms{.stride = division.share(), .divisor = division.members()};
-    for (int member = 0; member < division.members(); ++member) {
-      if (!division.includes(giving, member)) continue;
-      if (member == division.own()) terms.own_position = terms.count;
-      ++terms.count;
-    }
-    return terms;
+  /// Calls `then(collection)` once it can submit work that sees what has arrived.
+  template <class Then>
+  Transfers::Ticket start(const Shard& shard, Collection collection, const Then& then) {
+    Exchange exchange = std::exchange(collection.exchange, {});
+    return context_.transfers.start({Activity::reduce, context_.unit_name(shard.chunk), std::move(exchange),
+                                     collection.source, collection.received, [then, collection] { then(collection); }});
   }
 
   /// The sum, in device memory. An offloaded one is staged, and must be put back.
@@ -143,27 +137,20 @@ class Sums {
   void reduce_in_place(std::size_t chunk, bool among_replicas) {
     const Shard& shard = shards_[chunk];
     const Division& division = among_replicas ? shard.among_replicas : shard.among_shards;
-    const std::int64_t bytes = shard.sum_bytes();
-    const std::int64_t start = among_replicas ? shard.sum_offset() : 0;
-    const std::int64_t own = start + division.own_offset() * bytes;
+    const std::int64_t first = among_replicas ? shard.sum_offset() : 0;
+    const std::int64_t own = first + division.own_offset() * shard.sum_bytes();
     const bool complete = step_.sums[chunk].measured = among_replicas || shard.chunk.replicas == 1;
-    const Buffer received = received_.take((division.members() - 1) * division.share() * bytes);
     const Buffer sum = bring(shard, true);
-    Terms terms = terms_of(division, {});
-    terms.own = sum->data + (among_replicas ? own : 0);
-    terms.received = received->data;
-    context_.transfers.start(
-        {Activity::reduce, context_.unit_name(shard.chunk),
-         division.scatter(sum->data + start, received->data, bytes, {}), sum, received,
-         [this, &shard, &division, terms, sum, received, own, among_replicas, complete] {
-           submit(shard, sum, nullptr, received, complete, [&](Launch launch, GradientStats* stats) {
-             kernels(shard).sum(launch, sum->data + own, terms, true, false,
-                                among_replicas ? shard.measured_rows : shard.rows, stats);
-           });
-           division.for_each_slice(division.own(), [&](std::int64_t, std::int64_t, std::int64_t size) {
-             put_back(shard, sum, own, size * shard.sum_bytes());
-           });
-         }});
+    start(shard, collector_.collect(shard, division, {sum, first}, among_replicas ? own : 0, true, {}),
+          [this, &shard, &division, sum, own, among_replicas, complete](const Collection& got) {
+            submit(shard, sum, nullptr, got.received, complete, [&](Launch launch, GradientStats* stats) {
+              kernels(shard).sum(launch, sum->data + own, got.terms, true, false,
+                                 among_replicas ? shard.measured_rows : shard.rows, stats);
+            });
+            division.for_each_slice(division.own(), [&](std::int64_t, std::int64_t, std::int64_t size) {
+              put_back(shard, sum, own, size * shard.sum_bytes());
+            });
+          });
   }
 
   void share_with_replicas(const Shard& shard) {
@@ -186,7 +173,7 @@ class Sums {
   Context& context_;
   Shards& shards_;
   StepState& step_;
-  Staging received_;
+  Collector collector_;
   Staging staged_;
   Buffer stats_;
   std::vector<std::size_t> stats_index_;

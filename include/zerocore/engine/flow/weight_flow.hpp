@@ -159,9 +159,7 @@ class WeightFlow {
   /// `gathered` is null unless this rank wants the chunk.
   void serve(const Shard& shard, const Buffer& gathered, const RankSet& wanting) {
     const Division& division = shard.among_shards;
-    bool wanted = false;
-    for (int member = 0; member < division.members(); ++member) wanted = wanted || division.includes(wanting, member);
-    if (!wanted || (gathered && gathered->kind == MemoryKind::weights)) return;
+    if (!division.includes_any(wanting) || (gathered && gathered->kind == MemoryKind::weights)) return;
 
     const std::int64_t bytes = shard.weight_bytes();
     Place own = shard.weights();

@@ -25,11 +25,13 @@ struct AddKernel {
   ZEROCORE_KERNEL V block(const Row& row, std::int64_t at) const {
     const T* from = source + row.offset + at;
     alignas(16) T padded[to_size(V::size)];
-    if (const std::int64_t remaining = row.size - at; __builtin_expect(remaining < V::size || !loadable(from), 0)) {
+    V value;
+    if (const std::int64_t remaining = row.size - at; __builtin_expect(remaining < V::size || !loadable<V>(from), 0)) {
       for (int lane = 0; lane < V::size; ++lane) padded[lane] = lane < remaining ? from[lane] : T{};
-      from = padded;
+      value = V::load(from = padded);
+    } else {
+      value = V::load(from);
     }
-    const V value = V::load(from);
     if (target == nullptr) return value;
     T* to = target + row.offset + at;
     if (!keep) {
@@ -46,21 +48,16 @@ struct AddKernel {
   }
 
  private:
-  ZEROCORE_KERNEL static bool loadable([[maybe_unused]] const T* pointer) {
-#if defined(__CUDA_ARCH__)
-    return reinterpret_cast<std::uintptr_t>(pointer) % 16 == 0;
-#else
-    return true;
-#endif
+  template <class V>
+  ZEROCORE_KERNEL static bool loadable(const T* pointer) {
+    return !V::on_gpu || reinterpret_cast<std::uintptr_t>(pointer) % 16 == 0;
   }
 
   template <class V>
-  ZEROCORE_KERNEL void copy(T* to, [[maybe_unused]] const T* from, [[maybe_unused]] const V& value) const {
-#if defined(__CUDA_ARCH__)
-    value.store(to);
-#else
+  ZEROCORE_KERNEL void copy(T* to, const T* from, const V& value) const {
+    if constexpr (V::on_gpu) return value.store(to);
     constexpr std::size_t bytes = sizeof(T) * V::size;
-#if defined(__x86_64__)
+#if defined(__x86_64__) && !defined(__CUDA_ARCH__)
     if (stream) {
       ZEROCORE_DETAIL_UNROLL for (std::size_t i = 0; i < bytes / 16; ++i) {
         _mm_stream_si128(reinterpret_cast<__m128i*>(to) + i,
@@ -70,7 +67,6 @@ struct AddKernel {
     }
 #endif
     memcpy(to, from, bytes);
-#endif
   }
 };
 

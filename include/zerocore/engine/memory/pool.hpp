@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -41,11 +42,18 @@ class Pool {
     range->bytes -= bytes;
     if (range->bytes == 0) free_.erase(range);
     ++lent_;
+    lent_bytes_ += bytes;
     return {block.release(), [this, loan = std::move(loan)](Block* returned) mutable {
               loan.marks = returned->marks;
               delete returned;
               take_back(std::move(loan));
             }};
+  }
+
+  /// Its slabs, lent or not.
+  [[nodiscard]] std::int64_t bytes() const {
+    return std::accumulate(free_.begin(), free_.end(), lent_bytes_,
+                           [](std::int64_t sum, const Range& free) { return sum + free.bytes; });
   }
 
   void release_idle_slabs() {
@@ -66,6 +74,7 @@ class Pool {
   /// Cannot throw: try_lend has reserved the room.
   void take_back(Range loan) noexcept {
     --lent_;
+    lent_bytes_ -= loan.bytes;
     loan.slab->marks.merge(loan.marks);
     const auto after = std::ranges::upper_bound(free_, loan.position(), {}, &Range::position);
     const auto index = static_cast<std::size_t>(after - free_.begin());
@@ -89,6 +98,7 @@ class Pool {
   std::int64_t slab_bytes_;
   std::vector<Range> free_;  ///< In order of position.
   std::size_t lent_ = 0;
+  std::int64_t lent_bytes_ = 0;
   std::uint64_t slabs_made_ = 0;
 };
 

@@ -32,6 +32,7 @@ class Queues {
   [[nodiscard]] Memory device_memory() const { return accelerated() ? Memory::device : Memory::host; }
 
   [[nodiscard]] std::int64_t free_bytes() const { return accelerator_->free_bytes(); }
+  [[nodiscard]] bool can_read(const void* pointer) const { return !accelerated() || accelerator_->can_read(pointer); }
 
   /// Calls `work(Launch)`, which is to enqueue on the launch's queue. Null blocks are passed over.
   template <class Work>

@@ -19,14 +19,15 @@ class Division {
   /// A chunk, among the consecutive ranks that hold one copy of it.
   static Division among_shards(const Chunk& chunk, int rank) {
     const int own = rank % chunk.shards;
-    return {rank - own, 1, chunk.shards, own, chunk.stripes, chunk.shard_size, chunk.size()};
+    return {
+        chunk.shards * chunk.replicas, rank - own, 1, chunk.shards, own, chunk.stripes, chunk.shard_size, chunk.size()};
   }
 
   /// A shard, among the ranks that hold it.
   static Division among_replicas(const Chunk& chunk, int rank) {
     const std::int64_t slice = chunk.replica_slice();
-    return {rank % chunk.shards, chunk.shards, chunk.replicas,  rank / chunk.shards,
-            {{0, 0, slice}},     slice,        chunk.shard_size};
+    return {chunk.shards * chunk.replicas, rank % chunk.shards, chunk.shards, chunk.replicas,
+            rank / chunk.shards,           {{0, 0, slice}},     slice,        chunk.shard_size};
   }
 
   [[nodiscard]] int members() const { return members_; }
@@ -35,9 +36,16 @@ class Division {
   [[nodiscard]] bool includes(const RankSet& set, int member) const {
     return set.empty() || set[to_size(rank_of(member))];
   }
+  [[nodiscard]] bool includes_any(const RankSet& set) const {
+    for (int member = 0; member < members_; ++member) {
+      if (includes(set, member)) return true;
+    }
+    return false;
+  }
 
   /// The room that one member's share takes.
   [[nodiscard]] std::int64_t share() const { return share_; }
+  [[nodiscard]] std::int64_t total() const { return total_; }
   /// Where this rank's share starts in the whole, if it is in one piece.
   [[nodiscard]] std::int64_t own_offset() const { return std::min(own_ * share_, total_); }
   [[nodiscard]] bool contiguous() const { return stripes_.size() == 1; }
@@ -61,6 +69,10 @@ class Division {
       if (includes(wanting, member)) add_share(exchange.sends, member, own_share, element_bytes);
       if (includes(wanting, own_)) add_slices(exchange.receives, member, whole, element_bytes);
     }
+    const bool even = contiguous() && share_ > 0 && share_ * members_ == total_;
+    if (members_ > 1 && members_ == ranks_ && even && std::ranges::count(wanting, false) == 0) {
+      exchange.collective = {Collective::Kind::all_gather, whole, own_share, share_ * element_bytes};
+    }
     return exchange;
   }
 
@@ -80,9 +92,10 @@ class Division {
   }
 
  private:
-  Division(int first_rank, int rank_stride, int members, int own, std::vector<Stripe> stripes, std::int64_t share,
-           std::int64_t total)
-      : first_rank_(first_rank),
+  Division(int ranks, int first_rank, int rank_stride, int members, int own, std::vector<Stripe> stripes,
+           std::int64_t share, std::int64_t total)
+      : ranks_(ranks),
+        first_rank_(first_rank),
         rank_stride_(rank_stride),
         members_(members),
         own_(own),
@@ -104,6 +117,7 @@ class Division {
     });
   }
 
+  int ranks_;
   int first_rank_;
   int rank_stride_;
   int members_;

@@ -12,7 +12,7 @@
 #include <type_traits>
 #include <vector>
 
-#include <zerocore/engine/binding/transport.hpp>
+#include <zerocore/comm/transport.hpp>
 #include <zerocore/engine/ranks/facts.hpp>
 #include <zerocore/errors.hpp>
 
@@ -29,10 +29,10 @@ struct Awaiting {
 /// which Agreement sees to.
 class Peers {
  public:
-  ZEROCORE_DETAIL_RARE Peers(Transport& transport, Seconds timeout)
+  ZEROCORE_DETAIL_RARE Peers(Transport& transport, Seconds timeout, std::optional<DeviceQueue> network = {})
       : transport_(transport), timeout_(timeout), rank_(transport.rank()), size_(transport.size()) {
     positive_timeout(timeout);
-    transport.connect({timeout});
+    transport.connect({timeout, network});
   }
 
   ZEROCORE_DETAIL_RARE static Seconds positive_timeout(Seconds timeout) {
@@ -45,8 +45,8 @@ class Peers {
 
   /// Null for an exchange with nothing in it.
   std::unique_ptr<Transfer> start(const Exchange& exchange, Owners owners) {
-    return exchange.sends.empty() && exchange.receives.empty() ? nullptr
-                                                               : transport_.start(exchange, std::move(owners));
+    const bool empty = exchange.sends.empty() && exchange.receives.empty() && !exchange.collective;
+    return empty ? nullptr : transport_.start(exchange, std::move(owners));
   }
 
   /// The one place where a rank waits for another.

@@ -76,6 +76,7 @@ ZEROCORE_DETAIL_RARE inline void state_construction(Facts& facts, const Context&
   facts.add({"the number of groups is ", context.policies.group_count()});
   settings.max_grad_norm ? facts.add({"max_grad_norm is ", *settings.max_grad_norm})
                          : facts.add({"max_grad_norm is unset"});
+  facts.add({"reduce_scatter is ", context.policies.transport().sums() ? "on" : "off"});
   facts.add({"chunk_bytes is ", settings.chunk_bytes});
   facts.add({"skip_limit is ", settings.skip_limit});
   facts.add({"missing_gradient is ", settings.missing_gradient == MissingGradient::skip ? "skip" : "error"});

@@ -27,6 +27,8 @@ class Transfer {
  public:
   virtual ~Transfer() = default;
   virtual std::optional<int> awaited() = 0;
+  /// Gives up now, and says whether its buffers are safe to free.
+  virtual bool cancel() = 0;
 };
 
 /// A Communicator, as the engine sees it.
@@ -35,6 +37,7 @@ class Transport {
   virtual ~Transport() = default;
   [[nodiscard]] virtual int rank() const = 0;
   [[nodiscard]] virtual int size() const = 0;
+  [[nodiscard]] virtual bool sums() const = 0;
   virtual void connect(const ConnectContext& context) = 0;
   virtual std::unique_ptr<Transfer> start(const Exchange& exchange, Owners owners) = 0;
 };
@@ -46,6 +49,11 @@ class BoundTransport final : public Transport {
 
   [[nodiscard]] int rank() const override { return comm_.rank(); }
   [[nodiscard]] int size() const override { return comm_.size(); }
+
+  [[nodiscard]] bool sums() const override {
+    if constexpr (requires { comm_.sums(); }) return comm_.sums();
+    return false;
+  }
 
   void connect([[maybe_unused]] const ConnectContext& context) override {
     if constexpr (requires { comm_.connect(context); }) comm_.connect(context);
@@ -64,7 +72,12 @@ class BoundTransport final : public Transport {
     Started& operator=(const Started&) = delete;
 
     ~Started() override {
-      if (!complete_ && !transfer_.cancel()) keep_for_ever(owners_);
+      if (!cancel()) keep_for_ever(owners_);
+    }
+
+    bool cancel() override {
+      if (!complete_ && !safe_) safe_ = transfer_.cancel();
+      return safe_.value_or(true);
     }
 
     std::optional<int> awaited() override {
@@ -77,9 +90,23 @@ class BoundTransport final : public Transport {
     Owners owners_;
     decltype(std::declval<C&>().start(std::declval<const Exchange&>())) transfer_;
     bool complete_ = false;
+    std::optional<bool> safe_;  ///< Once it is cancelled.
   };
 
   C& comm_;
 };
+
+/// A transport that owns its communicator.
+template <class C>
+std::shared_ptr<Transport> own_transport(C comm) {
+  struct Owner {
+    explicit Owner(C given) : comm(std::move(given)) {}
+
+    C comm;
+    BoundTransport<C> transport{comm};
+  };
+  const auto owner = std::make_shared<Owner>(std::move(comm));
+  return {owner, &owner->transport};
+}
 
 }  // namespace zerocore::detail
