@@ -34,10 +34,11 @@ struct Config {
 
 /// What one device has done so far.
 struct Counters {
-  std::size_t allocations = 0;  ///< Of device memory, pinned memory, streams and events.
+  std::size_t allocations = 0;  ///< Of device memory and pinned memory.
   std::size_t device_bytes = 0, peak_device_bytes = 0, pinned_bytes = 0;
   std::size_t uploaded_bytes = 0, downloaded_bytes = 0, pageable_copies = 0;
-  std::size_t launches = 0, host_waits = 0;
+  std::size_t launches = 0;
+  std::size_t host_waits = 0;  ///< Waits with no work queued between them count as one.
   std::size_t transfers = 0, collectives = 0, aborts = 0;
 };
 
@@ -55,6 +56,7 @@ class Machine {
   /// Ends the process if there is a violation that no test has taken.
   ~Machine();
 
+  [[nodiscard]] static bool exists();
   [[nodiscard]] Counters counters(int device = 0) const;
   [[nodiscard]] std::vector<std::string> take_violations();
 

@@ -86,6 +86,13 @@ bool on_a_device(const World& world, const void* address) {
   return std::ranges::any_of(world.devices, [&](const Device& device) { return device.arena.holds(address); });
 }
 
+/// Notes where the kernel's own variables begin: it may use those freely.
+__attribute__((noinline)) void run_kernel(World& world, const std::function<void()>& kernel) {
+  world.kernel_frame = __builtin_frame_address(0);
+  kernel();
+  world.kernel_frame = nullptr;
+}
+
 /// Checks what a kernel touched, as a few long ranges.
 void check_touches(World& world, Stream& stream) {
   std::ranges::sort(world.touches, {}, [](const Touch& t) { return std::tuple(t.access, t.address); });
@@ -107,7 +114,7 @@ cudaError_t launch(cudaStream_t handle, std::function<void()> kernel) {
     ++world.device(stream.device).counters.launches;
     world.enqueue(stream, [&world, &stream, kernel = std::move(kernel)](auto&) {
       world.device(stream.device).arena.set_accessible(true);
-      kernel();
+      run_kernel(world, kernel);
       check_touches(world, stream);
       return true;
     });
@@ -117,9 +124,10 @@ cudaError_t launch(cudaStream_t handle, std::function<void()> kernel) {
   return result != cudaSuccess ? result : cudaGetLastError();
 }
 
-void touch(const void* address, std::size_t bytes, std::size_t alignment, Access access) {
+__attribute__((noinline)) void touch(const void* address, std::size_t bytes, std::size_t alignment, Access access) {
   if (reinterpret_cast<std::uintptr_t>(address) % alignment != 0) current_world->violate("a misaligned access");
-  current_world->touches.push_back({static_cast<const std::byte*>(address), bytes, access});
+  const bool own_variable = __builtin_frame_address(0) < address && address < current_world->kernel_frame;
+  if (!own_variable) current_world->touches.push_back({static_cast<const std::byte*>(address), bytes, access});
 }
 
 }  // namespace stand_in
@@ -232,8 +240,7 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
 }
 
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned, int) {
-  return device_call([&](World& world, Device& device) {
-    ++device.counters.allocations;
+  return device_call([&](World& world, Device&) {
     *stream = reinterpret_cast<cudaStream_t>(&world.add_stream(current_device));
     return cudaSuccess;
   });
@@ -274,8 +281,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream_handle, cudaEvent_t event_ha
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* handle, unsigned) {
-  return device_call([&](World& world, Device& device) {
-    ++device.counters.allocations;
+  return device_call([&](World& world, Device&) {
     auto event = std::make_unique<Event>(Event{current_device});
     *handle = reinterpret_cast<cudaEvent_t>(event.get());
     world.events.emplace(*handle, std::move(event));

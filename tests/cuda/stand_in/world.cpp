@@ -87,6 +87,7 @@ void World::enqueue(Stream& stream, std::function<bool(std::vector<Stream*>&)> a
   stream.clock.include({stream.id, stream.issued() + 1});
   stream.queue.push_back({std::move(attempt), stream.clock});
   stream.polls = 0;
+  device(stream.device).host_waiting = false;
   if (one_in(16)) stream.eager = one_in(2);
 }
 
@@ -132,7 +133,7 @@ cudaError_t World::observe(const Point& point) {
 cudaError_t World::poll(const Point& point, int& polls) {
   if (passed(point)) return observe(point);
   const bool stubborn = config.schedule == Schedule::stubborn;
-  if (++polls == polls_that_make_a_wait && stubborn) ++device(point.stream->device).counters.host_waits;
+  if (++polls == polls_that_make_a_wait && stubborn) device(point.stream->device).count_host_wait();
   if (stubborn ? polls >= polls_that_make_a_wait : polls > 1 && one_in(2)) {
     run_eager_streams();
     while (!passed(point) && pull(*point.stream)) continue;
@@ -142,7 +143,7 @@ cudaError_t World::poll(const Point& point, int& polls) {
 
 cudaError_t World::synchronize(const Point& point) {
   if (passed(point)) return observe(point);
-  ++device(point.stream->device).counters.host_waits;
+  device(point.stream->device).count_host_wait();
   const auto deadline = std::chrono::steady_clock::now() + hang_limit;
   run_eager_streams();
   while (!passed(point)) {
@@ -190,6 +191,11 @@ Machine::~Machine() {
     std::cerr << "CUDA stand-in, seed " << world.config.seed << ": " << what << '\n';
   }
   std::abort();
+}
+
+bool Machine::exists() {
+  const Call call;
+  return current_world != nullptr;
 }
 
 Counters Machine::counters(int device) const {

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <random>
 #include <string_view>
+#include <utility>
 
 #include "memory.hpp"
 
@@ -50,6 +51,9 @@ struct Device {
   cudaError_t error = cudaSuccess;
   ncclResult_t network_error = ncclSuccess;
   bool cut_off = false;
+  bool host_waiting = false;  ///< The host has waited, and has queued nothing since.
+
+  void count_host_wait() { counters.host_waits += std::exchange(host_waiting, true) ? 0U : 1U; }
 };
 
 struct Event {
@@ -78,6 +82,7 @@ class World {
   std::shared_ptr<Network> network;
   int communicators = 0;
   std::vector<Touch> touches;
+  const void* kernel_frame = nullptr;
   std::vector<std::string> violations;
   std::function<bool(Wait)> lost_wait;
   int allocations_until_failure = -1;

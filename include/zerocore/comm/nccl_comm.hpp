@@ -1,0 +1,154 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include <zerocore/comm/nccl_session.hpp>
+#include <zerocore/comm/transport.hpp>
+
+namespace zerocore {
+
+/// Ranks with one GPU each. Weights and gradients go through NCCL, on a stream beside the model's. The small messages
+/// by which ranks agree go through a host communicator, such as MpiComm, that has the same ranks.
+class NcclComm {
+ public:
+  struct Options {
+    /// Sums fp32 gradients with NCCL's reduce-scatter, in place of an all-to-all and a local sum. That sends less
+    /// between the nodes of a large cluster, but NCCL chooses the order of the sum, and so its last bits.
+    bool reduce_scatter = false;
+  };
+
+  /// A transfer in device memory is complete once it is queued. One in host memory is the host communicator's.
+  class Transfer {
+   public:
+    [[nodiscard]] std::optional<int> awaited() {
+      if (session_) session_->check();
+      return on_host_ ? on_host_->awaited() : std::nullopt;
+    }
+
+    /// The ranks are out of step from here on, so transfers on the GPU might wait for ever.
+    bool cancel() {
+      if (session_) session_->give_up("NCCL was aborted after a failure among the ranks");
+      return !on_host_ || on_host_->cancel();
+    }
+
+   private:
+    friend NcclComm;
+
+    std::shared_ptr<detail::NcclSession> session_;
+    std::unique_ptr<detail::Transfer> on_host_;
+  };
+
+  static constexpr bool moves_device_memory = true;
+
+  /// Each optimizer that is given this creates an NCCL communicator of its own, on its device.
+  template <class Host>
+  requires(!std::same_as<Host, NcclComm> &&
+           Communicator<Host>) explicit NcclComm(Host host, const Options& options = Options{false})
+      : options_(options), copy_host_([host] { return detail::own_transport(host); }), host_(copy_host_()) {}
+
+  /// Takes over `comm`, and destroys or aborts it with the last copy of this object. Create it with `blocking = 0`:
+  /// a call that blocks inside NCCL cannot be timed out.
+  template <Communicator Host>
+  NcclComm(ncclComm_t comm, Host host, const Options& options = Options{false}) : NcclComm(std::move(host), options) {
+    if (comm == nullptr) throw UsageError("NcclComm was given a null ncclComm_t");
+    int own = 0;
+    int ranks = 0;
+    detail::check_nccl(ncclCommUserRank(comm, &own), "giving this rank");
+    detail::check_nccl(ncclCommCount(comm, &ranks), "counting the ranks");
+    detail::check_nccl(ncclCommCuDevice(comm, &adopted_device_), "giving its device");
+    if (own != rank() || ranks != size()) {
+      throw UsageError(detail::text("this is rank ", own, " of ", ranks, " in the NCCL communicator, but rank ", rank(),
+                                    " of ", size(), " in the host's: they must have the same ranks"));
+    }
+    session_ = std::make_shared<detail::NcclSession>(comm, adopted_device_);
+  }
+
+  [[nodiscard]] int rank() const { return host_->rank(); }
+  [[nodiscard]] int size() const { return host_->size(); }
+  [[nodiscard]] bool sums() const { return options_.reduce_scatter; }
+
+  void connect(const ConnectContext& context) {
+    host_ = copy_host_();
+    host_->connect(context);
+    if (!context.network || size() == 1) return;
+    const int device = context.network->device;
+    stream_ = static_cast<cudaStream_t>(context.network->stream);
+    if (adopted_device_ < 0) {
+      session_ = create_session(device, context.timeout);
+    } else if (adopted_device_ != device) {
+      throw UsageError(
+          detail::text("the NCCL communicator is on GPU ", adopted_device_, ", but CudaDevice on GPU ", device));
+    }
+    session_->open(context.timeout);
+  }
+
+  [[nodiscard]] Transfer start(const Exchange& exchange) {
+    Transfer transfer;
+    transfer.session_ = session_;
+    if (exchange.memory == Memory::device) {
+      if (stream_ == nullptr) throw UsageError("NcclComm moves device memory only for an optimizer");
+      session_->launch(stream_, [&](ncclComm_t comm) { return call(exchange, comm); });
+    } else {
+      if (session_) session_->check();
+      transfer.on_host_ = host_->start(exchange, {});
+    }
+    return transfer;
+  }
+
+ private:
+  std::shared_ptr<detail::NcclSession> create_session(int device, Seconds timeout) {
+    const detail::OnDevice current(device);
+    const auto id = std::make_shared<ncclUniqueId>();
+    if (rank() == 0) detail::check_nccl(ncclGetUniqueId(id.get()), "creating an id");
+    Exchange exchange;
+    const auto message = [&](int peer) { return Message{peer, reinterpret_cast<std::byte*>(id.get()), sizeof(*id)}; };
+    for (int peer = 1; rank() == 0 && peer < size(); ++peer) exchange.sends.push_back(message(peer));
+    if (rank() != 0) exchange.receives.push_back(message(0));
+    const auto sharing = host_->start(exchange, {id});
+    if (std::optional<int> peer; !detail::poll_until(timeout, [&] { return !(peer = sharing->awaited()); })) {
+      throw CommError(detail::text("rank ", rank(), " timed out after ", timeout.count(), " s, waiting for rank ",
+                                   peer.value_or(-1), " to construct its optimizer"));
+    }
+
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    ncclComm_t comm = nullptr;
+    const ncclResult_t result = ncclCommInitRankConfig(&comm, size(), *id, rank(), &config);
+    auto session = std::make_shared<detail::NcclSession>(comm, device);
+    detail::check_nccl(result, "connecting the ranks, each of which needs a GPU of its own");
+    return session;
+  }
+
+  [[nodiscard]] ncclResult_t call(const Exchange& exchange, ncclComm_t comm) const {
+    using detail::to_size;
+    if (const std::optional<Collective>& all = exchange.collective) {
+      return all->kind == Collective::Kind::all_gather
+                 ? ncclAllGather(all->share, all->whole, to_size(all->share_bytes), ncclUint8, comm, stream_)
+                 : ncclReduceScatter(all->whole, all->share, to_size(all->share_bytes) / sizeof(float), ncclFloat32,
+                                     ncclSum, comm, stream_);
+    }
+    for (const bool sending : {true, false}) {
+      for (const auto& [peer, data, bytes] : sending ? exchange.sends : exchange.receives) {
+        const ncclResult_t result = sending ? ncclSend(data, to_size(bytes), ncclUint8, peer, comm, stream_)
+                                            : ncclRecv(data, to_size(bytes), ncclUint8, peer, comm, stream_);
+        if (result != ncclSuccess && result != ncclInProgress) return result;
+      }
+    }
+    return ncclSuccess;
+  }
+
+  Options options_;
+  int adopted_device_ = -1;
+  cudaStream_t stream_ = nullptr;
+  std::shared_ptr<detail::NcclSession>
+      session_;  // outlives the host's side, through which the others learn of a parting
+  std::function<std::shared_ptr<detail::Transport>()> copy_host_;
+  std::shared_ptr<detail::Transport> host_;
+};
+
+static_assert(Communicator<NcclComm>);
+
+}  // namespace zerocore

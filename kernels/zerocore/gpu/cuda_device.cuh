@@ -1,0 +1,136 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include <zerocore/device/compute_device.hpp>
+#include <zerocore/device/cuda_marks.hpp>
+#include <zerocore/gpu/launcher.cuh>
+
+namespace zerocore {
+
+/// The model computes on the GPU that is current when this is constructed. Weights and gradients are in its memory, and
+/// are ready for work that is queued on the model's stream. The host's share of the state is in pinned memory.
+class CudaDevice {
+  using Queue = detail::Queue;
+  using Mark = detail::Mark;
+
+ public:
+  struct Options {
+    /// Where the model's own work runs. It must outlive the optimizer.
+    cudaStream_t stream = cudaStreamLegacy;
+  };
+
+  /// What it holds for its own use, which neither `memory()` nor a budget counts.
+  static constexpr std::int64_t workspace_bytes(Memory memory) {
+    return 2 * (memory == Memory::device ? detail::gpu::Launcher::device_bytes : detail::gpu::Launcher::host_bytes);
+  }
+
+  /// Throws an Error that says so where there is no GPU or no driver.
+  CudaDevice() : CudaDevice(Options{}) {}
+  explicit CudaDevice(const Options& options) : index_(detail::current_cuda_device()), model_stream_(options.stream) {}
+
+  [[nodiscard]] int index() const { return index_; }
+
+  [[nodiscard]] void* allocate(Memory memory, std::int64_t bytes) const {
+    const detail::OnDevice current(index_);
+    return detail::cuda_allocate(memory, bytes);
+  }
+
+  void deallocate(Memory memory, void* pointer, std::int64_t) const {
+    const detail::OnDevice current(index_);
+    detail::CudaFree{memory}(pointer);
+  }
+
+  // The rest is for the engine. See detail::Accelerator.
+
+  /// Creates the streams and the workspace. Copies that were made before this stay apart.
+  DeviceQueue open() {
+    const detail::OnDevice current(index_);
+    own_ = std::make_shared<Resources>(model_stream_);
+    return {index_, stream(Queue::network)};
+  }
+
+  void copy(Queue queue, void* to, const void* from, std::int64_t bytes) {
+    const detail::OnDevice current(index_);
+    detail::check_cuda(cudaMemcpyAsync(to, from, detail::to_size(bytes), cudaMemcpyDefault, stream(queue)), "copying");
+  }
+
+  void zero(Queue queue, void* to, std::int64_t bytes) {
+    const detail::OnDevice current(index_);
+    detail::check_cuda(cudaMemsetAsync(to, 0, detail::to_size(bytes), stream(queue)), "clearing memory");
+  }
+
+  Mark mark(Queue queue) {
+    const detail::OnDevice current(index_);
+    return marks(queue).record(stream(queue));
+  }
+
+  void wait(Queue waiting, Queue awaited, Mark mark) {
+    const detail::OnDevice current(index_);
+    marks(awaited).make_wait(stream(waiting), mark);
+  }
+
+  bool reached(Queue queue, Mark mark) {
+    const detail::OnDevice current(index_);
+    return marks(queue).reached(mark);
+  }
+
+  [[nodiscard]] std::int64_t free_bytes() const {
+    const detail::OnDevice current(index_);
+    std::size_t free = 0;
+    std::size_t total = 0;
+    detail::check_cuda(cudaMemGetInfo(&free, &total), "asking for the free memory");
+    return static_cast<std::int64_t>(free);
+  }
+
+  [[nodiscard]] bool can_read(const void* pointer) const {
+    const detail::OnDevice current(index_);
+    cudaPointerAttributes where{};
+    detail::check_cuda(cudaPointerGetAttributes(&where, pointer), "looking up a pointer");
+    return where.type == cudaMemoryTypeDevice ? where.device == index_ : where.type != cudaMemoryTypeUnregistered;
+  }
+
+  template <class Kernel>
+  void run(Queue queue, const Kernel& kernel, std::span<const typename Kernel::Row> rows) {
+    const detail::OnDevice current(index_);
+    launcher(queue).run(kernel, rows);
+  }
+
+  template <class Kernel>
+  void measure(Queue queue, const Kernel& kernel, std::span<const typename Kernel::Row> rows,
+               detail::GradientStats* stats) {
+    const detail::OnDevice current(index_);
+    launcher(queue).measure(kernel, rows, stats);
+  }
+
+ private:
+  /// Every launch uses some buffer, and the engine has waited for all of those by the time that this is destroyed.
+  struct Resources {
+    explicit Resources(cudaStream_t model) : on_compute(model) {}
+
+    detail::CudaStream upload = detail::make_stream();
+    detail::CudaStream download = detail::make_stream();
+    detail::CudaStream network = detail::make_stream();
+    std::array<detail::CudaMarks, 4> marks;
+    detail::gpu::Launcher on_compute;
+    detail::gpu::Launcher on_network{network.get()};
+  };
+
+  [[nodiscard]] cudaStream_t stream(Queue queue) const {
+    const std::array streams{model_stream_, own_->upload.get(), own_->download.get(), own_->network.get()};
+    return streams.at(static_cast<std::size_t>(queue));
+  }
+  detail::CudaMarks& marks(Queue queue) { return own_->marks.at(static_cast<std::size_t>(queue)); }
+  detail::gpu::Launcher& launcher(Queue queue) { return queue == Queue::compute ? own_->on_compute : own_->on_network; }
+
+  int index_;
+  cudaStream_t model_stream_;
+  std::shared_ptr<Resources> own_;
+};
+
+static_assert(detail::Accelerator<CudaDevice>);
+
+}  // namespace zerocore

@@ -1,0 +1,111 @@
+// One GPU thread as an instruction set, so that it runs the very kernels that the host does.
+#pragma once
+
+#include <cstdint>
+
+#include <zerocore/gpu/instructions.cuh>
+#include <zerocore/numeric/lanes.hpp>
+
+#define ZEROCORE_DETAIL_EACH ZEROCORE_DETAIL_UNROLL for (int i = 0; i < Width; ++i)
+
+namespace zerocore::detail::gpu {
+
+/// A "register" is `Width` of the thread's own: enough that its narrowest values fill a 128-bit access.
+template <int Width>
+struct Thread {
+  static constexpr int width = Width;
+  static constexpr bool is_gpu = true;
+
+  struct Float {
+    float lane[to_size(Width)];
+  };
+
+  struct Word {
+    std::uint32_t lane[to_size(Width)];
+
+    ZEROCORE_KERNEL friend Word operator+(Word a, std::uint32_t b) {
+      ZEROCORE_DETAIL_EACH a.lane[i] += b;
+      return a;
+    }
+    ZEROCORE_KERNEL void operator+=(const Word& b) { ZEROCORE_DETAIL_EACH lane[i] += b.lane[i]; }
+    ZEROCORE_KERNEL void operator-=(const Word& b) { ZEROCORE_DETAIL_EACH lane[i] -= b.lane[i]; }
+    ZEROCORE_KERNEL void operator&=(const Word& b) { ZEROCORE_DETAIL_EACH lane[i] &= b.lane[i]; }
+    ZEROCORE_KERNEL void operator|=(const Word& b) { ZEROCORE_DETAIL_EACH lane[i] |= b.lane[i]; }
+    ZEROCORE_KERNEL void operator^=(const Word& b) { ZEROCORE_DETAIL_EACH lane[i] ^= b.lane[i]; }
+    ZEROCORE_KERNEL void operator<<=(int places) { ZEROCORE_DETAIL_EACH lane[i] <<= places; }
+    ZEROCORE_KERNEL void operator>>=(int places) { ZEROCORE_DETAIL_EACH lane[i] >>= places; }
+  };
+
+  ZEROCORE_KERNEL static void add(Float& a, const Float& b) { ZEROCORE_DETAIL_EACH gpu::add(a.lane[i], b.lane[i]); }
+  ZEROCORE_KERNEL static void subtract(Float& a, const Float& b) {
+    ZEROCORE_DETAIL_EACH gpu::subtract(a.lane[i], b.lane[i]);
+  }
+  ZEROCORE_KERNEL static void multiply(Float& a, const Float& b) {
+    ZEROCORE_DETAIL_EACH gpu::multiply(a.lane[i], b.lane[i]);
+  }
+  ZEROCORE_KERNEL static void divide(Float& a, const Float& b) {
+    ZEROCORE_DETAIL_EACH gpu::divide(a.lane[i], b.lane[i]);
+  }
+  ZEROCORE_KERNEL static void sqrt(Float& a) { ZEROCORE_DETAIL_EACH square_root(a.lane[i]); }
+  ZEROCORE_KERNEL static void less(Word& mask, const Float& a, const Float& b) {
+    ZEROCORE_DETAIL_EACH gpu::less(mask.lane[i], a.lane[i], b.lane[i]);
+  }
+  ZEROCORE_KERNEL static void equal(Word& mask, const Float& a, const Float& b) {
+    ZEROCORE_DETAIL_EACH gpu::equal(mask.lane[i], a.lane[i], b.lane[i]);
+  }
+  ZEROCORE_KERNEL static void max(Word& a, const Word& b) {
+    ZEROCORE_DETAIL_EACH a.lane[i] = a.lane[i] < b.lane[i] ? b.lane[i] : a.lane[i];
+  }
+
+  template <class Register, class T>
+  ZEROCORE_KERNEL static void read(Register& to, const T* from) {
+    Word word;
+    widen(word, reinterpret_cast<const std::uint32_t*>(from));
+    memcpy(&to, &word, sizeof(Word));
+  }
+  template <class T, class Register>
+  ZEROCORE_KERNEL static void write(T* to, const Register& from) {
+    narrow(reinterpret_cast<std::uint32_t*>(to), bit_cast<Word>(from));
+  }
+
+  template <class Narrow>
+  ZEROCORE_KERNEL static void widen(Word& to, const Narrow* from) {
+    using P = Packed<Narrow>;
+    std::uint32_t words[to_size(P::words)];
+    ZEROCORE_DETAIL_UNROLL for (int w = 0; w < P::words; w += 4) load(words + w, from + std::int64_t{w} * P::per_word);
+    ZEROCORE_DETAIL_EACH to.lane[i] = static_cast<Narrow>(words[i / P::per_word] >> (i % P::per_word * P::bits));
+  }
+  template <class Narrow>
+  ZEROCORE_KERNEL static void narrow(Narrow* to, const Word& from) {
+    using P = Packed<Narrow>;
+    std::uint32_t words[to_size(P::words)] = {};
+    ZEROCORE_DETAIL_EACH words[i / P::per_word] |= from.lane[i] << (i % P::per_word * P::bits);
+    ZEROCORE_DETAIL_UNROLL for (int w = 0; w < P::words; w += 4) store(to + std::int64_t{w} * P::per_word, words + w);
+  }
+
+  ZEROCORE_KERNEL static void widen(Float& to, const f16* from) {
+    Word bits;
+    widen(bits, reinterpret_cast<const std::uint16_t*>(from));
+    ZEROCORE_DETAIL_EACH to.lane[i] = from_f16(static_cast<std::uint16_t>(bits.lane[i]));
+  }
+  ZEROCORE_KERNEL static void narrow(f16* to, const Float& from) {
+    Word bits;
+    ZEROCORE_DETAIL_EACH bits.lane[i] = to_f16(from.lane[i]);
+    narrow(reinterpret_cast<std::uint16_t*>(to), bits);
+  }
+
+ private:
+  template <class Narrow>
+  struct Packed {
+    static constexpr int bits = 8 * sizeof(Narrow), per_word = 32 / bits, words = Width / per_word;
+    static_assert(words % 4 == 0, "On a GPU, a storage of single bytes needs a granule of 16 or more.");
+  };
+};
+
+/// The block of elements that one thread works on at a time.
+template <class Kernel>
+using ThreadLanes = Lanes<Thread<Kernel::granule == 1 ? 8 : 16>, Kernel::granule == 1 ? 8 : Kernel::granule>;
+
+}  // namespace zerocore::detail::gpu
+
+#undef ZEROCORE_DETAIL_EACH

@@ -1,0 +1,40 @@
+// The GPUs that the suites run on: the stand-in's, or under nvcc the machine's own.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include <zerocore/comm/thread_comm.hpp>
+#include <zerocore/placement/auto_placement.hpp>
+
+#include "support/setup.hpp"
+
+namespace gpus {
+
+/// Runs `body` on a thread and a GPU for each rank. Unless the caller has set up a stand-in machine, each call gets a
+/// fresh one with the next seed. A machine with too few GPUs runs nothing, and the program reports that at its end.
+void launch(int ranks, const std::function<void(zc::ThreadComm)>& body);
+
+enum class Placement {
+  cuda,
+  cpu,
+  automatic,
+  restless,  ///< AutoPlacement, told after each step of some other amount of free memory, which differs between ranks.
+};
+
+enum class Arithmetic {
+  bf16_adamw,  ///< With float sums and SplitMaster: the defaults.
+  f16_sgd,     ///< With f16 sums and CastOnGather.
+};
+
+struct Choice {
+  Placement placement = Placement::cuda;
+  Arithmetic arithmetic = Arithmetic::bf16_adamw;
+  bool reduce_scatter = false;
+  zc::AutoPlacement::Options automatic{};
+};
+
+/// CudaDevice and NcclComm, with the model on a stream of its own.
+harness::Composition composition(const Choice& choice);
+
+}  // namespace gpus

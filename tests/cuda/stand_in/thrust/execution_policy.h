@@ -1,0 +1,15 @@
+#pragma once
+
+#include "../cuda_runtime.h"
+
+namespace thrust::cuda {
+
+struct Policy {
+  cudaStream_t stream = nullptr;
+
+  [[nodiscard]] static Policy on(cudaStream_t chosen) { return {chosen}; }
+};
+
+inline constexpr Policy par_nosync;
+
+}  // namespace thrust::cuda
