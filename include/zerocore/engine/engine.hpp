@@ -86,10 +86,7 @@ class Engine {
   auto run_even_if_torn(const Call& call) -> decltype(call()) {
     if (!failure_.empty()) throw CommError("this optimizer has failed, and must be destroyed: " + failure_);
     try {
-      if (veto_owed_) {
-        stepper.conclude(true);
-        veto_owed_ = false;
-      }
+      if (veto_owed_ || stall_owed_) settle_dropped_step();
       return call();
     } catch (...) {
       note_failure();
@@ -107,11 +104,19 @@ class Engine {
     }
   }
 
-  /// A prepared step that is dropped counts as skipped. If the other ranks must hear of that, the next call tells them.
+  /// A prepared step that is dropped counts as skipped. The next call does what a destructor may not: it tells the
+  /// other ranks, or throws TrainingStalled.
   void drop_prepared_step() noexcept {
     if (!stepper.is_prepared()) return;
     veto_owed_ = stepper.needs_verdict();
-    if (!veto_owed_) quietly([&] { stepper.conclude(true); });
+    if (veto_owed_) return;
+    quietly([&] {
+      try {
+        stepper.conclude(true);
+      } catch (const TrainingStalled&) {
+        stall_owed_ = std::current_exception();
+      }
+    });
   }
 
   ZEROCORE_DETAIL_RARE void require_not_prepared(std::string_view call) const {
@@ -163,6 +168,12 @@ class Engine {
   std::string torn_by;  ///< The call, if any, that has replaced only part of the state.
 
  private:
+  ZEROCORE_DETAIL_RARE void settle_dropped_step() {
+    if (stall_owed_) std::rethrow_exception(std::exchange(stall_owed_, nullptr));
+    stepper.conclude(true);
+    veto_owed_ = false;
+  }
+
   ZEROCORE_DETAIL_RARE void note_failure() noexcept {
     try {
       throw;
@@ -184,6 +195,7 @@ class Engine {
 
   std::string failure_;
   bool veto_owed_ = false;
+  std::exception_ptr stall_owed_;
 };
 
 }  // namespace zerocore::detail

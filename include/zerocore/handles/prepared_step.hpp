@@ -7,7 +7,8 @@
 namespace zerocore {
 
 /// A step whose gradient has been measured, and which has changed nothing yet. Every rank must `apply` or `skip` it.
-/// Dropping it is a skip, which the other ranks hear of at this rank's next call.
+/// Dropping it is a skip, which the other ranks hear of at this rank's next call. If that skip is one too many, the
+/// next call throws TrainingStalled.
 class PreparedStep : detail::Handle<PreparedStep> {
  public:
   /// Use ShardedOptimizer::prepare_step.

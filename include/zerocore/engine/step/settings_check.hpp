@@ -83,6 +83,9 @@ ZEROCORE_DETAIL_RARE inline void state_construction(Facts& facts, const Context&
   for (const Chunk& chunk : context.layout.chunks()) {
     facts.add({"unit '", context.unit_name(chunk), "' is at stage ", chunk.stage, ", in ", chunk.shards, " shards of ",
                chunk.stripes.size(), " slices"});
+    for (const ParamId param : chunk.params) {
+      facts.add({"parameter '", context.manifest.name(param), "' is in slice ", context.layout.locate(param).stripe});
+    }
   }
 }
 

@@ -78,10 +78,13 @@ class Stepper : StepParts {
     record.diagnosed = (flags & diagnose) != 0;
     if (record.diagnosed) record.diagnoses = survey_.diagnose(prepared.chunks, prepared.unscale);
     prepared_ = std::move(prepared);
+    // Without a verdict to wait for, other ranks go on to the next step, and this one may have to serve their commits.
+    if (!needs_verdict()) start_afresh();
   }
 
   ZEROCORE_DETAIL_RARE StepResult conclude(bool vetoing) {
-    if (needs_verdict()) take_verdict(vetoing);
+    const bool holds_sums = needs_verdict();
+    if (holds_sums) take_verdict(vetoing);
     Prepared prepared = std::move(*prepared_);
     prepared_.reset();
     const StepOutcome outcome = prepared.record.outcome;
@@ -92,7 +95,8 @@ class Stepper : StepParts {
     } else if (outcome == StepOutcome::overflowed) {
       progress.futile_skips = context.policies.update_scale(ScaleFeedback(true)) ? 0 : progress.futile_skips + 1;
     }
-    start_afresh();
+    if (holds_sums) start_afresh();
+    step.loss_scale = context.policies.scale();
     if (outcome == StepOutcome::overflowed && progress.futile_skips >= context.settings.skip_limit) {
       throw explain_stall(prepared.record, progress.futile_skips, prepared.tally.has_nan != 0,
                           context.formats.precision, prepared.bad_weight);
