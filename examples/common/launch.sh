@@ -55,5 +55,7 @@ launch() {
   if [[ -t 1 && ${TERM:-dumb} != dumb ]]; then export ZEROCORE_TERMINAL=1; fi
   # The program reports a failure in one line, which Open MPI's banner would bury.
   export OMPI_MCA_orte_execute_quiet=1
+  # Threads that spin between steps take cores from the model, above all on a busy machine.
+  export OMP_WAIT_POLICY=${OMP_WAIT_POLICY:-passive}
   exec mpiexec -n "$ranks" "$root/examples/common/rank" "$programs/$1/$1" "${flags[@]}" </dev/null
 }

@@ -6,7 +6,6 @@
 #include <random>
 #include <span>
 #include <string>
-#include <utility>
 #include <vector>
 #include <zerocore/zerocore.hpp>
 
@@ -68,35 +67,37 @@ class ShardedModel {
   }
 
  private:
+  struct Arrays {
+    std::vector<float> weights, gradients;
+  };
+
   /// Fills `weights_` for this layer, and gives `gradients_` the same shapes.
   void widen(const Layer& layer, const zc::Weights& gathered) {
     weights_.clear();
     gradients_.clear();
     arrays_.resize(std::max(arrays_.size(), layer.tensors.size()));
-    for (auto arrays = arrays_.begin(); const std::size_t tensor : layer.tensors) {
-      auto& [weights, gradients] = *arrays++;
-      weights.resize(model_.tensors()[tensor].size());
-      gradients.resize(weights.size());
-      if (model_.tensors()[tensor].in_layer_norm) {
-        convert(gathered.view<float>(params_[tensor]), std::span(weights));
-      } else {
-        convert(gathered.view<T>(params_[tensor]), std::span(weights));
-      }
-      weights_.emplace_back(weights);
-      gradients_.emplace_back(gradients);
+    for (std::size_t i = 0; i < layer.tensors.size(); ++i) {
+      Arrays& arrays = arrays_[i];
+      arrays.weights.resize(model_.tensors()[layer.tensors[i]].size());
+      arrays.gradients.resize(arrays.weights.size());
+      with_view(gathered, layer.tensors[i], [&](auto view) { convert(view, std::span(arrays.weights)); });
+      weights_.emplace_back(arrays.weights);
+      gradients_.emplace_back(arrays.gradients);
     }
   }
 
   /// An f16 gradient that is too large becomes infinite here, and zerocore then skips the step.
   void hand_over(const Layer& layer, zc::Gradients opening) {
-    for (auto gradient = gradients_.begin(); const std::size_t tensor : layer.tensors) {
-      if (model_.tensors()[tensor].in_layer_norm) {
-        convert(*gradient++, opening.view<float>(params_[tensor]));
-      } else {
-        convert(*gradient++, opening.view<T>(params_[tensor]));
-      }
+    for (std::size_t i = 0; i < layer.tensors.size(); ++i) {
+      with_view(opening, layer.tensors[i], [&](auto view) { convert(gradients_[i], view); });
     }
     opening.commit();
+  }
+
+  /// A view has the parameter's own type.
+  void with_view(auto& handle, std::size_t tensor, const auto& use) const {
+    if (model_.tensors()[tensor].in_layer_norm) return use(handle.template view<float>(params_[tensor]));
+    use(handle.template view<T>(params_[tensor]));
   }
 
   template <class From, class To>
@@ -107,7 +108,7 @@ class ShardedModel {
   Model& model_;
   std::vector<zc::UnitId> units_;
   std::vector<zc::ParamId> params_;
-  std::vector<std::pair<std::vector<float>, std::vector<float>>> arrays_;
+  std::vector<Arrays> arrays_;
   std::vector<std::span<const float>> weights_;
   std::vector<std::span<float>> gradients_;
 };
