@@ -72,6 +72,7 @@ class BoundKernels final : public ChunkKernels {
 
   void sum(Launch launch, std::byte* sum, const Terms& terms, bool of_sums, bool keep, std::span<const Row> rows,
            GradientStats* stats) override {
+    // NOLINTNEXTLINE(bugprone-branch-clone): they are the same only where the sum has the weights' type
     of_sums ? run_measured(launch, SumKernel<Sum, Sum>(terms, sum, keep), rows, stats)
             : run_measured(launch, SumKernel<Weight, Sum>(terms, sum, keep), rows, stats);
   }
