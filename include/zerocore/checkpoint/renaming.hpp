@@ -33,8 +33,8 @@ inline void require_same_names(Context& context, const TensorNames& names) {
       [&](Facts& facts) {
         for (std::size_t p = 0; p < names.size(); ++p) {
           const std::string& own = context.manifest.name(ParamId(p));
-          for (const std::string& name : names[p]) facts.add("'", own, "' is renamed to '", name, "'");
-          facts.add("'", own, "' has no further name");
+          for (const std::string& name : names[p]) facts.add({"'", own, "' is renamed to '", name, "'"});
+          facts.add({"'", own, "' has no further name"});
         }
       },
       "Give the same rename hook on all ranks");
