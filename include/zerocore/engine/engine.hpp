@@ -3,6 +3,7 @@
 #include <exception>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -130,9 +131,9 @@ class Engine {
   }
 
   ZEROCORE_DETAIL_RARE void require_no_weights(std::string_view call) const {
-    if (weights.handles().empty()) return;
-    throw UsageError(text(call, " was called while the weights of unit ",
-                          in_quotes(context.manifest.name(weights.handles().front())),
+    const std::optional<UnitId> unit = weights.held();
+    if (!unit) return;
+    throw UsageError(text(call, " was called while the weights of unit ", in_quotes(context.manifest.name(*unit)),
                           " are gathered: release that handle first"));
   }
 

@@ -44,19 +44,10 @@ class Masters {
 
   ZEROCORE_DETAIL_RARE void read(ParamId param, const std::shared_ptr<std::vector<float>>& values) {
     const Shard& shard = shards_[context_.layout.locate(param).chunk];
-    const Division& division = shard.among_shards;
-    const auto part = [&](const Piece& piece) {
-      return std::span(*values).subspan(to_size(piece.in_param), to_size(piece.size));
-    };
-    const Piece own = context_.layout.piece(param, division.own());
-    windows_.read(shard, {}, own.in_shard, part(own));
-    Exchange exchange;
-    for (int member = 0; member < division.members(); ++member) {
-      if (member == division.own()) continue;
-      add_message(exchange.sends, division.rank_of(member), part(own));
-      add_message(exchange.receives, division.rank_of(member), part(context_.layout.piece(param, member)));
-    }
-    context_.peers.run(exchange, {values}, {"send its part of", context_.manifest.name(param)});
+    const Piece own = context_.layout.piece(param, shard.among_shards.own());
+    windows_.read(shard, {}, own.in_shard, std::span(*values).subspan(to_size(own.in_param), to_size(own.size)));
+    context_.peers.run(gather_pieces(shard, param, reinterpret_cast<std::byte*>(values->data()), sizeof(float)),
+                       {values}, {"send its part of", context_.manifest.name(param)});
   }
 
   ZEROCORE_DETAIL_RARE void write(ParamId param, std::span<const float> values) {
@@ -64,11 +55,42 @@ class Masters {
     const Piece own = context_.layout.piece(param, shard.among_shards.own());
     weights_.forget();
     windows_.write(shard, {}, own.in_shard, values.subspan(to_size(own.in_param), to_size(own.size)));
-    weights_.publish(shard);
-    context_.transfers.finish_all();
+    if (shard.chunk.weights_resident()) publish(shard, own);
   }
 
  private:
+  /// Fills in the other ranks' pieces of a parameter that starts at `whole`, and sends them this rank's.
+  ZEROCORE_DETAIL_RARE Exchange gather_pieces(const Shard& shard, ParamId param, std::byte* whole,
+                                              std::int64_t element_bytes) const {
+    const Division& division = shard.among_shards;
+    const auto add = [&](std::vector<Message>& messages, int peer, int owner) {
+      const Piece piece = context_.layout.piece(param, owner);
+      if (piece.size == 0) return;
+      messages.push_back({division.rank_of(peer), whole + piece.in_param * element_bytes, piece.size * element_bytes});
+    };
+    Exchange exchange;
+    for (int member = 0; member < division.members(); ++member) {
+      if (member == division.own()) continue;
+      add(exchange.sends, member, division.own());
+      add(exchange.receives, member, member);
+    }
+    return exchange;
+  }
+
+  /// Only the one parameter travels: spreading its chunk would make writing all of a chunk's parameters quadratic.
+  ZEROCORE_DETAIL_RARE void publish(const Shard& shard, const Piece& own) {
+    const std::int64_t bytes = shard.weight_bytes();
+    if (shard.home.weights->bytes > 0) {
+      context_.copy(shard.chunk, {shard.whole, own.in_chunk * bytes}, {shard.home.weights, own.in_shard * bytes},
+                    own.size * bytes);
+    }
+    if (shard.chunk.shards == 1) return;
+    std::byte* const whole = shard.whole->data + context_.layout.locate(own.param).offset * bytes;
+    context_.transfers.start({Activity::gather, context_.unit_name(shard.chunk),
+                              gather_pieces(shard, own.param, whole, bytes), nullptr, shard.whole});
+    context_.transfers.finish_all();
+  }
+
   static void add_message(std::vector<Message>& messages, int peer, std::span<float> values) {
     const std::span<std::byte> bytes = std::as_writable_bytes(values);
     if (!bytes.empty()) messages.push_back({peer, bytes.data(), std::ssize(bytes)});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -70,22 +71,26 @@ class WeightFlow {
       context_.queues.order(Queue::compute, *buffer);
     }
     mover_.sample_free_memory();
-    handles_.push_back(unit);
+    ++handles_;
     ++units_[unit.index()].handles;
   }
 
   [[nodiscard]] bool is_only_handle(UnitId unit) const { return units_[unit.index()].handles == 1; }
 
   void release(UnitId unit) {
-    handles_.erase(std::find(handles_.rbegin(), handles_.rend(), unit).base() - 1);
+    --handles_;
     if (--units_[unit.index()].handles > 0) return;
     mover_.sample_free_memory();
     for (const Buffer& buffer : units_[unit.index()].chunks) context_.queues.note_model_work(*buffer);
-    is_upcoming(unit) ? ahead_.push_back(unit) : static_cast<void>(drop(unit));
+    is_upcoming(unit) && is_sharded(unit) ? ahead_.push_back(unit) : static_cast<void>(drop(unit));
   }
 
-  /// The unit of each live handle.
-  [[nodiscard]] const std::vector<UnitId>& handles() const { return handles_; }
+  /// The first unit that has a live handle.
+  [[nodiscard]] std::optional<UnitId> held() const {
+    if (handles_ == 0) return std::nullopt;
+    const auto found = std::ranges::find_if(units_, [](const Gathered& unit) { return unit.handles > 0; });
+    return UnitId(static_cast<std::size_t>(found - units_.begin()));
+  }
 
   [[nodiscard]] const std::byte* address(ParamId param) const {
     const Location& location = context_.layout.locate(param);
@@ -134,7 +139,7 @@ class WeightFlow {
   [[nodiscard]] std::span<const UnitId> upcoming() const {
     return order_.upcoming(to_size(context_.settings.prefetch_depth));
   }
-  [[nodiscard]] bool is_upcoming(UnitId unit) const { return std::ranges::count(upcoming(), unit) > 0; }
+  [[nodiscard]] bool is_upcoming(UnitId unit) const { return order_.gathers_until(unit) < std::ssize(upcoming()); }
 
   bool drop(UnitId unit) {
     units_[unit.index()].chunks.clear();
@@ -200,7 +205,7 @@ class WeightFlow {
   Mover& mover_;
   std::vector<Gathered> units_;
   std::vector<UnitId> ahead_;  ///< Gathered, with no handle yet.
-  std::vector<UnitId> handles_;
+  std::int64_t handles_ = 0;
   Staging staging_;
   Staging host_staging_;
 };

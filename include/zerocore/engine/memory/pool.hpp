@@ -1,12 +1,11 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
-#include <functional>
+#include <iterator>
+#include <map>
 #include <memory>
-#include <numeric>
+#include <set>
 #include <utility>
-#include <vector>
 
 #include <zerocore/engine/memory/allocator.hpp>
 #include <zerocore/layout/footprint.hpp>
@@ -14,7 +13,8 @@
 namespace zerocore::detail {
 
 /// Lends device memory to gathered weights and open gradients. It cuts slabs that each fit the largest chunk, so what
-/// it holds follows what is lent at once, however many sizes of chunk there are.
+/// it holds follows what is lent at once, however many sizes of chunk there are. A loan takes the smallest range that
+/// fits, in logarithmic time.
 class Pool {
  public:
   Pool(Allocator& allocator, Memory memory, std::int64_t slab_bytes)
@@ -23,82 +23,97 @@ class Pool {
   /// Null when there is no room.
   Buffer try_lend(std::int64_t bytes) {
     if (bytes == 0) return allocator_.try_allocate(memory_, MemoryKind::buffers, 0);
-    if (const std::size_t most = free_.size() + lent_ + 2; most > free_.capacity()) free_.reserve(2 * most);
-    auto range = std::ranges::find_if(free_, [&](const Range& free) { return free.bytes >= bytes; });
-    if (range == free_.end()) {
-      Buffer slab = allocator_.try_allocate(memory_, MemoryKind::buffers, slab_bytes_);
-      if (!slab) {
-        release_idle_slabs();
-        slab = allocator_.try_allocate(memory_, MemoryKind::buffers, bytes);
-      }
-      if (!slab) return nullptr;
-      range = free_.insert(free_.end(), {++slabs_made_, slab, 0, slab->bytes, {}});
-    }
+    auto fit = free_.lower_bound({bytes, {}});
+    if (fit == free_.end()) fit = add_slab(bytes);
+    if (fit == free_.end()) return nullptr;
 
-    auto block = std::make_unique<Block>(
-        Block{range->slab->data + range->offset, bytes, memory_, MemoryKind::buffers, range->marks});
-    Range loan{range->slab_number, range->slab, range->offset, bytes, {}};
-    range->offset += bytes;
-    range->bytes -= bytes;
-    if (range->bytes == 0) free_.erase(range);
-    ++lent_;
-    lent_bytes_ += bytes;
-    return {block.release(), [this, loan = std::move(loan)](Block* returned) mutable {
-              loan.marks = returned->marks;
+    const auto lent = ranges_.find(fit->second);
+    const auto [number, offset] = lent->first;
+    Range& range = lent->second;
+    auto block =
+        std::make_unique<Block>(Block{range.slab->data + offset, bytes, memory_, MemoryKind::buffers, range.marks});
+    if (range.bytes > bytes) add_free({number, offset + bytes}, range.slab, range.bytes - bytes, range.marks);
+    range.bytes = bytes;
+    range.entry = free_.extract(fit);
+    return {block.release(), [this, lent](Block* returned) {
+              lent->second.marks = returned->marks;
               delete returned;
-              take_back(std::move(loan));
+              take_back(lent);
             }};
   }
 
   /// Its slabs, lent or not.
-  [[nodiscard]] std::int64_t bytes() const {
-    return std::accumulate(free_.begin(), free_.end(), lent_bytes_,
-                           [](std::int64_t sum, const Range& free) { return sum + free.bytes; });
-  }
+  [[nodiscard]] std::int64_t bytes() const { return bytes_; }
 
-  void release_idle_slabs() {
-    std::erase_if(free_, [](const Range& range) { return range.bytes == range.slab->bytes; });
+  ZEROCORE_DETAIL_RARE void release_idle_slabs() {
+    for (auto entry = free_.begin(); entry != free_.end();) {
+      const auto range = ranges_.find(entry->second);
+      if (range->second.bytes < range->second.slab->bytes) {
+        ++entry;
+        continue;
+      }
+      bytes_ -= range->second.bytes;
+      ranges_.erase(range);
+      entry = free_.erase(entry);
+    }
   }
 
  private:
+  using Position = std::pair<std::uint64_t, std::int64_t>;  ///< A slab's number, and an offset in it.
+  using BySize = std::set<std::pair<std::int64_t, Position>>;
+
   struct Range {
-    std::uint64_t slab_number;
     Buffer slab;
-    std::int64_t offset;
     std::int64_t bytes;
     Marks marks;
-
-    [[nodiscard]] auto position() const { return std::pair(slab_number, offset); }
+    BySize::node_type entry{};  ///< Kept here while it is lent, so that taking it back allocates nothing.
   };
 
-  /// Cannot throw: try_lend has reserved the room.
-  void take_back(Range loan) noexcept {
-    --lent_;
-    lent_bytes_ -= loan.bytes;
-    loan.slab->marks.merge(loan.marks);
-    const auto after = std::ranges::upper_bound(free_, loan.position(), {}, &Range::position);
-    const auto index = static_cast<std::size_t>(after - free_.begin());
-    free_.insert(after, std::move(loan));
-    join_with_next(index);
-    if (index > 0) join_with_next(index - 1);
+  using Ranges = std::map<Position, Range>;
+
+  BySize::iterator add_free(Position position, const Buffer& slab, std::int64_t bytes, const Marks& marks) {
+    ranges_.emplace(position, Range{slab, bytes, marks});
+    return free_.emplace(bytes, position).first;
   }
 
-  void join_with_next(std::size_t index) {
-    if (index + 1 == free_.size()) return;
-    Range& range = free_[index];
-    const Range& next = free_[index + 1];
-    if (next.slab != range.slab || next.offset != range.offset + range.bytes) return;
-    range.bytes += next.bytes;
-    range.marks.merge(next.marks);
-    free_.erase(free_.begin() + static_cast<std::ptrdiff_t>(index) + 1);
+  ZEROCORE_DETAIL_RARE BySize::iterator add_slab(std::int64_t least_bytes) {
+    Buffer slab = allocator_.try_allocate(memory_, MemoryKind::buffers, slab_bytes_);
+    if (!slab) {
+      release_idle_slabs();
+      slab = allocator_.try_allocate(memory_, MemoryKind::buffers, least_bytes);
+    }
+    if (!slab) return free_.end();
+    bytes_ += slab->bytes;
+    return add_free({++slabs_made_, 0}, slab, slab->bytes, {});
+  }
+
+  void take_back(Ranges::iterator range) noexcept {
+    range->second.slab->marks.merge(range->second.marks);
+    BySize::node_type entry = std::move(range->second.entry);
+    if (const auto next = std::next(range); next != ranges_.end() && claim(*next, *range)) join_with_next(range);
+    if (range != ranges_.begin() && claim(*std::prev(range), *range)) join_with_next(--range);
+    entry.value() = {range->second.bytes, range->first};
+    free_.insert(std::move(entry));
+  }
+
+  /// Takes a neighbour off the free list, if it is there and in the same slab.
+  bool claim(const Ranges::value_type& neighbour, const Ranges::value_type& of) {
+    return neighbour.second.slab == of.second.slab && free_.erase({neighbour.second.bytes, neighbour.first}) > 0;
+  }
+
+  void join_with_next(Ranges::iterator range) {
+    const auto next = std::next(range);
+    range->second.bytes += next->second.bytes;
+    range->second.marks.merge(next->second.marks);
+    ranges_.erase(next);
   }
 
   Allocator& allocator_;
   Memory memory_;
   std::int64_t slab_bytes_;
-  std::vector<Range> free_;  ///< In order of position.
-  std::size_t lent_ = 0;
-  std::int64_t lent_bytes_ = 0;
+  Ranges ranges_;  ///< They tile the slabs.
+  BySize free_;
+  std::int64_t bytes_ = 0;
   std::uint64_t slabs_made_ = 0;
 };
 
