@@ -109,8 +109,8 @@ class OptimizerBase {
 
   /// A meeting. Ranks that have made different calls need one before any collective of their own.
   void barrier(std::optional<Seconds> timeout = {}) {
-    if (timeout) detail::Peers::positive_timeout(*timeout);
-    engine()->run([&] { engine_->agreement.meet("barrier()", 0, timeout); });
+    const detail::Peers::Patience patience(engine()->context.peers, timeout);
+    engine_->run([&] { engine_->agreement.meet("barrier()"); });
   }
 
  protected:

@@ -44,7 +44,7 @@ class ThreadComm {
         // Asked first: a peer that goes after delivering must not look as if it had gone before.
         const bool gone = endpoint_->channel->closed(message.peer) || (*endpoint_->world)[message.peer].ended;
         if (message.parcel->try_deliver()) return true;
-        if (gone && !lost_) lost_ = message.peer;
+        if (gone && (!lost_ || (*endpoint_->world)[*lost_].abandoned)) lost_ = message.peer;
         return false;
       });
       if (lost_) {
@@ -73,7 +73,7 @@ class ThreadComm {
 
     std::shared_ptr<Endpoint> endpoint_;
     std::vector<Pending> pending_;
-    std::optional<int> lost_;
+    std::optional<int> lost_;  ///< Of the ranks that have gone, one that did not just follow another.
   };
 
   [[nodiscard]] int rank() const { return endpoint_->rank; }
@@ -103,17 +103,18 @@ class ThreadComm {
 
 static_assert(Communicator<ThreadComm>);
 
-/// Runs `body` once for each rank, each on a thread of its own, and rethrows the first failure. Ranks that wait for one
-/// that has ended get a CommError at once.
+/// Runs `body` once for each rank, each on a thread of its own, and rethrows the first failure that did not follow from
+/// another. Ranks that wait for one that has ended get a CommError at once.
 inline void run_on_threads(int ranks, const std::function<void(ThreadComm)>& body) {
   if (ranks < 1) throw UsageError(detail::text("run_on_threads needs at least 1 rank, but was given ", ranks));
   const auto world = std::make_shared<detail::ThreadWorld>(ranks);
   std::mutex mutex;
   std::exception_ptr first_cause;
+  std::exception_ptr first_comm_error;  // It may only report another rank's exception, and still be thrown sooner.
   std::exception_ptr first_consequence;
-  const auto end = [&](int rank, const std::exception_ptr& failure) {
+  const auto end = [&](int rank, std::exception_ptr& kind, const std::exception_ptr& failure) {
     const std::scoped_lock lock(mutex);
-    std::exception_ptr& first = (*world)[rank].abandoned ? first_consequence : first_cause;
+    std::exception_ptr& first = (*world)[rank].abandoned ? first_consequence : kind;
     if (!first) first = failure;
     (*world)[rank].ended = true;
   };
@@ -125,17 +126,21 @@ inline void run_on_threads(int ranks, const std::function<void(ThreadComm)>& bod
       threads.emplace_back([&, rank] {
         try {
           body(ThreadComm(world, rank));
-          end(rank, nullptr);
+          end(rank, first_cause, nullptr);
+        } catch (const CommError&) {
+          end(rank, first_comm_error, std::current_exception());
         } catch (...) {
-          end(rank, std::current_exception());
+          end(rank, first_cause, std::current_exception());
         }
       });
     } catch (...) {
-      end(rank, std::current_exception());
+      end(rank, first_cause, std::current_exception());
     }
   }
   for (std::thread& thread : threads) thread.join();
-  if (first_cause || first_consequence) std::rethrow_exception(first_cause ? first_cause : first_consequence);
+  for (const std::exception_ptr& failure : {first_cause, first_comm_error, first_consequence}) {
+    if (failure) std::rethrow_exception(failure);
+  }
 }
 
 }  // namespace zerocore

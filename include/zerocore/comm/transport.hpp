@@ -60,14 +60,20 @@ class BoundTransport final : public Transport {
   }
 
   std::unique_ptr<Transfer> start(const Exchange& exchange, Owners owners) override {
-    return std::make_unique<Started>(comm_, exchange, std::move(owners));
+    try {
+      return std::make_unique<Started>(comm_, exchange, owners);
+    } catch (...) {
+      keep_for_ever(owners);  // Some of its messages may have started, and there is no transfer to cancel.
+      throw;
+    }
   }
 
  private:
   class Started final : public Transfer {
    public:
-    Started(C& comm, const Exchange& exchange, Owners owners)
-        : owners_(std::move(owners)), transfer_(comm.start(exchange)) {}
+    Started(C& comm, const Exchange& exchange, Owners& owners) : transfer_(comm.start(exchange)) {
+      owners_.swap(owners);
+    }
     Started(const Started&) = delete;
     Started& operator=(const Started&) = delete;
 

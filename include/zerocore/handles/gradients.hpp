@@ -14,7 +14,7 @@ class Gradients : detail::Handle<Gradients> {
  public:
   /// Use Pass::open.
   Gradients(const std::shared_ptr<detail::Engine>& engine, UnitId unit)
-      : Handle(engine), opening_(engine->gradients.open(unit)) {
+      : Handle(engine), opening_(engine->run([&] { return engine->gradients.open(unit); })) {
     ++engine->open_gradients;
   }
 
@@ -59,9 +59,9 @@ class Gradients : detail::Handle<Gradients> {
 
   /// Drops what this opening holds for a parameter. Earlier commits stand.
   void mark_unused(ParamId param) {
-    const detail::Engine& owner = *engine("mark_unused()");
+    detail::Engine& owner = *engine("mark_unused()");
     detail::require_in_unit(owner.context.manifest, param, unit());
-    owner.gradients.mark_unused(opening_, param);
+    owner.run([&] { owner.gradients.mark_unused(opening_, param); });
   }
 
   /// Adds this opening to the step's sum, and ends the handle.

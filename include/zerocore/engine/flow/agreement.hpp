@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -52,10 +51,10 @@ class Agreement {
 
   /// Serves the other ranks until all have arrived, and ends all transfers. `what` names the meeting and its subject,
   /// as in "read('bias')". If the ranks' differ, all throw a UsageError.
-  Flags meet(std::string_view what, Flags flags = 0, std::optional<Seconds> timeout = {}) {
+  Flags meet(std::string_view what, Flags flags = 0) {
     const Request request{Errand::meet, flags, {}, std::hash<std::string_view>()(what)};
     const std::string action = "arrive at " + std::string(what);
-    while (round(request, {action, {}, timeout}) != Errand::meet) {
+    while (round(request, {action}) != Errand::meet) {
     }
     context_.transfers.finish_all();
     for (std::size_t rank = 0; rank < requests_.size(); ++rank) {

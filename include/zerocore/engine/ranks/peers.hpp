@@ -6,10 +6,12 @@
 #include <exception>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include <zerocore/comm/transport.hpp>
@@ -22,7 +24,6 @@ namespace zerocore::detail {
 struct Awaiting {
   std::string_view action;
   std::string_view name{};
-  std::optional<Seconds> timeout{};  ///< In place of the usual one.
 };
 
 /// The ranks of one communicator, and small blocking collectives among them. All ranks must make the same calls here,
@@ -40,6 +41,20 @@ class Peers {
     throw UsageError(text("the timeout is ", timeout.count(), " s, but must be positive and finite"));
   }
 
+  /// While it lives, every wait has another timeout than the usual one.
+  class Patience {
+   public:
+    Patience(Peers& peers, std::optional<Seconds> timeout)
+        : peers_(peers), usual_(std::exchange(peers.timeout_, positive_timeout(timeout.value_or(peers.timeout_)))) {}
+    Patience(const Patience&) = delete;
+    Patience& operator=(const Patience&) = delete;
+    ~Patience() { peers_.timeout_ = usual_; }
+
+   private:
+    Peers& peers_;
+    Seconds usual_;
+  };
+
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
 
@@ -52,18 +67,17 @@ class Peers {
   /// The one place where a rank waits for another.
   void wait(Transfer* transfer, const Awaiting& awaiting) const {
     if (transfer == nullptr) return;
-    const Seconds timeout = awaiting.timeout.value_or(timeout_);
     const auto action = [&] {
       return text(awaiting.action, awaiting.name.empty() ? "" : " " + in_quotes(awaiting.name));
     };
     std::optional<int> peer;
     try {
-      if (poll_until(timeout, [&] { return !(peer = transfer->awaited()); })) return;
+      if (poll_until(timeout_, [&] { return !(peer = transfer->awaited()); })) return;
     } catch (const CommError& error) {
-      throw CommError(text(error.what(), ", while rank ", rank_, " waited for the others to ", action()));
+      throw CommError(text(error.what(), ", while rank ", rank_, " waited for each rank to ", action()));
     }
     throw CommError(text(
-        "rank ", rank_, " timed out after ", timeout.count(), " s, waiting for rank ", peer.value_or(-1), " to ",
+        "rank ", rank_, " timed out after ", timeout_.count(), " s, waiting for rank ", peer.value_or(-1), " to ",
         action(),
         ". That rank has failed or left, or is busy outside the optimizer: ", "see its output, or raise the timeout"));
   }

@@ -1,0 +1,17 @@
+zerocore_add_test(thread_comm SOURCES threads_test.cpp LIBRARIES host_compositions LABELS memory threads)
+
+find_package(MPI REQUIRED COMPONENTS CXX)
+add_executable(mpi_test mpi_training_test.cpp mpi_faults_test.cpp)
+target_link_libraries(mpi_test PRIVATE test_main test_harness zerocore::mpi)
+set_target_properties(mpi_test PROPERTIES UNITY_BUILD ON)
+
+add_test(NAME mpi_training COMMAND ${MPIEXEC_EXECUTABLE} -n 4 $<TARGET_FILE:mpi_test> --test-suite=training)
+set_tests_properties(mpi_training PROPERTIES PROCESSORS 2 TIMEOUT 150)
+
+# With recovery on, Open MPI lets the other processes live when one fails, so it is the library that has to end them.
+foreach(fate IN ITEMS throws exits killed stalls)
+  add_test(NAME mpi_rank_${fate} COMMAND ${MPIEXEC_EXECUTABLE} -n 13 $<TARGET_FILE:mpi_test> --test-case=*${fate}*)
+  set_tests_properties(mpi_rank_${fate} PROPERTIES ENVIRONMENT OMPI_MCA_orte_enable_recovery=1 PROCESSORS 2 TIMEOUT 150
+                       PASS_REGULAR_EXPRESSION "outlived every victim.*outlived every victim"
+                       FAIL_REGULAR_EXPRESSION "FAILURE!")
+endforeach()
