@@ -9,10 +9,16 @@ namespace {
 struct PoisonedHost : zc::HostDevice {
   int rank;
   decltype(Setup::may_allocate) may_allocate;
+  decltype(Setup::on_free) on_free;
 
   [[nodiscard]] void* allocate(zc::Memory memory, std::int64_t bytes) const {
     void* const data = !may_allocate || may_allocate(rank, bytes) ? HostDevice::allocate(memory, bytes) : nullptr;
     return data == nullptr ? nullptr : std::memset(data, 0xff, static_cast<std::size_t>(bytes));
+  }
+
+  void deallocate(zc::Memory memory, void* data, std::int64_t bytes) const {
+    if (on_free) on_free(rank, bytes);
+    HostDevice::deallocate(memory, data, bytes);
   }
 };
 
@@ -20,12 +26,13 @@ template <class Weight, class Sum, class Master, class Update, class Moments = z
 Composition on_host(const char* name) {
   using P = PoliciesWith<zc::Precision<Weight, Sum>, zc::Storage<Master, Moments>, zc::Update<Update>,
                          zc::Device<PoisonedHost>, zc::Comm<zc::ThreadComm>>;
-  return composition_of<P>(
-      name,
-      [](const Composition& self, const Description& model, const Setup& setup,
-         zc::ThreadComm comm) -> std::unique_ptr<Rig> {
-        return std::make_unique<RigOf<P>>(self, model, setup, PoisonedHost{{}, comm.rank(), setup.may_allocate}, comm);
-      });
+  return composition_of<P>(name,
+                           [](const Composition& self, const Description& model, const Setup& setup,
+                              zc::ThreadComm comm) -> std::unique_ptr<Rig> {
+                             return std::make_unique<RigOf<P>>(
+                                 self, model, setup, PoisonedHost{{}, comm.rank(), setup.may_allocate, setup.on_free},
+                                 comm);
+                           });
 }
 
 }  // namespace

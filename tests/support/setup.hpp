@@ -34,6 +34,7 @@ struct Setup {
   std::function<void(const zc::Event&, bool beginning)> on_event{};
   /// Asked before each of the optimizer's buffers is allocated. Only the host's compositions are bound to ask.
   std::function<bool(int rank, std::int64_t bytes)> may_allocate{};
+  std::function<void(int rank, std::int64_t bytes)> on_free{};  ///< Told by those that ask.
 };
 
 std::ostream& operator<<(std::ostream& out, const Setup& setup);

@@ -1,0 +1,43 @@
+#include <algorithm>
+#include <cstdint>
+#include <map>
+
+#include "engine/fixtures.hpp"
+
+namespace harness {
+namespace {
+
+TEST_CASE("buffers that are borrowed and returned in any order never overlap, and join up again") {
+  Description model;
+  for (std::size_t unit = 0; unit < 40; ++unit) {
+    const auto size = static_cast<std::int64_t>(unit == 0 ? 4096 : 1 + scramble(1, unit) % 1500);
+    model.tensors.push_back({.name = "p" + std::to_string(unit), .shape = {size}, .unit = unit});
+  }
+  run(compositions().front(), model, {}, [&](Rig& rig) {
+    const Rig::Pass pass = rig.begin_pass();
+    std::map<std::size_t, Rig::Gradients> open;
+    const auto own_values = [&](std::size_t unit) { return Values(model.tensors[unit].size(), float(unit + 1)); };
+    for (std::uint64_t turn = 0; turn < 600; ++turn) {
+      const std::size_t unit = scramble(2, turn) % model.tensors.size();
+      if (const auto found = open.find(unit); found != open.end()) {
+        CHECK(found->second.values(unit) == own_values(unit));
+        open.erase(found);
+      } else {
+        open.emplace(unit, pass.open(unit)).first->second.give(unit, own_values(unit));
+      }
+    }
+    open.clear();
+
+    // Every slab fits the first unit, so all that the pool holds can be lent again as openings of it.
+    const std::int64_t held = rig.memory().total_bytes();
+    const std::int64_t slabs = rig.memory().bytes(zc::MemoryKind::buffers) / (4096 * 2);
+    REQUIRE(slabs > 1);
+    for (std::size_t slab = 0; slab < static_cast<std::size_t>(slabs); ++slab) {
+      open.emplace(slab, pass.open(0)).first->second.give(0, own_values(0));
+    }
+    CHECK(rig.memory().total_bytes() == held);
+  });
+}
+
+}  // namespace
+}  // namespace harness
