@@ -37,6 +37,9 @@ class FaultyDisk : public ck::Disk {
 
   [[nodiscard]] bool failed() const { return calls_left_ < 0; }
 
+  /// As for a process that has been started again, on a machine that has stayed up.
+  void fail_again_at(int call) { calls_left_ = call; }
+
   /// How many different things a power cut could leave now.
   [[nodiscard]] std::size_t outcomes() const { return std::size_t{1} << unsynced_.size(); }
 

@@ -7,10 +7,12 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <set>
 #include <sstream>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <zerocore/errors.hpp>
 
@@ -61,6 +63,21 @@ inline std::string safetensors(std::string_view header, std::string_view data = 
   return file.append(header).append(data);
 }
 
+/// A file of fp32 vectors, put together without the library.
+inline std::string vectors(const std::map<std::string, std::vector<float>>& tensors) {
+  std::string header;
+  std::string data;
+  for (const auto& [name, values] : tensors) {
+    header +=
+        zerocore::detail::text(header.empty() ? "{\"" : ",\"", name, R"(":{"dtype":"F32","shape":[)", values.size(),
+                               R"(],"data_offsets":[)", data.size(), ",", data.size() + 4 * values.size(), "]}");
+    data.append(reinterpret_cast<const char*>(values.data()), 4 * values.size());
+  }
+  return safetensors(header + "}", data);
+}
+
+inline const std::string no_error = "(nothing was thrown)";
+
 /// The message of the `Expected` that `action` throws.
 template <class Expected = zerocore::CheckpointError, class Action>
 std::string error_of(Action action) {
@@ -69,7 +86,7 @@ std::string error_of(Action action) {
   } catch (const Expected& error) {
     return error.what();
   }
-  return "(nothing was thrown)";
+  return no_error;
 }
 
 inline void check_mentions(const std::string& message, std::initializer_list<std::string> parts) {

@@ -6,114 +6,91 @@
 #include <functional>
 #include <limits>
 #include <map>
+#include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include <zerocore/checkpoint.hpp>
-#include <zerocore/comm/thread_comm.hpp>
-#include <zerocore/update/sgd.hpp>
 
 #include "checkpoint/files.hpp"
+#include "support/rig.hpp"
 
 namespace checkpoint_test {
 
-namespace zc = zerocore;
+namespace ck = zerocore::detail::checkpoint;
+using harness::Composition;
+using harness::compositions;
+using harness::Description;
+using harness::Values;
+using Names = std::vector<std::string>;
 
-/// Each unit has up to three parameters.
-struct Net {
-  std::vector<zc::ParamSpec> specs;
-  std::map<std::string, std::string> aliases{};  ///< From the alias to the name.
-  float start = 0;                               ///< Added to every initial value.
-
-  void describe(zc::Manifest& manifest) const {
-    zc::UnitId unit;
-    for (std::size_t i = 0; i < specs.size(); ++i) {
-      if (i % 3 == 0) unit = manifest.add_unit("unit " + std::to_string(i / 3));
-      manifest.add(unit, specs[i]);
-    }
-    for (const auto& [alias, name] : aliases) manifest.alias(alias, *manifest.find(name));
-  }
-
-  [[nodiscard]] float initial(zc::ParamId param, std::int64_t element) const {
-    return start + static_cast<float>(std::ssize(specs[param.index()].name) + element % 1009) / 1013;
-  }
-
-  void initialize(zc::ParamId param, std::int64_t offset, std::span<float> out) const {
-    for (float& value : out) value = initial(param, offset++);
-  }
-
-  [[nodiscard]] Net starting_at(float value) const { return {specs, aliases, value}; }
-};
-
-/// Every kind of parameter, and names that JSON has to escape.
-inline Net varied_net() {
-  return {{{.name = "embed", .shape = {37, 21}},
+/// Every kind of parameter, and a name that JSON has to escape.
+inline Description varied_model() {
+  return {{{.name = "embed", .shape = {37, 21}, .aliases = {"head"}},
            {.name = "empty", .shape = {0, 4}},
            {.name = "scalar", .shape = {}, .group = 1},
-           {.name = "base", .shape = {500}, .trainable = false},
-           {.name = "norm", .shape = {130}, .group = 1, .keep_fp32 = true},
-           {.name = "rare", .shape = {3}},
-           {.name = "層/\"в\"\\\n.😀", .shape = {2, 64}}},
-          {{"head", "embed"}}};
+           {.name = "base", .shape = {500}, .unit = 1, .trainable = false},
+           {.name = "norm", .shape = {130}, .unit = 1, .group = 1, .keep_fp32 = true},
+           {.name = "rare", .shape = {3}, .unit = 1},
+           {.name = "層/\"в\"\\\n.😀", .shape = {2, 64}, .unit = 2}}};
 }
 
-/// A composition of policies. Sharding is chosen at run time, so that few optimizers have to be compiled.
-enum class Kind { bf16, f16, f32_sgd };
+/// The model with other initial values, so that none of them can pass for one that was loaded.
+inline Description blank(Description model = varied_model()) {
+  for (harness::Tensor& tensor : model.tensors) tensor.initial = 0.75F;
+  return model;
+}
 
 struct Cluster {
-  Kind kind = Kind::bf16;
   int ranks = 1;
   zc::ShardPlan plan{.stage = 2};
+  const Composition* composition = &compositions().front();
   std::int64_t chunk_bytes = 1 << 20;
-
-  friend std::ostream& operator<<(std::ostream& out, const Cluster& c) {
-    return out << "kind " << static_cast<int>(c.kind) << ", " << c.ranks << " ranks, stage " << c.plan.stage << ", "
-               << c.plan.shards << " shards, cuts of " << c.plan.parameters_per_cut << ", chunks of " << c.chunk_bytes;
-  }
 };
 
 /// All that a user can see of an optimizer, as bits and by name.
 using Snapshot = std::map<std::string, std::vector<std::uint64_t>>;
 
-/// One rank's optimizer, whatever its type.
+/// One rank of a training run. A Rig hides its optimizer's type, so this calls what the templates `zc::save` and
+/// `zc::save_in_background` call, and can give them another disk.
 struct Trainer {
-  zc::OptimizerBase& optimizer;
-  Kind kind;
-  std::function<double&(std::size_t)> rate;
-  std::function<void(const fs::path&, const zc::SaveOptions&)> save_with;
-  std::function<zc::BackgroundSave(const fs::path&)> save_in_background;
+  harness::Rig& rig;
+  zc::OptimizerBase& optimizer = rig.optimizer();
+  std::shared_ptr<zc::detail::Engine> engine = zc::detail::Access::engine(optimizer);
 
-  void save(const fs::path& folder) const { save_with(folder, {}); }
-  [[nodiscard]] int rank() const { return optimizer.rank(); }
-  [[nodiscard]] zc::ParamId id(std::string_view name) const { return optimizer.manifest().find(name).value(); }
-  [[nodiscard]] std::vector<float> read(std::string_view name) const { return optimizer.read(id(name)); }
-  [[nodiscard]] zc::detail::Engine& engine() const { return *zc::detail::Access::engine(optimizer); }
-
-  /// What the model sees.
-  [[nodiscard]] std::vector<float> weights(zc::ParamId param) const {
-    const zc::Weights gathered = optimizer.gather(optimizer.manifest().unit(param));
-    std::vector<float> values;
-    with_type(param, [&]<class T>(T) {
-      for (const T weight : gathered.view<T>(param)) values.push_back(static_cast<float>(weight));
-    });
-    return values;
+  void save(const fs::path& folder, const zc::SaveOptions& options = {}, ck::Disk& disk = unsynced_disk()) const {
+    ck::save(*engine, disk, folder, options);
+  }
+  zc::BackgroundSave save_in_background(const fs::path& folder, const zc::SaveOptions& options = {},
+                                        ck::Disk& disk = unsynced_disk()) const {
+    return zc::BackgroundSave(std::make_unique<ck::RunningSave>(engine, disk, folder, options));
   }
 
-  /// One pass in which `gradient(param, element, weight)` is the same on all ranks. NaN for none.
-  void backward(const std::function<float(zc::ParamId, std::size_t, float)>& gradient) const {
-    zc::Pass pass = optimizer.begin_pass();
-    for (const zc::ParamId param : params()) {
-      if (!optimizer.manifest().spec(param).trainable || std::isnan(gradient(param, 0, 0))) continue;
-      const std::vector<float> seen = weights(param);
-      zc::Gradients opening = pass.open(optimizer.manifest().unit(param));
-      with_type(param, [&]<class T>(T) {
-        const std::span<T> out = opening.view<T>(param);
-        for (std::size_t i = 0; i < out.size(); ++i) out[i] = T(gradient(param, i, seen[i]) * optimizer.loss_scale());
-      });
-      opening.commit();
+  [[nodiscard]] int rank() const { return rig.rank(); }
+  [[nodiscard]] std::size_t id(std::string_view name) const { return optimizer.manifest().find(name).value().index(); }
+  [[nodiscard]] Values read(std::string_view name) const { return rig.read(id(name)); }
+  [[nodiscard]] double& rate(std::size_t group) const {
+    return *std::get<double*>(engine->context.policies.group_fields(group).front().target);
+  }
+
+  /// One pass in which each element's gradient is `gradient(name, element, weight)` on all ranks.
+  using Gradient = std::function<std::optional<float>(const std::string&, std::size_t, float)>;
+  void backward(const Gradient& gradient) const {
+    for (std::size_t param = 0; param < rig.model().tensors.size(); ++param) {
+      const harness::Tensor& tensor = rig.model().tensors[param];
+      if (!tensor.trainable || !gradient(tensor.name, 0, 0)) continue;
+      Values values = rig.weights(param);
+      for (std::size_t i = 0; i < values.size(); ++i)
+        values[i] = *gradient(tensor.name, i, values[i]) * rig.loss_scale();
+      rig.give(param, values);
     }
-    pass.finish();
+  }
+
+  void step_with(float gradient) const {
+    backward([&](const std::string&, std::size_t, float) { return gradient; });
+    rig.step();
   }
 
   /// Steps `first` to `last` of a fixed run: step 3 overflows, step 5 changes a rate, steps 6 to 8 have "scalar"
@@ -121,86 +98,56 @@ struct Trainer {
   void train(int first, int last) const {
     for (int step = first; step <= last; ++step) {
       if (step == 5) rate(0) = 0.0123456789;
-      if (const auto scalar = optimizer.manifest().find("scalar")) {
-        if (step == 6) optimizer.freeze(*scalar);
-        if (step == 9) optimizer.unfreeze(*scalar);
-      }
-      backward([&](zc::ParamId param, std::size_t i, float weight) {
-        if (optimizer.manifest().name(param) == "rare" && step % 2 == 1) return std::nanf("");
+      if (step == 6 || step == 9) rig.set_frozen(id("scalar"), step == 6);
+      backward([&](const std::string& name, std::size_t i, float weight) -> std::optional<float> {
+        if (name == "rare" && step % 2 == 1) return std::nullopt;
         if (step == 3) return std::numeric_limits<float>::infinity();
-        return std::round(weight * 32 + static_cast<float>((i * 7 + static_cast<std::size_t>(step)) % 23) - 20) / 64;
+        return std::round(weight * 16 + static_cast<float>((i * 7 + static_cast<std::size_t>(step)) % 23) - 11) / 64;
       });
-      optimizer.step();
+      rig.step();
     }
   }
 
   [[nodiscard]] Snapshot snapshot() const {
     Snapshot seen;
-    for (const zc::ParamId param : params()) {
-      auto& bits = seen[optimizer.manifest().name(param)];
-      for (const auto& values : {optimizer.read(param), weights(param)}) {
+    for (std::size_t param = 0; param < rig.model().tensors.size(); ++param) {
+      auto& bits = seen[rig.model().tensors[param].name];
+      for (const Values& values : {rig.read(param), rig.weights(param)}) {
         for (const float value : values) bits.push_back(std::bit_cast<std::uint32_t>(value));
       }
-      bits.insert(bits.end(), {static_cast<std::uint64_t>(optimizer.step_count(param)), optimizer.frozen(param)});
+      bits.insert(bits.end(),
+                  {static_cast<std::uint64_t>(rig.step_count(param)), optimizer.frozen(zc::ParamId(param))});
     }
-    for (const double setting : {rate(0), rate(1), double{optimizer.loss_scale()}}) {
+    for (const double setting : {rate(0), rate(1), double{rig.loss_scale()}}) {
       seen["(settings)"].push_back(std::bit_cast<std::uint64_t>(setting));
     }
     return seen;
   }
 
  private:
-  [[nodiscard]] std::vector<zc::ParamId> params() const {
-    std::vector<zc::ParamId> all;
-    while (all.size() < optimizer.manifest().parameter_count()) all.emplace_back(all.size());
-    return all;
+  /// Hundreds of real syncs would take most of the suite's time.
+  static ck::Disk& unsynced_disk() {
+    static struct : ck::Disk {
+      int sync(int) override { return 0; }
+    } disk;
+    return disk;
   }
-
-  template <class Visit>
-  void with_type(zc::ParamId param, const Visit& visit) const {
-    if (kind == Kind::f32_sgd || optimizer.manifest().spec(param).keep_fp32) return visit(float{});
-    kind == Kind::f16 ? visit(zc::f16{}) : visit(zc::bf16{});
-  }
-};
-
-struct GivenPlan {
-  zc::ShardPlan given;
-  [[nodiscard]] zc::ShardPlan plan(const zc::ShardContext&) const { return given; }
 };
 
 using Program = std::function<void(const Trainer&)>;
 
-template <class... Slots, class... Instances>
-void run_rank(const Cluster& cluster, Net net, const Program& program, Instances... instances) {
-  using Optimizer = zc::ShardedOptimizer<Net, zc::Policies<zc::Sharding<GivenPlan>, Slots...>>;
-  typename Optimizer::Options options{.chunk_bytes = cluster.chunk_bytes, .threads = 1, .timeout = zc::Seconds(60)};
-  options.groups = {{.lr = 0.01, .weight_decay = 0.1}, {.lr = 0.02, .weight_decay = 0}};
-  Optimizer optimizer(net, options, GivenPlan{cluster.plan}, std::move(instances)...);
-  program({optimizer, cluster.kind, [&](std::size_t group) -> double& { return optimizer.group(group).lr; },
-           [&](const fs::path& folder, const zc::SaveOptions& how) { zc::save(optimizer, folder, how); },
-           [&](const fs::path& folder) { return zc::save_in_background(optimizer, folder); }});
-}
-
-inline void run(const Cluster& cluster, const Net& net, const Program& program) {
-  zc::run_on_threads(cluster.ranks, [&](zc::ThreadComm comm) {
-    INFO(cluster);
-    using Threads = zc::Comm<zc::ThreadComm>;
-    switch (cluster.kind) {
-      case Kind::bf16:
-        return run_rank<Threads>(cluster, net, program, std::move(comm));
-      case Kind::f16:
-        return run_rank<Threads, zc::Precision<zc::f16>>(cluster, net, program, std::move(comm),
-                                                         zc::DynamicScale({.initial = 64, .interval = 4}));
-      case Kind::f32_sgd:
-        return run_rank<Threads, zc::Precision<float>, zc::Update<zc::Sgd>>(cluster, net, program, std::move(comm));
-    }
-  });
+inline void run(const Cluster& cluster, const Description& model, const Program& program) {
+  harness::Setup setup{cluster.ranks, cluster.plan};
+  setup.options.groups = {{.lr = 0.01, .weight_decay = 0.1, .momentum = 0.9}, {.lr = 0.02}};
+  setup.options.chunk_bytes = cluster.chunk_bytes;
+  setup.scaling = {.initial = 4, .interval = 4, .max = 64};
+  harness::run(*cluster.composition, model, setup, [&](harness::Rig& rig) { program({rig}); });
 }
 
 /// Rank 0's snapshot after the program.
-inline Snapshot state_after(const Cluster& cluster, const Net& net, const Program& program) {
+inline Snapshot state_after(const Cluster& cluster, const Description& model, const Program& program) {
   Snapshot result;
-  run(cluster, net, [&](const Trainer& trainer) {
+  run(cluster, model, [&](const Trainer& trainer) {
     program(trainer);
     Snapshot own = trainer.snapshot();
     if (trainer.rank() == 0) result = std::move(own);
@@ -208,11 +155,32 @@ inline Snapshot state_after(const Cluster& cluster, const Net& net, const Progra
   return result;
 }
 
+/// Saves `varied_model` after `steps` steps.
+inline Snapshot saved_state(const Cluster& cluster, int steps, const fs::path& folder) {
+  return state_after(cluster, varied_model(), [&](const Trainer& t) {
+    t.train(1, steps);
+    t.save(folder);
+  });
+}
+
+inline Snapshot loaded_state(const fs::path& folder) {
+  return state_after({}, blank(), [&](const Trainer& t) { zc::load(t.optimizer, folder); });
+}
+
 /// The names whose bits differ, for a message that can be read.
-inline std::string differences(Snapshot a, Snapshot b) {
+inline std::string differences(const Snapshot& a, Snapshot b) {
   std::string names = a.size() == b.size() ? "" : "(the names) ";
   for (const auto& [name, bits] : a) names += bits == b[name] ? "" : name + " ";
   return names;
+}
+
+inline double largest_gap(const Values& a, const Values& b) {
+  double gap = a.size() == b.size() ? 0 : std::numeric_limits<double>::infinity();
+  for (std::size_t i = 0; i < std::min(a.size(), b.size()); ++i) {
+    const double here = std::abs(double{a[i]} - double{b[i]});
+    gap = std::isnan(here) || here > gap ? here : gap;
+  }
+  return gap;
 }
 
 inline fs::path state_file(const fs::path& folder, int rank) {

@@ -15,7 +15,7 @@
 #include <zerocore/checkpoint/json.hpp>
 #include <zerocore/checkpoint/safetensors.hpp>
 
-// The index of a checkpoint, as docs/checkpoints.md specifies it.
+// The index of a checkpoint, as docs/checkpoint-format.md specifies it.
 
 namespace zerocore::detail::checkpoint {
 

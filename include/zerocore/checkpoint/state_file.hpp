@@ -191,7 +191,9 @@ class StateReader {
     result.checksums.pop_back();
     if (stored_seal != seal(encoded, result.checksums))
       refuse(file.path(), "is damaged: its header's checksum is wrong");
-    if (result.header.metadata() != id.metadata()) refuse(file.path(), "belongs to another checkpoint or rank");
+    if (!std::ranges::includes(result.header.metadata(), id.metadata())) {
+      refuse(file.path(), "belongs to another checkpoint or rank");
+    }
     return result;
   }
 

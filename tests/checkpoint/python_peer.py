@@ -1,0 +1,112 @@
+"""The other side of python_test.cpp: python_peer.py write|read FOLDER."""
+
+import json
+import math
+import struct
+import sys
+from pathlib import Path
+
+import numpy as np
+from ml_dtypes import bfloat16
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+from xxhash import xxh3_64_intdigest
+
+SHAPES = {"wte": (301, 257), '層/"в"\\\n.😀': (3,), "scalar": (), "empty": (0, 4), "norm": (5,)}
+TYPES = {"f32": np.float32, "f16": np.float16, "bf16": bfloat16}
+BLOCK = 65536
+
+Tensors = dict[str, np.ndarray]
+
+
+def model(period: int, divisor: int, dtype: type) -> Tensors:
+    def tensor(shape: tuple[int, ...], kind: type) -> np.ndarray:
+        values = (np.arange(math.prod(shape)) % period - 100).astype(np.float32) / np.float32(divisor)
+        return values.astype(kind).reshape(shape)
+
+    return {name: tensor(shape, np.float32 if name == "norm" else dtype) for name, shape in SHAPES.items()}
+
+
+def split(file: bytes) -> tuple[bytes, bytes]:
+    """What precedes the data, and the data."""
+    start = 8 + struct.unpack_from("<Q", file)[0]
+    return file[:start], file[start:]
+
+
+def write(folder: Path) -> None:
+    extra = {"position_ids": np.arange(3, dtype=np.int64)}
+    for name, dtype in TYPES.items():
+        save_file(model(251, 8, dtype) | extra, folder / f"{name}.safetensors", {"format": "pt"})
+
+    opening, data = split((folder / "f32.safetensors").read_bytes())
+    header = opening[8:] + b" "
+    (folder / "unaligned.safetensors").write_bytes(struct.pack("<Q", len(header)) + header + data)
+
+    tensors = model(251, 8, bfloat16) | extra
+    tensors["lm_head"] = tensors.pop("wte")
+    weight_map = {name: f"part {number % 2}.safetensors" for number, name in enumerate(tensors)}
+    (folder / "set").mkdir()
+    for file in set(weight_map.values()):
+        save_file({name: tensors[name] for name in tensors if weight_map[name] == file}, folder / "set" / file)
+    (folder / "set/model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}, indent=2))
+
+
+def check_equal(found: Tensors, expected: Tensors) -> None:
+    assert found.keys() == expected.keys(), found.keys()
+    for name, tensor in expected.items():
+        assert (found[name].dtype, found[name].shape) == (tensor.dtype, tensor.shape), name
+        assert found[name].tobytes() == tensor.tobytes(), name
+
+
+def read_state_file(path: Path) -> Tensors:
+    opening, data = split(path.read_bytes())
+    ranges = sorted(entry["data_offsets"] for name, entry in json.loads(opening[8:]).items() if name != "__metadata__")
+    blocks = [data[at : min(at + BLOCK, end)] for begin, end in ranges[:-1] for at in range(begin, end, BLOCK)]
+    tensors = load_file(path)
+    *sums, seal = tensors["checksums"].tolist()
+    assert sums == [xxh3_64_intdigest(block) for block in blocks]
+    assert seal == xxh3_64_intdigest(tensors["checksums"][:-1].tobytes(), seed=xxh3_64_intdigest(opening))
+    return tensors
+
+
+def read_checkpoint(folder: Path, field: str) -> Tensors:
+    """Follows docs/checkpoint-format.md."""
+    text = (folder / "zerocore.index.json").read_bytes()
+    index = json.loads(text)
+    assert (index["format"], index["version"]) == ("zerocore-checkpoint", 1)
+    assert int(index["checksum"], 16) == xxh3_64_intdigest(text[31:])
+    paths = [folder / f"state-{index['stamp']}-{rank}.safetensors" for rank in range(len(index["file_bytes"]))]
+    assert [path.stat().st_size for path in paths] == index["file_bytes"]
+    files = [read_state_file(path) for path in paths]
+
+    def join(name: str, entry: dict) -> np.ndarray:
+        ranks = [first + stride * i for first, stride, count, _ in entry["runs"] for i in range(count)]
+        slices = [np.empty(0, np.float32)] + [files[rank][f"{field}/{name}"] for rank in ranks]
+        return np.concatenate(slices).reshape(entry["shape"])
+
+    return {name: join(name, entry) for name, entry in index["parameters"].items()}
+
+
+def read(folder: Path) -> None:
+    def exported(dtype: type) -> Tensors:
+        tensors = model(9973, 7, dtype)
+        return tensors | {"lm_head": tensors["wte"]}
+
+    for name in ("f32", "f16"):
+        check_equal(load_file(folder / f"{name}.safetensors"), exported(TYPES[name]))
+        with safe_open(folder / f"{name}.safetensors", "numpy") as file:
+            assert file.metadata() == {"format": "pt"}
+
+    index = json.loads((folder / "set/model.safetensors.index.json").read_bytes())
+    assert set(index["weight_map"].values()) == {f"model-0000{part}-of-00002.safetensors" for part in (1, 2)}
+    tensors = {name: load_file(folder / "set" / file)[name] for name, file in index["weight_map"].items()}
+    check_equal(tensors, exported(bfloat16))
+    assert index["metadata"]["total_size"] == sum(tensor.nbytes for tensor in tensors.values())
+
+    check_equal(read_checkpoint(folder / "checkpoint", "weight"), model(9973, 7, np.float32))
+    for field, after_one_step in (("exp_avg", 0.1 * 0.5), ("exp_avg_sq", 0.001 * 0.25)):
+        np.testing.assert_allclose(read_checkpoint(folder / "checkpoint", field)["wte"], after_one_step, rtol=1e-4)
+
+
+if __name__ == "__main__":
+    {"write": write, "read": read}[sys.argv[1]](Path(sys.argv[2]))
