@@ -7,4 +7,5 @@ if(BUILD_TESTING)
 endif()
 
 add_subdirectory(common)
+add_subdirectory(integration)
 add_subdirectory(gpt)

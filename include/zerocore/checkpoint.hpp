@@ -59,7 +59,9 @@ BackgroundSave save_in_background(ShardedOptimizer<M, P>& optimizer, const std::
 /// Between steps. Restores a checkpoint of any ranks, stage, placement, storage and precision. A bad one changes
 /// nothing. If reading fails after all has been verified, every call but `load` throws until a load succeeds.
 inline LoadResult load(OptimizerBase& optimizer, const std::filesystem::path& folder, const LoadOptions& options = {}) {
-  return detail::checkpoint::load(*detail::Access::engine(optimizer), detail::checkpoint::real_disk(), folder, options);
+  const auto& engine = detail::Access::engine(optimizer);
+  return detail::changing_weights(
+      engine, [&] { return detail::checkpoint::load(*engine, detail::checkpoint::real_disk(), folder, options); });
 }
 
 /// The bytes that one rank saved with a checkpoint.
@@ -90,8 +92,10 @@ inline void export_weights(OptimizerBase& optimizer, const std::filesystem::path
 /// counts stay. One name of a tied parameter is enough.
 inline ImportResult import_weights(OptimizerBase& optimizer, const std::filesystem::path& path,
                                    const ImportOptions& options = {}) {
-  return detail::checkpoint::import_weights(*detail::Access::engine(optimizer), detail::checkpoint::real_disk(), path,
-                                            options);
+  const auto& engine = detail::Access::engine(optimizer);
+  return detail::changing_weights(engine, [&] {
+    return detail::checkpoint::import_weights(*engine, detail::checkpoint::real_disk(), path, options);
+  });
 }
 
 }  // namespace zerocore

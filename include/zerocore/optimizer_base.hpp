@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <new>
@@ -38,11 +39,34 @@ class OptimizerBase {
   /// The factor for the loss. It is constant until the step ends, and is the one that the step divides by.
   [[nodiscard]] float loss_scale() const { return engine()->step.loss_scale; }
 
-  [[nodiscard]] Weights gather(UnitId unit) {
-    Weights weights(engine(), unit);
-    if (engine_->model.weights_arrived && engine_->weights.is_only_handle(unit))
-      engine_->model.weights_arrived(weights);
-    return weights;
+  /// The memory that weights and gradients are seen in.
+  [[nodiscard]] Memory device_memory() const { return engine()->context.queues.device_memory(); }
+
+  /// Whether views of a parameter have the type `T`.
+  template <Number T>
+  [[nodiscard]] bool has_type(ParamId param) const {
+    return (manifest().spec(param).keep_fp32 ? detail::DataType::f32 : engine_->context.formats.precision) ==
+           detail::data_type<T>;
+  }
+
+  /// Whether a unit's weights are always whole, at one address, as they are below stage 3.
+  [[nodiscard]] bool resident(UnitId unit) const {
+    static_cast<void>(manifest().name(unit));  // checks the id
+    return !engine_->weights.is_sharded(unit);
+  }
+
+  [[nodiscard]] Weights gather(UnitId unit) { return detail::gather(engine(), unit); }
+
+  /// On all ranks. Keeps a unit gathered with no handle, for a model that has `weights_arrived` and `weights_left`.
+  /// Calls that change weights are then allowed: they let go of it first, and gather it again before they return.
+  void keep_gathered(UnitId unit) {
+    detail::pin(engine(), unit);
+    if (std::ranges::count(engine_->kept, unit) == 0) engine_->kept.push_back(unit);
+  }
+
+  /// Undoes `keep_gathered`, on all ranks.
+  void stop_keeping(UnitId unit) {
+    if (std::erase(engine()->kept, unit) > 0) detail::unpin(*engine_, unit);
   }
 
   [[nodiscard]] Pass begin_pass() { return Pass(engine()); }
@@ -93,7 +117,7 @@ class OptimizerBase {
       throw UsageError(
           detail::text(call, " was given ", values.size(), " values for ", manifest().size(param), " elements"));
     }
-    engine_->run([&] {
+    const auto change = [&] {
       engine_->require_at_rest(call);
       engine_->meet_between_steps(call);
       const std::size_t hash =
@@ -104,7 +128,8 @@ class OptimizerBase {
           },
           "Give the same values on all ranks");
       engine_->masters.write(param, values);
-    });
+    };
+    detail::changing_weights(engine_, [&] { engine_->run(change); });
   }
 
   /// A meeting. Ranks that have made different calls need one before any collective of their own.
@@ -114,14 +139,15 @@ class OptimizerBase {
   }
 
  protected:
-  explicit OptimizerBase(std::shared_ptr<detail::Engine> engine) : engine_(std::move(engine)) {}
-  OptimizerBase(OptimizerBase&&) noexcept = default;
+  explicit OptimizerBase(std::shared_ptr<detail::Engine> engine) : engine_(std::move(engine)) { claim(); }
+  OptimizerBase(OptimizerBase&& other) noexcept : engine_(std::move(other.engine_)) { claim(); }
   ~OptimizerBase() { forget_model(); }
 
   OptimizerBase& operator=(OptimizerBase&& other) noexcept {
     if (this == &other) return *this;
     forget_model();
     engine_ = std::move(other.engine_);
+    claim();
     return *this;
   }
 
@@ -133,9 +159,16 @@ class OptimizerBase {
  private:
   friend detail::Access;
 
+  void claim() noexcept {
+    if (engine_) engine_->owner = this;
+  }
+
   /// Handles may outlive the optimizer, and the model.
   void forget_model() noexcept {
-    if (engine_) engine_->model = {};
+    if (!engine_) return;
+    if (engine_->model.detaching) engine_->model.detaching();
+    for (const UnitId unit : std::exchange(engine_->kept, {})) detail::unpin(*engine_, unit);
+    engine_->model = {};
   }
 
   PreparedStep prepare(const char* call, const StepOptions& options, bool discarding) {
@@ -162,6 +195,18 @@ class OptimizerBase {
   }
 
   std::shared_ptr<detail::Engine> engine_;
+};
+
+/// A model's way back to its optimizer, wherever that is moved. It is valid from `attached` to the end of `detaching`.
+class OptimizerRef {
+ public:
+  explicit OptimizerRef(const detail::Engine& engine) : engine_(&engine) {}
+
+  OptimizerBase& operator*() const { return *engine_->owner; }
+  OptimizerBase* operator->() const { return engine_->owner; }
+
+ private:
+  const detail::Engine* engine_;
 };
 
 namespace detail {

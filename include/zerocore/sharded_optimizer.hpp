@@ -28,7 +28,11 @@ class ShardedOptimizer : public OptimizerBase {
   template <class... Instances>
   explicit ShardedOptimizer(M& model, const Options& options = {}, Instances&&... instances)
       : OptimizerBase(detail::Engine::create(compose(options, std::forward<Instances>(instances)...),
-                                             detail::Settings(options), hooks(model))) {}
+                                             detail::Settings(options), hooks(model))) {
+    if constexpr (requires(const OptimizerRef& self) { ModelTraits<M>::attached(model, self); }) {
+      ModelTraits<M>::attached(model, OptimizerRef(*engine()));
+    }
+  }
 
   /// A group's settings, to change between steps, on all ranks alike. The reference is valid for good.
   Hyper& group(std::size_t index) { return groups(index)[index]; }
@@ -84,6 +88,10 @@ class ShardedOptimizer : public OptimizerBase {
     if constexpr (requires(UnitId unit) { Traits::weights_left(model, unit); }) {
       result.weights_left = [&model](UnitId unit) { Traits::weights_left(model, unit); };
     }
+    if constexpr (requires { Traits::weights_changing(model); }) {
+      result.weights_changing = [&model] { Traits::weights_changing(model); };
+    }
+    if constexpr (requires { Traits::detaching(model); }) result.detaching = [&model] { Traits::detaching(model); };
     return result;
   }
 };

@@ -7,23 +7,27 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include <zerocore/device/host_threads.hpp>
 #include <zerocore/engine/flow/masters.hpp>
 #include <zerocore/engine/step/stepper.hpp>
 
 namespace zerocore {
+class OptimizerBase;
 class Weights;
-}
+}  // namespace zerocore
 
 namespace zerocore::detail {
 
-/// A model, as the engine sees it. The last two may be empty.
+/// A model, as the engine sees it. All but the first two may be empty.
 struct ModelHooks {
   std::function<void(Manifest&)> describe;
   Initializer initialize;
   std::function<void(const Weights&)> weights_arrived{};
   std::function<void(UnitId)> weights_left{};
+  std::function<void()> weights_changing{};
+  std::function<void()> detaching{};
 };
 
 /// Holds the parts of one optimizer, and knows when it may be called. The optimizer and its handles share it.
@@ -164,6 +168,8 @@ class Engine {
   Masters masters{context, shards, windows, weights};
   Stepper stepper{{context, shards, windows, step, progress, order, mover, weights, sums, agreement}};
   ModelHooks model;
+  OptimizerBase* owner = nullptr;
+  std::vector<UnitId> kept;  ///< The units that are to be gathered whenever weights are not changing.
   std::int64_t open_passes = 0;
   std::int64_t open_gradients = 0;
   std::string torn_by;  ///< The call, if any, that has replaced only part of the state.
@@ -176,6 +182,7 @@ class Engine {
   }
 
   ZEROCORE_DETAIL_RARE void note_failure() noexcept {
+    if (!failure_.empty()) return;
     try {
       throw;
     } catch (const UsageError&) {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include <zerocore/handles/handle.hpp>
+#include <zerocore/handles/kept_weights.hpp>
 
 namespace zerocore {
 
@@ -35,7 +35,8 @@ class PreparedStep : detail::Handle<PreparedStep> {
     const std::shared_ptr<detail::Engine> owner = engine(call);
     owner->require_no_weights(call);
     try {
-      StepResult result = owner->run([&] { return owner->stepper.conclude(vetoing); });
+      const auto act = [&] { return owner->run([&] { return owner->stepper.conclude(vetoing); }); };
+      StepResult result = preview_.applied() ? detail::changing_weights(owner, act) : act();
       detach();
       return result;
     } catch (...) {

@@ -7,6 +7,7 @@
 
 namespace zerocore {
 
+class OptimizerRef;
 class Weights;
 
 /// How the optimizer talks to a model. By default it calls members of the same names; specialise this for a type that
@@ -30,6 +31,18 @@ struct ModelTraits {
   /// A unit's last handle has gone. It must not throw.
   static auto weights_left(M& model, UnitId unit) requires requires { model.weights_left(unit); }
   { model.weights_left(unit); }
+
+  /// A step, a write, a load or an import may be about to change weights. It must not throw.
+  static auto weights_changing(M& model) requires requires { model.weights_changing(); }
+  { model.weights_changing(); }
+
+  /// The last act of the optimizer's constructor, for a model that calls the optimizer itself.
+  static auto attached(M& model, const OptimizerRef& optimizer) requires requires { model.attached(optimizer); }
+  { model.attached(optimizer); }
+
+  /// The first act of the optimizer's destructor, even if `attached` threw. It must neither throw nor communicate.
+  static auto detaching(M& model) requires requires { model.detaching(); }
+  { model.detaching(); }
 };
 
 /// A type that lists its parameters and gives their first values.

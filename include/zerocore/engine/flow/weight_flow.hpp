@@ -79,16 +79,27 @@ class WeightFlow {
 
   void release(UnitId unit) {
     --handles_;
-    if (--units_[unit.index()].handles > 0) return;
-    mover_.sample_free_memory();
-    for (const Buffer& buffer : units_[unit.index()].chunks) context_.queues.note_model_work(*buffer);
-    is_upcoming(unit) && is_sharded(unit) ? ahead_.push_back(unit) : static_cast<void>(drop(unit));
+    count_down(unit);
+  }
+
+  /// A pin holds an acquired unit as a handle does, but `held` passes over it.
+  [[nodiscard]] bool is_pinned(UnitId unit) const { return units_[unit.index()].pinned; }
+
+  void pin(UnitId unit) {
+    units_[unit.index()].pinned = true;
+    ++units_[unit.index()].handles;
+  }
+
+  void unpin(UnitId unit) {
+    units_[unit.index()].pinned = false;
+    count_down(unit);
   }
 
   /// The first unit that has a live handle.
   [[nodiscard]] std::optional<UnitId> held() const {
     if (handles_ == 0) return std::nullopt;
-    const auto found = std::ranges::find_if(units_, [](const Gathered& unit) { return unit.handles > 0; });
+    const auto found =
+        std::ranges::find_if(units_, [](const Gathered& unit) { return unit.handles > (unit.pinned ? 1 : 0); });
     return UnitId(static_cast<std::size_t>(found - units_.begin()));
   }
 
@@ -134,7 +145,15 @@ class WeightFlow {
   struct Gathered {
     std::vector<Buffer> chunks;
     std::int64_t handles = 0;
+    bool pinned = false;
   };
+
+  void count_down(UnitId unit) {
+    if (--units_[unit.index()].handles > 0) return;
+    mover_.sample_free_memory();
+    for (const Buffer& buffer : units_[unit.index()].chunks) context_.queues.note_model_work(*buffer);
+    is_upcoming(unit) && is_sharded(unit) ? ahead_.push_back(unit) : static_cast<void>(drop(unit));
+  }
 
   [[nodiscard]] std::span<const UnitId> upcoming() const {
     return order_.upcoming(to_size(context_.settings.prefetch_depth));
