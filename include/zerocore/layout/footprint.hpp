@@ -70,22 +70,6 @@ struct Footprint {
 };
 
 /// The most that one gathered chunk, or one chunk of open gradients, takes.
-/// The most that the pool lends at once, if one unit at a time is gathered and open, besides those prefetched and those
-/// still being reduced.
-inline std::int64_t usual_loans(const Layout& layout, int prefetch_depth) {
-  std::int64_t most = 0;
-  std::int64_t lent = 0;
-  UnitId unit;
-  for (const Chunk& chunk : layout.chunks()) {
-    if (std::exchange(unit, chunk.unit) != chunk.unit) lent = 0;
-    const int gathered = chunk.weights_resident() ? 0 : 1 + prefetch_depth;
-    const int open = !chunk.trainable ? 0 : chunk.reduces_at_commit() ? 2 : 1;
-    lent += (gathered + open) * chunk.size() * bytes_of(chunk.type);
-    most = std::max(most, lent);
-  }
-  return most;
-}
-
 inline std::int64_t largest_chunk_bytes(const Layout& layout) {
   std::int64_t largest = 0;
   for (const Chunk& chunk : layout.chunks()) {
@@ -138,5 +122,23 @@ struct StagingSizes {
     cast_on_host.fit(needs.cast_on_host);
   }
 };
+
+/// The most that the pool lends at once, if one unit at a time is gathered and open, besides those prefetched and those
+/// still being reduced.
+inline std::int64_t usual_loans(const Layout& layout, int prefetch_depth) {
+  std::int64_t most = 0;
+  std::int64_t lent = 0;
+  SlotSizes reducing;  // an opening is kept for as long as its reduction has a staging slot
+  UnitId unit;
+  for (const Chunk& chunk : layout.chunks()) {
+    if (std::exchange(unit, chunk.unit) != chunk.unit) lent = 0;
+    const int gathered = chunk.weights_resident() ? 0 : 1 + prefetch_depth;
+    const std::int64_t bytes = chunk.size() * bytes_of(chunk.type);
+    lent += (gathered + (chunk.trainable ? 1 : 0)) * bytes;
+    if (chunk.reduces_at_commit()) reducing.fit(bytes);
+    most = std::max(most, lent);
+  }
+  return most + reducing.total();
+}
 
 }  // namespace zerocore::detail

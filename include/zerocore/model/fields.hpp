@@ -68,6 +68,18 @@ std::vector<Field> fields_of([[maybe_unused]] T& owner) {
   return std::move(fields.list_);
 }
 
+/// The same, for a policy's optional hook `void settings(Fields&)`.
+template <class T>
+std::vector<Field> settings_of(T& policy) {
+  struct Settings {
+    T& owner;
+    void fields([[maybe_unused]] Fields& list) {
+      if constexpr (requires { owner.settings(list); }) owner.settings(list);
+    }
+  } settings{policy};
+  return fields_of(settings);
+}
+
 /// Throws unless the field is within its limits. The rest of the arguments say whose it is.
 template <class... Owner>
 void require_within_limits(const Field& field, const Owner&... owner) {

@@ -46,6 +46,15 @@ class DynamicScale {
     fields.add("overflows", overflows_, {.min = 0});
   }
 
+  void settings(Fields& fields) {
+    fields.add("growth", options_.growth);
+    fields.add("backoff", options_.backoff);
+    fields.add("interval", options_.interval);
+    fields.add("hysteresis", options_.hysteresis);
+    fields.add("min", options_.min);
+    fields.add("max", options_.max);
+  }
+
  private:
   static Options checked(const Options& options) {
     const auto require = [](bool holds, const char* name, auto value, const char* rule) {

@@ -26,6 +26,7 @@ class ScaleFeedback {
 /// - `bool can_back_off() const` says whether more overflows would lower the scale. Without it, each overflow that
 ///   leaves the scale where it was counts towards TrainingStalled.
 /// - `void fields(Fields&)` names its state, for checkpoints.
+/// - `void settings(Fields&)` names what it was built with, which must then be the same on all ranks.
 template <class L>
 concept LossScaler = requires(L& scaler, const L& fixed, const ScaleFeedback& feedback) {
   { fixed.scale() } -> std::convertible_to<float>;

@@ -151,7 +151,7 @@ class BoundComposition final : public Composition {
 
   template <class Policy>
   static PolicyState state(std::string_view slot, Policy& policy, bool same_on_all_ranks) {
-    return {slot, type_name<Policy>(), fields_of(policy), same_on_all_ranks};
+    return {slot, type_name<Policy>(), fields_of(policy), same_on_all_ranks, settings_of(policy)};
   }
 
   Instances<P> own_;

@@ -24,6 +24,7 @@ struct PolicyState {
   std::string_view type;
   std::vector<Field> fields;
   bool same_on_all_ranks;
+  std::vector<Field> settings{};  ///< What it was built with. They are compared between ranks, but never saved.
 };
 
 /// A set of policies, as the engine sees it. The engine asks it once for each chunk or step, never for each element,

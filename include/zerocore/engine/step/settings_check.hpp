@@ -71,7 +71,10 @@ ZEROCORE_DETAIL_RARE inline void state_construction(Facts& facts, const Context&
   facts.add({"the precision is ", name_of(context.formats.precision), " with sums in ",
              name_of(context.formats.mixed.sum_type)});
   for (const PolicyState& policy : context.policies.policy_states()) {
-    if (policy.same_on_all_ranks) facts.add({"the ", policy.slot, " is ", policy.type});
+    if (!policy.same_on_all_ranks) continue;
+    facts.add({"the ", policy.slot, " is ", policy.type});
+    for (const Field& field : policy.settings)
+      facts.add({"the ", policy.slot, "'s ", field.name, " is ", field.value()});
   }
   facts.add({"the number of groups is ", context.policies.group_count()});
   settings.max_grad_norm ? facts.add({"max_grad_norm is ", *settings.max_grad_norm})
