@@ -2,6 +2,7 @@
 
 #include <doctest/doctest.h>
 
+#include <bit>
 #include <functional>
 #include <initializer_list>
 #include <limits>
@@ -58,6 +59,28 @@ inline void for_each_stage(std::initializer_list<int> rank_counts,
       }
     }
   }
+}
+
+/// For Twin::pass: puts `value` in the last element of one rank's gradient for one parameter.
+inline Twin::Edit poison(int in_rank, std::size_t in_param, float value) {
+  return [=](int rank, std::size_t param, Values& gradient) {
+    if (rank == in_rank && param == in_param) gradient.back() = value;
+  };
+}
+
+/// A meeting. The bits of a parameter's master, then of its weights.
+inline std::vector<std::uint32_t> bits_of(Rig& rig, std::size_t param) {
+  std::vector<std::uint32_t> bits;
+  for (const Values& values : {rig.read(param), rig.weights(param)}) {
+    for (const float value : values) bits.push_back(std::bit_cast<std::uint32_t>(value));
+  }
+  return bits;
+}
+
+inline std::vector<std::vector<std::uint32_t>> bits_of(Rig& rig) {
+  std::vector<std::vector<std::uint32_t>> all(rig.model().tensors.size());
+  for (std::size_t p = 0; p < all.size(); ++p) all[p] = bits_of(rig, p);
+  return all;
 }
 
 /// Checks that a call throws an `Error` whose message holds all these words.
