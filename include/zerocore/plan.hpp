@@ -85,7 +85,7 @@ Plan plan(const Manifest& manifest, int ranks, const Options<typename P::Update:
   const detail::Layout layout(manifest, formats.precision, ranks, settings.chunk_bytes,
                               [&](const ShardContext& chunk) { return sharding.plan(chunk); });
   std::function<Memory(const ChunkInfo&)> place;
-  if (detail::Accelerator<typename P::Device>) place = [&](const ChunkInfo& chunk) { return placement.place(chunk); };
+  if (detail::HasOwnMemory<typename P::Device>) place = [&](const ChunkInfo& chunk) { return placement.place(chunk); };
   return detail::make_plan(manifest, layout, formats, settings, place);
 }
 

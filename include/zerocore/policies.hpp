@@ -121,8 +121,9 @@ class Policies {
       typename Chosen<Kind::storage, std::conditional_t<std::same_as<Weight, bf16>, SplitMaster, Fp32Master>>::Type;
   using Moments = typename Chosen<Kind::storage, void, Fp32Moments>::SecondType;
   using Device = typename Chosen<Kind::device, HostDevice>::Type;
-  using Placement = typename Chosen<Kind::placement,
-                                    std::conditional_t<detail::Accelerator<Device>, CudaPlacement, CpuPlacement>>::Type;
+  using Placement =
+      typename Chosen<Kind::placement,
+                      std::conditional_t<detail::HasOwnMemory<Device>, CudaPlacement, CpuPlacement>>::Type;
   using Sharding = typename Chosen<Kind::sharding, Zero2>::Type;
   using Scaler =
       typename Chosen<Kind::scaler, std::conditional_t<std::same_as<Weight, f16>, DynamicScale, NoScale>>::Type;
@@ -133,11 +134,11 @@ class Policies {
 
   static_assert(detail::StoresMasterOf<Master, Weight>,
                 "This master storage cannot hold weights of this precision. SplitMaster is for bf16 only.");
-  static_assert(detail::Accelerator<Device> || !detail::NeedsAccelerator<Placement>,
+  static_assert(detail::HasOwnMemory<Device> || !detail::NeedsAccelerator<Placement>,
                 "This placement needs a device with memory of its own: add Device<CudaDevice>.");
-  static_assert(!detail::Accelerator<Device> || detail::MovesDeviceMemory<Comm>,
+  static_assert(!detail::HasOwnMemory<Device> || detail::MovesDeviceMemory<Comm>,
                 "This communicator cannot send from a GPU's memory: use Comm<NcclComm>.");
-  static_assert(detail::Accelerator<Device> || std::same_as<Comm, SingleRank> || !detail::MovesDeviceMemory<Comm>,
+  static_assert(detail::HasOwnMemory<Device> || std::same_as<Comm, SingleRank> || !detail::MovesDeviceMemory<Comm>,
                 "This communicator is for a GPU's memory: add Device<CudaDevice>.");
 };
 

@@ -18,6 +18,8 @@ namespace zerocore {
 /// Most of its calls are in OptimizerBase.
 template <Model M, class P = Policies<>>
 class ShardedOptimizer : public OptimizerBase {
+  static_assert(!std::same_as<typename P::Device, PlannedGpu>, "PlannedGpu is only for plan(): use CudaDevice.");
+
  public:
   using Policies = P;
   using Hyper = typename P::Update::Hyper;

@@ -15,6 +15,12 @@ concept ComputeDevice = requires(D& device, Memory memory, void* pointer, std::i
   device.deallocate(memory, pointer, bytes);
 };
 
+/// Stands for a GPU in `plan`, which then needs no CUDA Toolkit. No optimizer can be built on it.
+struct PlannedGpu {
+  static void* allocate(Memory, std::int64_t) { return nullptr; }
+  static void deallocate(Memory, void*, std::int64_t) {}
+};
+
 namespace detail {
 
 /// Where work runs. An accelerator runs each of its four queues in order, and later; `host` is here and now.
@@ -36,6 +42,9 @@ concept Accelerator = ComputeDevice<D> && requires(D& device, Queue queue, Mark 
   { device.free_bytes() } -> std::same_as<std::int64_t>;
   { device.can_read(to) } -> std::same_as<bool>;
 };
+
+template <class D>
+concept HasOwnMemory = Accelerator<D> || std::same_as<D, PlannedGpu>;
 
 }  // namespace detail
 }  // namespace zerocore

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include <zerocore/numeric/isa/portable.hpp>
 #include <zerocore/numeric/lanes.hpp>
 
 // A kernel is a trivially copyable functor that a processor runs over a table of rows, a block at a time:
@@ -18,6 +19,9 @@ namespace zerocore::detail {
 /// Parameters and shards start at multiples of this many elements. It is a multiple of every block size, and keeps
 /// views 256-byte aligned.
 inline constexpr std::int64_t grain = 128;
+
+/// A value type to check concepts with.
+using ProbeLanes = Lanes<Portable, 16>;
 
 /// One parameter's elements within a kernel's arrays.
 struct Row {

@@ -205,8 +205,8 @@ class Lanes {
   ZEROCORE_KERNEL friend Lanes min(const Lanes& a, const Lanes& b) { return select(b < a, b, a); }
   ZEROCORE_KERNEL friend Lanes max(const Lanes& a, const Lanes& b) { return select(a < b, b, a); }
 
-  /// The largest magnitude of any lane, in every lane; NaN if any lane is.
-  ZEROCORE_KERNEL friend Lanes largest_magnitude(const Lanes& a) { return from_bits(largest(abs(a).bits())); }
+  /// The largest magnitude of any lane; NaN if any lane is.
+  ZEROCORE_KERNEL friend float largest_magnitude(const Lanes& a) { return bit_cast<float>(largest(abs(a).bits())); }
 
   /// Replaces every NaN by one whose low bits are clear, so that rounding by integer addition cannot carry out of it.
   ZEROCORE_KERNEL friend Lanes with_plain_nan(const Lanes& a) {

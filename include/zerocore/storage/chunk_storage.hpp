@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <type_traits>
 
-#include <zerocore/numeric/isa/portable.hpp>
 #include <zerocore/numeric/kernel.hpp>
 
 namespace zerocore {
@@ -25,9 +24,6 @@ struct MomentBlock {
 };
 
 namespace detail {
-
-/// A value type to check concepts with.
-using ProbeLanes = Lanes<Portable, 16>;
 
 template <class S>
 struct ScaleOf {

@@ -8,7 +8,7 @@
 #include <type_traits>
 
 #include <zerocore/model/fields.hpp>
-#include <zerocore/numeric/attributes.hpp>
+#include <zerocore/numeric/kernel.hpp>
 
 namespace zerocore {
 
@@ -42,7 +42,7 @@ template <class U>
 concept UpdateRule = std::default_initializable<typename U::Hyper> && detail::HasFields<typename U::Hyper> &&
     std::is_trivially_copyable_v<typename U::Coefficients> &&
     requires(const U& rule, const UpdateContext<typename U::Hyper>& context, typename U::Coefficients coefficients,
-             UpdateBlock<float, U::moments.size()>& block) {
+             UpdateBlock<detail::ProbeLanes, U::moments.size()>& block) {
   { U::moments } -> std::convertible_to<std::array<Moment, U::moments.size()>>;
   { rule.prepare(context) } -> std::same_as<typename U::Coefficients>;
   U::apply(coefficients, block);
