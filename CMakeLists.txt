@@ -30,6 +30,10 @@ if(MPI_CXX_FOUND)
 endif()
 
 find_package(nlohmann_json 3.9 QUIET)
+if(nlohmann_json_FOUND)
+  zerocore_add_component(trace nlohmann_json::nlohmann_json)
+endif()
+
 find_path(ZEROCORE_XXHASH_INCLUDE_DIR xxhash.h)
 if(nlohmann_json_FOUND AND ZEROCORE_XXHASH_INCLUDE_DIR)
   zerocore_add_component(checkpoint nlohmann_json::nlohmann_json)

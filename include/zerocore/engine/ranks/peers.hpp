@@ -17,6 +17,7 @@
 #include <zerocore/comm/transport.hpp>
 #include <zerocore/engine/ranks/facts.hpp>
 #include <zerocore/errors.hpp>
+#include <zerocore/numeric/scalars.hpp>
 
 namespace zerocore::detail {
 
@@ -100,10 +101,13 @@ class Peers {
     return all_gather(std::span<const T>(&value, 1), awaiting);
   }
 
-  ZEROCORE_DETAIL_RARE std::vector<std::string> all_gather_text(std::string own, const Awaiting& awaiting) {
+  /// If a `receiver` is named, only its result means anything.
+  ZEROCORE_DETAIL_RARE std::vector<std::string> all_gather_text(std::string own, const Awaiting& awaiting,
+                                                                std::optional<int> receiver = {}) {
+    const auto receives = [&](int rank) { return receiver.value_or(rank) == rank; };
     const std::vector<std::size_t> sizes = all_gather_one(own.size(), awaiting);
     const auto texts = std::make_shared<std::vector<std::string>>();
-    for (const std::size_t size : sizes) texts->emplace_back(size, ' ');
+    for (const std::size_t size : sizes) texts->emplace_back(receives(rank_) ? size : 0, ' ');
     (*texts)[to_size(rank_)] = std::move(own);
     Exchange exchange;
     const auto add = [&](std::vector<Message>& messages, int peer, std::string& words) {
@@ -111,7 +115,7 @@ class Peers {
     };
     for (int peer = 0; peer < size_; ++peer) {
       if (peer == rank_) continue;
-      add(exchange.sends, peer, (*texts)[to_size(rank_)]);
+      if (receives(peer)) add(exchange.sends, peer, (*texts)[to_size(rank_)]);
       add(exchange.receives, peer, (*texts)[to_size(peer)]);
     }
     run(exchange, {texts}, awaiting);

@@ -1,0 +1,49 @@
+#pragma once
+
+// A time line of what the optimizer does on each rank. It needs nlohmann-json.
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <string>
+#include <vector>
+
+#include <zerocore/observer/chrome_trace.hpp>
+#include <zerocore/zerocore.hpp>
+
+namespace zerocore {
+namespace detail {
+
+inline void write_trace(Engine& engine, const TraceLog& log, const std::filesystem::path& file) {
+  Peers& peers = engine.context.peers;
+  const Awaiting awaiting{"send its trace"};
+  engine.agreement.meet("write_trace(" + in_quotes(file.string()) + ")");
+  // Machines' clocks differ, but all ranks leave a meeting at about the same moment.
+  const auto now = TraceLog::Clock::now();
+  const double oldest = std::ranges::max(peers.all_gather_one(log.age(now), awaiting));
+  const std::vector<std::string> ranks = peers.all_gather_text(log.to_json(peers.rank(), now, oldest), awaiting, 0);
+  peers.together("write the trace", [&] {
+    if (peers.rank() != 0) return;
+    std::ofstream out(file);
+    for (std::size_t rank = 0; rank < ranks.size(); ++rank)
+      out << (rank == 0 ? "{\"traceEvents\":[\n" : ",\n") << ranks[rank];
+    out << "\n]}\n";
+    out.close();
+    if (!out)
+      throw UsageError(text("cannot write the trace to ", in_quotes(file.string()), ": ", std::strerror(errno)));
+  });
+}
+
+}  // namespace detail
+
+/// A meeting. Rank 0 writes all ranks' events so far to one file, in the JSON trace format that Perfetto opens.
+template <class M, class P>
+requires std::same_as<typename P::Observer, ChromeTrace>
+void write_trace(ShardedOptimizer<M, P>& optimizer, const std::filesystem::path& file) {
+  detail::Engine& engine = *detail::Access::engine(optimizer);
+  engine.run([&] { detail::write_trace(engine, log_of(optimizer.template policy<ChromeTrace>()), file); });
+}
+
+}  // namespace zerocore
