@@ -1,0 +1,95 @@
+#include <doctest/doctest.h>
+
+#include <random>
+#include <string>
+#include <vector>
+
+#include <zerocore/device/host_threads.hpp>
+#include <zerocore/engine/ranks/division.hpp>
+#include <zerocore/layout/footprint.hpp>
+
+namespace zc = zerocore;
+
+namespace {
+
+zc::detail::Layout layout_of(const std::vector<std::int64_t>& sizes, int ranks, zc::ShardPlan plan,
+                             std::int64_t chunk_bytes = 1 << 30) {
+  zc::Manifest manifest;
+  const zc::UnitId unit = manifest.add_unit("unit");
+  for (const std::int64_t size : sizes) manifest.add(unit, {std::to_string(manifest.parameter_count()), {size}});
+  return {manifest, zc::detail::DataType::bf16, ranks, chunk_bytes, [&](const zc::ShardContext&) { return plan; }};
+}
+
+}  // namespace
+
+TEST_CASE("the shards hold every element exactly once, at aligned places that do not overlap") {
+  std::minstd_rand random(7);
+  for (int trial = 0; trial < 300; ++trial) {
+    CAPTURE(trial);
+    std::vector<std::int64_t> sizes(1 + random() % 6);
+    for (std::int64_t& size : sizes) size = random() % 3 == 0 ? 0 : static_cast<std::int64_t>(random() % 2000);
+    const int ranks = 1 + trial % 5;
+    const auto layout = layout_of(sizes, ranks, {.stage = 3, .parameters_per_cut = trial % 3}, 1 + trial * 20);
+    std::vector<std::int64_t> covered(sizes.size());
+    bool sound = true;
+    for (const zc::detail::Chunk& chunk : layout.chunks()) {
+      for (int shard = 0; shard < ranks; ++shard) {
+        std::int64_t end = 0;
+        for (const zc::detail::Piece& piece : layout.pieces(chunk, shard)) {
+          sound = sound && piece.in_param == covered[piece.param.index()] && piece.in_param % 128 == 0 &&
+                  piece.in_shard >= end && piece.in_shard % 128 == 0 &&
+                  piece.in_chunk == layout.locate(piece.param).offset + piece.in_param;
+          covered[piece.param.index()] += piece.size;
+          end = piece.in_shard + piece.size;
+        }
+        sound = sound && end <= chunk.shard_size;
+      }
+    }
+    CHECK(sound);
+    CHECK(covered == sizes);
+  }
+}
+
+TEST_CASE("a cut for each tensor gives every rank an equal slice of each") {
+  const auto layout = layout_of({4096, 512}, 4, {.stage = 3, .parameters_per_cut = 1});
+  for (int shard = 0; shard < 4; ++shard) {
+    CHECK(layout.piece(zc::ParamId(0), shard).size == 1024);
+    CHECK(layout.piece(zc::ParamId(1), shard).size == 128);
+  }
+}
+
+TEST_CASE("a chunk fills up to its size, and a larger parameter has one to itself") {
+  const auto layout = layout_of({256, 256, 256, 5000, 1}, 1, {}, 1024);
+  std::vector<std::size_t> counts;
+  for (const zc::detail::Chunk& chunk : layout.chunks()) counts.push_back(chunk.params.size());
+  CHECK(counts == std::vector<std::size_t>{2, 1, 1, 1});
+}
+
+TEST_CASE("a parameter of more than 2^31 elements has the right pieces, bytes and messages") {
+  constexpr std::int64_t half = 5LL << 30;
+  const auto layout = layout_of({2 * half - 3}, 2, {.stage = 3});
+  const zc::detail::Piece second = layout.piece(zc::ParamId(0), 1);
+  CHECK(second.in_param == half);
+  CHECK(second.size == half - 3);
+
+  const zc::detail::Footprint bytes(layout.chunk(0), {.master_bytes = 4, .moment_bytes = 4, .moments = 2}, false);
+  CHECK(bytes.at_home() == 18 * half);
+
+  std::vector<std::int64_t> slice;
+  const auto division = zc::detail::Division::among_shards(layout.chunk(0), 1);
+  division.for_each_slice(1, [&](std::int64_t at, std::int64_t, std::int64_t size) { slice = {at, size}; });
+  CHECK(slice == std::vector<std::int64_t>{half, half});
+  std::byte start{};
+  const zc::Exchange exchange = division.gather(&start, &start, 2, {});
+  CHECK(exchange.sends.at(0).bytes == 2 * half);
+  CHECK(exchange.receives.at(0).bytes == 2 * half);
+}
+
+TEST_CASE("ranks share only the cores that they have in common") {
+  using zc::detail::Cores;
+  const Cores unbound{1, 0xff};
+  const std::vector<Cores> mixed{unbound, unbound, {2, 0xff}, {2, 0xff00}, {3, 0b1}, {3, 0b1}};
+  CHECK(share_of_cores(mixed[0], mixed) == 4);
+  CHECK(share_of_cores(mixed[2], mixed) == 8);
+  CHECK(share_of_cores(mixed[4], mixed) == 1);
+}
