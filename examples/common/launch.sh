@@ -12,7 +12,9 @@ common_flags="\
   --stage N        what they shard: 0 nothing, 1 optimizer state, 2 gradients too,
                    3 weights too (default: 3)
   --precision P    the type of weights and gradients: bf16, f16 or f32 (default: bf16)
+  --moments M      the type of AdamW's moments: f32 or int8 (default: f32)
   --log FILE       write a line of JSON for each step
+  --trace FILE     write a time line of the optimizer's work, to open in Perfetto
   --sample N       how many tokens to generate at the end (default: 300)
   -h, --help       show this"
 
@@ -43,7 +45,7 @@ read_flags() {
 # prepare NAME: installs what is missing and builds the program NAME, a target of examples/NAME/CMakeLists.txt.
 prepare() {
   [[ -z ${ZEROCORE_EXAMPLE_PROGRAMS-} ]] || return 0
-  need "${build_packages[@]}" "${mpi_packages[@]}" libcxxopts-dev libeigen3-dev nlohmann-json3-dev
+  need "${build_packages[@]}" "${mpi_packages[@]}" libcxxopts-dev libeigen3-dev nlohmann-json3-dev libxxhash-dev
   [[ -x $programs/$1/$1 ]] || echo "Building the example, which takes about a minute" >&2
   [[ -f $builds/examples/build.ninja ]] || configure examples -DBUILD_TESTING=OFF -DZEROCORE_BUILD_EXAMPLES=ON
   quietly build examples "$1"

@@ -88,6 +88,14 @@ inline void export_weights(OptimizerBase& optimizer, const std::filesystem::path
                                      options);
 }
 
+/// The names and shapes in a safetensors file, an index, or a folder with either, in order of name. It reads no data.
+[[nodiscard]] inline std::vector<ParamSpec> list_weights(const std::filesystem::path& path) {
+  const detail::checkpoint::WeightFiles files(detail::checkpoint::real_disk(), path);
+  std::vector<ParamSpec> tensors;
+  for (const auto& [name, entry] : files.entries()) tensors.push_back({name, entry.tensor.shape});
+  return tensors;
+}
+
 /// Between steps. Sets masters and weights from a safetensors file, an index, or a folder with either. Moments and step
 /// counts stay. One name of a tied parameter is enough.
 inline ImportResult import_weights(OptimizerBase& optimizer, const std::filesystem::path& path,

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <zerocore/model/manifest.hpp>
+
+/// A transformer of about 128 times as much width as depth. Its blocks are its units, and its embedding is one more.
+inline zerocore::Manifest transformer_of(double parameters) {
+  const auto total = static_cast<std::int64_t>(parameters);
+  const std::int64_t units = 1 + std::llround(std::cbrt(parameters / (12 * 128 * 128)));
+  zerocore::Manifest manifest;
+  for (std::int64_t u = 0; u < units; ++u) {
+    const zerocore::UnitId unit = manifest.add_unit(std::to_string(u));
+    const std::int64_t twelfth = total / units / 12;
+    const std::int64_t rest = u + 1 < units ? 4 * twelfth : total - manifest.element_count() - 8 * twelfth;
+    for (const std::int64_t size : {3 * twelfth, twelfth, 4 * twelfth, rest}) {
+      manifest.add(unit, {.name = std::to_string(manifest.parameter_count()), .shape = {size}});
+    }
+  }
+  return manifest;
+}
+
+/// "model.layers.3.mlp.weight" is in the unit "model.layers.3". A name without a number is a unit by itself.
+inline std::string unit_of(const std::string& name) {
+  for (std::size_t begin = 0, dot = 0; (dot = name.find('.', begin)) != std::string::npos; begin = dot + 1) {
+    if (dot > begin && name.find_first_not_of("0123456789", begin) == dot) return name.substr(0, dot);
+  }
+  return name;
+}
+
+inline zerocore::Manifest manifest_of(const std::vector<zerocore::ParamSpec>& tensors) {
+  zerocore::Manifest manifest;
+  std::map<std::string, zerocore::UnitId> units;
+  for (const zerocore::ParamSpec& tensor : tensors) {
+    const auto [unit, is_new] = units.try_emplace(unit_of(tensor.name));
+    if (is_new) unit->second = manifest.add_unit(unit->first);
+    manifest.add(unit->second, tensor);
+  }
+  return manifest;
+}
