@@ -31,7 +31,7 @@ std::optional<std::int64_t> number(const cxxopts::ParseResult& given, const std:
 
 Flags parse_flags(int argc, const char* const* argv) {
   cxxopts::Options options("example");
-  for (const char* flag : {"data", "log", "steps", "stage", "precision", "sample"}) {
+  for (const char* flag : {"data", "log", "trace", "steps", "stage", "precision", "moments", "sample"}) {
     options.add_options()(flag, "", cxxopts::value<std::string>());
   }
   const auto given = options.allow_unrecognised_options().parse(argc, argv);
@@ -42,16 +42,23 @@ Flags parse_flags(int argc, const char* const* argv) {
   Flags flags;
   flags.data = text(given, "data");
   flags.log = text(given, "log");
+  flags.trace = text(given, "trace");
   flags.steps = number(given, "steps", 1, 1'000'000'000);
   flags.stage = static_cast<int>(number(given, "stage", 0, 3).value_or(flags.stage));
   flags.precision = text(given, "precision").value_or(flags.precision);
+  flags.moments = text(given, "moments").value_or(flags.moments);
   flags.sample = number(given, "sample", 0, 10'000).value_or(flags.sample);
 
   if (flags.precision != "bf16" && flags.precision != "f16" && flags.precision != "f32") {
     throw std::invalid_argument("--precision must be bf16, f16 or f32, not '" + flags.precision + "'");
   }
-  if (std::error_code absent; flags.data && flags.log && std::filesystem::equivalent(*flags.data, *flags.log, absent)) {
-    throw std::invalid_argument("--log would overwrite the --data file '" + flags.data->string() + "'");
+  if (flags.moments != "f32" && flags.moments != "int8") {
+    throw std::invalid_argument("--moments must be f32 or int8, not '" + flags.moments + "'");
+  }
+  for (const auto& [flag, file] : {std::pair("--log", flags.log), std::pair("--trace", flags.trace)}) {
+    if (std::error_code absent; flags.data && file && std::filesystem::equivalent(*flags.data, *file, absent)) {
+      throw std::invalid_argument(flag + (" would overwrite the --data file '" + flags.data->string() + "'"));
+    }
   }
   return flags;
 }

@@ -11,9 +11,11 @@ namespace example {
 struct Flags {
   std::optional<std::filesystem::path> data;
   std::optional<std::filesystem::path> log;
+  std::optional<std::filesystem::path> trace;
   std::optional<std::int64_t> steps;
   int stage = 3;
   std::string precision = "bf16";
+  std::string moments = "f32";
   std::int64_t sample = 300;
 };
 

@@ -32,11 +32,12 @@ std::int64_t count_parameters(const Model& model) {
   return static_cast<std::int64_t>(count);
 }
 
-template <class T>
-void train(const Job& job, const Flags& flags, const Corpus& corpus) {
+template <class T, class Moments>
+void train_with(const Job& job, const Flags& flags, const Corpus& corpus) {
   const Config config;
   Model model(config);
-  Trainer<T> trainer(job, flags.stage, model, corpus);
+  Trainer<T, Moments> trainer(job, flags, model, corpus);
+  if (flags.trace) trainer.write_trace(*flags.trace);  // so that a bad path shows now, and not after the run
 
   std::optional<StepLog> log;
   if (job.leads()) {
@@ -61,8 +62,15 @@ void train(const Job& job, const Flags& flags, const Corpus& corpus) {
               << " nats per byte. The text's bigram entropy is " << with_decimals(corpus.bigram_entropy(), 3) << "."
               << std::endl;
   }
+  if (flags.trace) trainer.write_trace(*flags.trace);
   const std::string sample = trainer.generate(flags.sample);
   if (!sample.empty()) print_sample(sample);
+}
+
+template <class T>
+void train(const Job& job, const Flags& flags, const Corpus& corpus) {
+  flags.moments == "int8" ? train_with<T, zerocore::Int8Moments>(job, flags, corpus)
+                          : train_with<T, zerocore::Fp32Moments>(job, flags, corpus);
 }
 
 }  // namespace

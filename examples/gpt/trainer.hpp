@@ -7,8 +7,10 @@
 #include <random>
 #include <string>
 #include <zerocore/mpi.hpp>
+#include <zerocore/trace.hpp>
 #include <zerocore/zerocore.hpp>
 
+#include "common/flags.hpp"
 #include "common/job.hpp"
 #include "common/schedule.hpp"
 #include "common/step_record.hpp"
@@ -18,15 +20,16 @@
 namespace gpt {
 
 /// The model and its optimizer, in precision `T`. Every rank makes the same calls.
-template <class T>
+template <class T, class Moments>
 class Trainer {
  public:
-  Trainer(const example::Job& job, int stage, Model& model, const Corpus& corpus)
+  Trainer(const example::Job& job, const example::Flags& flags, Model& model, const Corpus& corpus)
       : job_(job),
         corpus_(corpus),
         model_(model),
         net_(model),
-        opt_(net_, options(), zc::MpiComm{MPI_COMM_WORLD}, zc::ZeroStage{stage}) {}
+        opt_(net_, options(), zc::MpiComm{MPI_COMM_WORLD}, zc::ZeroStage{flags.stage},
+             zc::ChromeTrace(flags.trace ? 200'000 : 0)) {}
 
   [[nodiscard]] std::int64_t bytes_per_rank() const { return opt_.memory().state_bytes(); }
   [[nodiscard]] std::int64_t bytes_unsharded() const {
@@ -92,10 +95,14 @@ class Trainer {
     return text;
   }
 
+  void write_trace(const std::filesystem::path& file) { zc::write_trace(opt_, file); }
+
  private:
   static constexpr double peak_rate = 3e-3, temperature = 0.7;
 
-  using Policies = zc::Policies<zc::Precision<T>, zc::Sharding<zc::ZeroStage>, zc::Comm<zc::MpiComm>>;
+  using Master = typename zc::Policies<zc::Precision<T>>::Master;
+  using Policies = zc::Policies<zc::Precision<T>, zc::Sharding<zc::ZeroStage>, zc::Comm<zc::MpiComm>,
+                                zc::Storage<Master, Moments>, zc::Observer<zc::ChromeTrace>>;
 
   static zc::Options<zc::AdamW::Hyper> options() {
     return {.groups = {{.beta2 = 0.99, .weight_decay = 0.1}, {.beta2 = 0.99, .weight_decay = 0}}, .max_grad_norm = 1.0};

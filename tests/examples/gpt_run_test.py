@@ -47,6 +47,13 @@ class GptExample(unittest.TestCase):
             self.assertEqual(result.returncode, 1)
             self.assertRegex(result.stderr, rf"\Aerror: [^\n]*{cause}[^\n]*\n\Z")
 
+    def test_8_bit_moments_learn_as_well_and_a_trace_shows_both_ranks(self) -> None:
+        flags = ["--data", "my text.txt", "--steps=40", "--moments=int8", "--trace", "a trace.json"]
+        self.assertTrue(0.9 * TRUE_ENTROPY < self.train(*flags)[1][-1]["loss"] < 0.7 * BIGRAM_ENTROPY)
+        events = json.loads((self.folder / "a trace.json").read_text())["traceEvents"]
+        seen = {(event["pid"], event["cat"]) for event in events if event["ph"] == "X"}
+        self.assertEqual(seen, {(rank, what) for rank in (0, 1) for what in ("gather", "reduce", "update", "step")})
+
     def test_each_precision_learns_more_than_bigrams(self) -> None:
         for precision in ["bf16", "f16", "f32"]:
             with self.subTest(precision=precision):
