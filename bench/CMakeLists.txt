@@ -1,0 +1,10 @@
+find_package(benchmark REQUIRED)
+
+# Each NAME.cpp here is the program NAME_bench.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM name)
+  add_executable(${name}_bench ${source})
+  target_include_directories(${name}_bench PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${name}_bench PRIVATE zerocore::checkpoint benchmark::benchmark_main)
+endforeach()

@@ -1,0 +1,54 @@
+// A whole step on one rank: handing over gradients with `add`, the norm, clipping and the update.
+
+#include "bench/trainee.hpp"
+#include "examples/policies/ada_belief.hpp"
+
+namespace bench {
+namespace {
+
+template <class... Slots>
+using Bf16 = zc::Policies<zc::Precision<zc::bf16, zc::bf16>, Slots...>;
+
+BENCHMARK(step<Bf16<>>)->Name("step/bf16")->Apply(in_rounds);
+BENCHMARK(step<Bf16<zc::Storage<zc::Fp32Master>>>)->Name("step/bf16/Fp32Master")->Apply(in_rounds);
+BENCHMARK(step<Bf16<zc::Storage<zc::SplitMaster, zc::Int8Moments>>>)->Name("step/bf16/Int8Moments")->Apply(in_rounds);
+BENCHMARK(step<Bf16<zc::Update<zc::Sgd>>>)->Name("step/bf16/Sgd")->Apply(in_rounds);
+BENCHMARK(step<Bf16<zc::Update<zc::Lion>>>)->Name("step/bf16/Lion")->Apply(in_rounds);
+BENCHMARK(step<zc::Policies<>>)->Name("step/bf16/fp32_sums")->Apply(in_rounds);
+BENCHMARK(step<zc::Policies<zc::Precision<zc::f16, zc::f16>>>)->Name("step/f16")->Apply(in_rounds);
+
+void instruction_set(benchmark::State& state) {
+  const zc::InstructionSet set = zc::available_instruction_sets()[static_cast<std::size_t>(state.range())];
+  state.SetLabel(to_string(set));
+  Trainee<Bf16<>> ours({}, {.max_grad_norm = 1.0, .instruction_set = set});
+  against_the_limit(state, ours);
+}
+BENCHMARK(instruction_set)
+    ->DenseRange(0, static_cast<int>(zc::available_instruction_sets().size()) - 1)
+    ->Apply(in_rounds);
+
+template <class Ours, class Baseline>
+void speed(benchmark::State& state, Trainee<Ours>&& ours, Trainee<Baseline>&& baseline) {
+  compare(
+      state, "relative_speed", [&] { return ours.step(); }, [&] { return baseline.step(); });
+}
+
+void own_rule_against_adamw(benchmark::State& state) {
+  speed(state, Trainee<Bf16<zc::Update<AdaBelief>>>(), Trainee<Bf16<>>());
+}
+BENCHMARK(own_rule_against_adamw)->Apply(in_rounds);
+
+/// The squares of these gradients, and so all second moments, are denormal.
+void denormal_moments_against_normal(benchmark::State& state) {
+  speed(state, Trainee<Bf16<>>({}, {.max_grad_norm = 1.0}, 1e-20F), Trainee<Bf16<>>());
+}
+BENCHMARK(denormal_moments_against_normal)->Apply(in_rounds);
+
+void small_parameters_against_one(benchmark::State& state) {
+  speed(state, Trainee<Bf16<>>({.elements = 1000, .parameters = 100, .units = 100}),
+        Trainee<Bf16<>>({.elements = 10'000'000}));
+}
+BENCHMARK(small_parameters_against_one)->Apply(in_rounds);
+
+}  // namespace
+}  // namespace bench
