@@ -74,7 +74,7 @@ class MemoryLimit {
 
  private:
   /// Keeps the arrays from meeting in the same cache sets, which would flatter us.
-  static constexpr std::int64_t skew = 5 * 64;
+  static constexpr std::int64_t skew = std::int64_t{5} * 64;
 
   std::int64_t size_;
   Array<std::uint16_t> given_;
