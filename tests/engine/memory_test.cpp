@@ -27,8 +27,8 @@ TEST_CASE("every rank holds exactly the state that plan foretold") {
 TEST_CASE("a model of like units needs no more buffers than plan foretold") {
   const Description model = sized_model(std::vector<std::int64_t>(6, 4096), true);
   for_each_stage({1, 2}, [&](const Composition& composition, Setup& setup) {
-    if (!composition.on_host) return;  // an accelerator's buffers wait in its queues
-    constexpr std::int64_t statistics = 6 * 24;
+    if (!composition.on_host) return;   // an accelerator's buffers wait in its queues
+    constexpr int statistics = 6 * 24;  // plan leaves out these few bytes for each parameter
     const std::int64_t planned = composition.plan(model, setup).total_bytes() + statistics;
     run_twins(composition, model, setup, [&](Twin& twin) {
       for (int step = 0; step < 3; ++step) {

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "engine/fixtures.hpp"
 
 namespace harness {
@@ -26,7 +28,7 @@ TEST_CASE("bad options are refused on every rank, by name") {
   check_not_built([](Tensor&, Setup& s) { s.options.groups.clear(); }, {"no groups"});
   check_not_built([](Tensor&, Setup& s) { s.options.groups[1].lr = not_a_number; }, {"lr of group 1 is nan"});
   check_not_built([](Tensor&, Setup& s) { s.options.groups[0].lr = -1; }, {"lr of group 0 is -1"});
-  check_not_built([](Tensor&, Setup& s) { s.options.groups[0].weight_decay = infinity; }, {"weight_decay", "finite"});
+  check_not_built([](Tensor&, Setup& s) { s.options.groups[0].weight_decay = HUGE_VAL; }, {"weight_decay", "finite"});
   check_not_built([](Tensor&, Setup& s) { s.options.max_grad_norm = 0; }, {"max_grad_norm is 0"});
   check_not_built([](Tensor&, Setup& s) { s.options.max_grad_norm = not_a_number; }, {"max_grad_norm is nan"});
   check_not_built([](Tensor&, Setup& s) { s.options.chunk_bytes = 0; }, {"chunk_bytes is 0"});
