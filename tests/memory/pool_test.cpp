@@ -1,6 +1,7 @@
-#include <algorithm>
 #include <cstdint>
 #include <map>
+
+#include <zerocore/numeric/half.hpp>
 
 #include "engine/fixtures.hpp"
 
@@ -8,9 +9,10 @@ namespace harness {
 namespace {
 
 TEST_CASE("buffers that are borrowed and returned in any order never overlap, and join up again") {
+  constexpr std::int64_t largest = 4096;
   Description model;
   for (std::size_t unit = 0; unit < 40; ++unit) {
-    const auto size = static_cast<std::int64_t>(unit == 0 ? 4096 : 1 + scramble(1, unit) % 1500);
+    const auto size = unit == 0 ? largest : static_cast<std::int64_t>(1 + scramble(1, unit) % 1500);
     model.tensors.push_back({.name = "p" + std::to_string(unit), .shape = {size}, .unit = unit});
   }
   run(compositions().front(), model, {}, [&](Rig& rig) {
@@ -30,7 +32,7 @@ TEST_CASE("buffers that are borrowed and returned in any order never overlap, an
 
     // Every slab fits the first unit, so all that the pool holds can be lent again as openings of it.
     const std::int64_t held = rig.memory().total_bytes();
-    const std::int64_t slabs = rig.memory().bytes(zc::MemoryKind::buffers) / (4096 * 2);
+    const std::int64_t slabs = rig.memory().bytes(zc::MemoryKind::buffers) / (largest * std::int64_t{sizeof(zc::bf16)});
     REQUIRE(slabs > 1);
     for (std::size_t slab = 0; slab < static_cast<std::size_t>(slabs); ++slab) {
       open.emplace(slab, pass.open(0)).first->second.give(0, own_values(0));
