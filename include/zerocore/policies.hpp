@@ -59,7 +59,7 @@ struct Precision : detail::Slot<detail::SlotKind::precision, Weight, GradientSum
                 "Gradients are summed in float, or in the weights' own type.");
 };
 
-/// How a chunk holds its masters and its moments. Float weights are their own masters, whatever `Master` is.
+/// How a chunk holds its masters and its moments. Float weights are their own masters, and take no more room.
 template <MasterStorage Master, MomentStorage Moments = Fp32Moments>
 struct Storage : detail::Slot<detail::SlotKind::storage, Master, Moments> {};
 

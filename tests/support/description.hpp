@@ -52,7 +52,7 @@ struct Description {
 };
 
 enum class Format { bf16, f16, f32 };
-enum class Rule { adamw, adam, sgd };
+enum class Rule { adamw, adam, sgd, lion };
 
 /// What decides a composition's results.
 struct Arithmetic {
@@ -60,6 +60,7 @@ struct Arithmetic {
   Format sums = Format::f32;
   Rule rule = Rule::adamw;
   bool ties_away = false;  ///< A master halfway between two weights is rounded away from zero, not to even.
+  bool int8_moments = false;
 
   [[nodiscard]] Format format(const Tensor& tensor) const { return tensor.keep_fp32 ? Format::f32 : precision; }
 };

@@ -50,6 +50,9 @@ const std::vector<Composition>& compositions() {
         on_host<bf16, bf16, zc::Fp32Master, zc::AdamW>("bf16, bf16 sums, Fp32Master, AdamW"),
         on_host<bf16, float, zc::CastOnGather, zc::Adam>("bf16, float sums, CastOnGather, Adam"),
         on_host<f16, float, zc::CastOnGather, zc::AdamW>("f16, float sums, CastOnGather, AdamW"),
+        on_host<bf16, bf16, zc::SplitMaster, zc::AdamW, zc::Int8Moments>(
+            "bf16, bf16 sums, SplitMaster, Int8Moments, AdamW"),
+        on_host<f16, f16, zc::CastOnGather, zc::Lion>("f16, f16 sums, CastOnGather, Lion"),
 #endif
   };
   return all;

@@ -89,6 +89,21 @@ Reference::Step Reference::measure(double unscale) {
   return step;
 }
 
+// As docs/policies/storage.md describes Int8Moments.
+static void quantize(Values& moments, double levels, double power) {
+  for (std::size_t first = 0; first < moments.size(); first += 32) {
+    const auto block = std::span(moments).subspan(first, std::min<std::size_t>(32, moments.size() - first));
+    double largest = 0;
+    for (const float value : block) largest = std::max<double>(largest, std::abs(value));
+    for (float& value : block) {
+      if (value == 0) continue;
+      const double code = std::round(levels * std::pow(std::abs(value) / largest, 1 / power));
+      value = std::copysign(
+          static_cast<float>(largest * std::pow(std::max(code, power == 4 ? 1.0 : 0) / levels, power)), value);
+    }
+  }
+}
+
 // The algorithms in the documentation of torch.optim, on fp32 state.
 void Reference::update(Param& param, const Group& group, double factor) const {
   const auto t = static_cast<double>(++param.steps);
@@ -99,12 +114,16 @@ void Reference::update(Param& param, const Group& group, double factor) const {
     double m = param.first_moment[i];
     double v = param.second_moment[i];
     double g = (*param.sum)[i] * factor;
-    if (arithmetic_.rule == Rule::adamw) {
+    if (arithmetic_.rule == Rule::adamw || arithmetic_.rule == Rule::lion) {
       w -= group.lr * group.weight_decay * w;
     } else {
       g += group.weight_decay * w;
     }
-    if (arithmetic_.rule != Rule::sgd) {
+    if (arithmetic_.rule == Rule::lion) {  // Algorithm 2 of Chen et al., 2023
+      const double blend = group.beta1 * m + (1 - group.beta1) * g;
+      m = group.beta2 * m + (1 - group.beta2) * g;
+      g = blend > 0 ? 1 : blend < 0 ? -1 : 0;
+    } else if (arithmetic_.rule != Rule::sgd) {
       m = group.beta1 * m + (1 - group.beta1) * g;
       v = group.beta2 * v + (1 - group.beta2) * g * g;
       g = m / mean_correction / (std::sqrt(v / square_correction) + group.eps);
@@ -116,6 +135,9 @@ void Reference::update(Param& param, const Group& group, double factor) const {
     param.first_moment[i] = static_cast<float>(m);
     param.second_moment[i] = static_cast<float>(v);
   }
+  if (!arithmetic_.int8_moments) return;
+  quantize(param.first_moment, 127, 2);
+  quantize(param.second_moment, 255, 4);
 }
 
 void Reference::adjust_scale(bool overflowed) {

@@ -59,6 +59,8 @@ template <class Hyper>
 Hyper hyper_of(const Group& g) {
   if constexpr (std::same_as<Hyper, zc::Sgd::Hyper>) {
     return {g.lr, g.momentum, g.weight_decay, g.dampening, g.nesterov};
+  } else if constexpr (std::same_as<Hyper, zc::Lion::Hyper>) {
+    return {g.lr, g.beta1, g.beta2, g.weight_decay};
   } else {
     return {g.lr, g.beta1, g.beta2, g.eps, g.weight_decay};
   }
@@ -105,14 +107,16 @@ inline constexpr Format format_of = std::same_as<T, zc::bf16>  ? Format::bf16
 constexpr Rule rule_of(zc::AdamW) { return Rule::adamw; }
 constexpr Rule rule_of(zc::Adam) { return Rule::adam; }
 constexpr Rule rule_of(zc::Sgd) { return Rule::sgd; }
+constexpr Rule rule_of(zc::Lion) { return Rule::lion; }
 
 /// Describes a `PoliciesWith<...>`. An instance of its placement may follow, for `plan`.
 template <class P, class... Placement>
 Composition composition_of(std::string name, decltype(Composition::make) make, Placement... placement) {
+  constexpr bool int8 = std::same_as<typename P::Moments, zc::Int8Moments>;
   return {{format_of<typename P::Weight>, format_of<typename P::GradientSum>, rule_of(typename P::Update{}),
-           std::same_as<typename P::Master, zc::SplitMaster>},
+           std::same_as<typename P::Master, zc::SplitMaster>, int8},
           std::move(name),
-          Composition{}.tolerance,
+          int8 ? 1e-3 : Composition{}.tolerance,  // a moment that is nearly a tie may get the other code
           !zc::detail::Accelerator<typename P::Device>,
           std::move(make),
           [=](const Description& description, const Setup& setup) -> zc::MemoryUsage {

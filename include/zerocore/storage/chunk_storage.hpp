@@ -56,12 +56,19 @@ inline constexpr std::int64_t size_or_zero = sizeof(T);
 template <>
 inline constexpr std::int64_t size_or_zero<void> = 0;
 
+template <class S>
+concept HasElement = requires { typename S::Element; };
+
 template <class S, class Weight>
 concept StoresMasterOf = requires(MasterBlock<ProbeLanes, Weight, typename S::Element> block,
                                   const ProbeLanes& master) {
   { S::load(block) } -> std::same_as<ProbeLanes>;
   { S::store(block, master) } -> std::same_as<ProbeLanes>;
 };
+
+/// A storage may be for one precision only. Checking against just one lets the compiler say what is missing.
+template <class S>
+using WeightFor = std::conditional_t<StoresMasterOf<S, f16>, f16, bf16>;
 
 /// For fp32 parameters, which are their own masters, and untrainable ones, which need none.
 struct WeightsAreMaster {
@@ -86,7 +93,7 @@ struct WeightsAreMaster {
 /// Optional member: `static constexpr bool keeps_weights = false`, if `load` never reads the weights. A stage-3 shard
 /// is then not kept, but rounded from the masters for each gather.
 template <class S>
-concept MasterStorage = detail::StoresMasterOf<S, bf16> || detail::StoresMasterOf<S, f16>;
+concept MasterStorage = detail::HasElement<S> && detail::StoresMasterOf<S, detail::WeightFor<S>>;
 
 /// How a chunk holds a moment: one `Element` for each value, `V load(block)` and `void store(block, values)`.
 /// Storing what was loaded must change nothing.
@@ -94,7 +101,7 @@ concept MasterStorage = detail::StoresMasterOf<S, bf16> || detail::StoresMasterO
 /// Optional members: `static constexpr int granule` (16, 32, 64 or 128) makes every block exactly that long, within
 /// one parameter and counted from its start. `Scale` is then a type of which each block has one.
 template <class S>
-concept MomentStorage =
+concept MomentStorage = detail::HasElement<S> &&
     requires(MomentBlock<detail::ProbeLanes, typename S::Element, typename detail::ScaleOf<S>::Type> block,
              const detail::ProbeLanes& values) {
   { S::load(block) } -> std::same_as<detail::ProbeLanes>;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <concepts>
+#include <exception>
 #include <type_traits>
 #include <utility>
 
@@ -26,9 +27,13 @@ constexpr void check_instances() {
 
 template <class Policy>
 Policy instance() {
-  static_assert(std::default_initializable<Policy>,
+  static_assert(std::is_default_constructible_v<Policy>,
                 "This policy has no default constructor, so pass an instance of it after the options.");
-  return Policy();
+  if constexpr (std::is_default_constructible_v<Policy>) {
+ return Policy();
+} else {
+ std::terminate();  // never compiled; it only spares the user a second error
+}
 }
 
 /// The argument of this type, or else a default-constructed one.
