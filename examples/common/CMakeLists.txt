@@ -2,7 +2,7 @@ find_package(MPI REQUIRED COMPONENTS CXX)
 find_package(cxxopts REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-add_library(example_common STATIC flags.cpp job.cpp progress.cpp report.cpp step_log.cpp text.cpp)
+add_library(example_common STATIC flags.cpp job.cpp progress.cpp report.cpp step_log.cpp stop.cpp text.cpp)
 target_include_directories(example_common PUBLIC ..)
 target_link_libraries(example_common PRIVATE MPI::MPI_CXX cxxopts::cxxopts nlohmann_json::nlohmann_json)
 

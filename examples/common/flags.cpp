@@ -29,11 +29,12 @@ std::optional<std::int64_t> number(const cxxopts::ParseResult& given, const std:
 
 }  // namespace
 
-Flags parse_flags(int argc, const char* const* argv) {
+Flags parse_flags(int argc, const char* const* argv, bool can_resume) {
   cxxopts::Options options("example");
   for (const char* flag : {"data", "log", "trace", "steps", "stage", "precision", "moments", "sample"}) {
     options.add_options()(flag, "", cxxopts::value<std::string>());
   }
+  if (can_resume) options.add_options()("checkpoint", "", cxxopts::value<std::string>());
   const auto given = options.allow_unrecognised_options().parse(argc, argv);
   if (!given.unmatched().empty()) {
     throw std::invalid_argument("'" + given.unmatched().front() + "' is not a flag; see examples/run --help");
@@ -43,6 +44,7 @@ Flags parse_flags(int argc, const char* const* argv) {
   flags.data = text(given, "data");
   flags.log = text(given, "log");
   flags.trace = text(given, "trace");
+  flags.checkpoint = text(given, "checkpoint");
   flags.steps = number(given, "steps", 1, 1'000'000'000);
   flags.stage = static_cast<int>(number(given, "stage", 0, 3).value_or(flags.stage));
   flags.precision = text(given, "precision").value_or(flags.precision);

@@ -28,11 +28,13 @@ example_names() {
 read_flags() {
   ranks=2
   flags=()
+  stoppable=false
   while (($#)); do
     case $1 in
       -h | --help) usage && exit ;;
       --ranks=*) ranks=${1#*=} ;;
       --ranks) ranks=${2-} && shift ;;
+      --checkpoint | --checkpoint=*) stoppable=true && flags+=("$1") ;;
       *) flags+=("$1") ;;
     esac
     shift || break
@@ -59,5 +61,36 @@ launch() {
   export OMPI_MCA_orte_execute_quiet=1
   # Threads that spin between steps take cores from the model, above all on a busy machine.
   export OMP_WAIT_POLICY=${OMP_WAIT_POLICY:-passive}
-  exec mpiexec -n "$ranks" "$root/examples/common/rank" "$programs/$1/$1" "${flags[@]}" </dev/null
+  local command=(mpiexec -n "$ranks" "$root/examples/common/rank" "$programs/$1/$1" "${flags[@]}")
+  $stoppable || exec "${command[@]}" </dev/null
+  run_until_stopped "${command[@]}"
+}
+
+# run_until_stopped COMMAND...: mpiexec answers a signal by killing the ranks within a second, too soon for a save. So it
+# runs in a process group of its own, and the request to stop is the end of its input, which also comes if this script
+# is killed. A second signal is passed on.
+run_until_stopped() {
+  local pipe lifeline job signal=0 status=0
+  pipe=$(mktemp -u)
+  mkfifo "$pipe"
+  set -m
+  ZEROCORE_STOP_AT_END_OF_INPUT=1 "$@" <"$pipe" &
+  job=$!
+  set +m
+  exec {lifeline}>"$pipe"
+  rm "$pipe"
+
+  # shellcheck disable=SC2317  # the traps call it
+  stop() {
+    if ((signal == 0)); then exec {lifeline}>&-; else kill -TERM "$job" 2>/dev/null || true; fi
+    signal=$1
+  }
+  trap 'stop 1' HUP
+  trap 'stop 2' INT
+  trap 'stop 15' TERM
+  while true; do
+    wait "$job" && status=0 || status=$?
+    kill -0 "$job" 2>/dev/null || break # a signal ends the wait, too
+  done
+  exit $((status == 0 && signal != 0 ? 128 + signal : status))
 }

@@ -13,6 +13,6 @@ target_compile_options(gpt_model PRIVATE $<$<BOOL:${ZEROCORE_HAS_MARCH_NATIVE}>:
 target_compile_definitions(gpt_model PRIVATE EIGEN_NO_DEBUG)
 
 add_executable(gpt main.cpp corpus.cpp)
-target_link_libraries(gpt PRIVATE gpt_model example_common zerocore::mpi zerocore::trace)
+target_link_libraries(gpt PRIVATE gpt_model example_common zerocore::mpi zerocore::trace zerocore::checkpoint)
 target_compile_definitions(gpt PRIVATE ZEROCORE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 set_target_properties(gpt PROPERTIES UNITY_BUILD ON)

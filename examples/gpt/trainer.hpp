@@ -36,6 +36,8 @@ class Trainer {
     return zc::plan<Policies>(opt_.manifest(), job_.ranks, options(), zc::ZeroStage{0}).state_bytes();
   }
 
+  [[nodiscard]] auto& optimizer() { return opt_; }
+
   /// Trains for one step, of 1 to `steps`.
   example::StepRecord step(std::int64_t step, std::int64_t steps) {
     const double rate = peak_rate * example::rate_factor(step, steps);

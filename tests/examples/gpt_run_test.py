@@ -6,8 +6,10 @@ import os
 import pty
 import random
 import re
+import signal
 import subprocess
 import tempfile
+import time
 import unittest
 from pathlib import Path
 
@@ -96,6 +98,40 @@ class GptExample(unittest.TestCase):
             shown += os.read(screen, 4096)
         self.assertRegex(shown, rb"\x1b\[\?7l +1/1 .*\x1b\[\?7h")
 
+    def interrupt(self, number: int, *flags: str) -> int:
+        """Signals the run's process group, as a terminal does, once it has logged a step. Returns the step saved."""
+        log = self.folder / "the log.jsonl"
+        size = log.stat().st_size if log.exists() else 0
+        command = [RUN, "--log", log, *flags]
+        with subprocess.Popen(command, cwd=self.folder, stdout=subprocess.PIPE, start_new_session=True) as run:
+            while run.poll() is None and not (log.exists() and log.stat().st_size > size):
+                time.sleep(0.005)
+            os.killpg(run.pid, number)
+            output = run.communicate(timeout=300)[0]
+        self.assertEqual(run.returncode, -number if number == signal.SIGKILL else 128 + number)
+        return int(re.search(rb"Saved step (\d+)", output)[1])
+
+    def test_a_signal_saves_and_other_ranks_resume(self) -> None:
+        saved = 0
+        for number, flags in [(signal.SIGINT, ["--steps=99999"]), (signal.SIGTERM, ["--ranks=3"]), (signal.SIGKILL, [])]:
+            before, saved = saved, self.interrupt(number, "--checkpoint", "my run", *flags)
+            self.assertGreater(saved, before)
+        _, log = self.train("--checkpoint=my run", "--ranks=1", "--stage=0", f"--steps={saved + 1}")
+        self.assertEqual([line["step"] for line in log], list(range(1, saved + 2)))
+        self.assertEqual(set(os.listdir(self.folder / "my run")), {f"step-{saved}", f"step-{saved + 1}"})
+
+    def test_a_run_that_lost_its_last_checkpoint_repeats_itself_exactly(self) -> None:
+        flags = ["--checkpoint", "run", "--steps=20", "--precision=f16"]
+        _, unbroken = self.train(*flags)
+        (self.folder / "run/step-20/zerocore.index.json").unlink()
+        output, resumed = self.train(*flags)
+        self.assertIn("after step 18", output)
+        self.assertEqual(resumed, unbroken)
+        self.assertIn("No steps are left", self.train(*flags)[0])
+
+    def test_a_checkpoint_folder_that_cannot_be_made_is_one_line(self) -> None:
+        self.assert_refused(["--checkpoint", "my text.txt"], "my text.txt")
+
     def test_bad_data_is_one_line(self) -> None:
         (self.folder / "short").write_bytes(b"x" * 64)
         self.assert_refused(["--data", "no such file", "--ranks=3"], "'no such file': No such file")
@@ -131,7 +167,7 @@ class GptExample(unittest.TestCase):
         builds = self.folder / "builds"
         result = self.run_example("--help", env={"PATH": os.environ["PATH"], "ZEROCORE_BUILD_DIR": str(builds)})
         self.assertEqual(result.returncode, 0)
-        for flag in ["--data", "--ranks", "--stage", "--precision", "--steps", "--log", "--sample"]:
+        for flag in ["--data", "--ranks", "--stage", "--precision", "--steps", "--log", "--sample", "--checkpoint"]:
             self.assertIn(flag, result.stdout)
         self.assertFalse(builds.exists())
 

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <zerocore/checkpoint.hpp>
+
+#include "common/job.hpp"
+
+namespace gpt {
+
+/// All that a run needs besides the optimizer's state: batches and rates follow from it.
+struct Position {
+  std::int64_t step = 0;
+  std::int64_t steps = 0;
+};
+
+/// A run's checkpoints, each in a folder of its own. Every rank makes the same calls.
+class Checkpoints {
+ public:
+  /// Creates `root` now, so that a bad one fails before any training.
+  Checkpoints(const example::Job& job, std::filesystem::path root) : job_(job), root_(std::move(root)) {
+    std::filesystem::create_directories(root_);
+  }
+
+  static bool is_due(Position now) {
+    return now.step == now.steps || now.step % std::clamp<std::int64_t>(now.steps / 10, 1, 1000) == 0;
+  }
+
+  template <class Optimizer>
+  void save(Optimizer& optimizer, const Position& now) const {
+    zerocore::save(optimizer, root_ / ("step-" + std::to_string(now.step)),
+                   {.user_data = std::as_bytes(std::span(&now, 1))});
+    if (job_.leads()) zerocore::keep_last_checkpoints(root_, 2);
+  }
+
+  /// Loads the newest checkpoint, if there is one.
+  std::optional<Position> resume(zerocore::OptimizerBase& optimizer) const {
+    const auto newest = zerocore::newest_checkpoint(root_);
+    if (!newest) return std::nullopt;
+    zerocore::load(optimizer, *newest);
+    const auto bytes = zerocore::read_user_data(*newest, 0);  // there may be more ranks now
+    Position position;
+    if (bytes.size() != sizeof position) throw std::runtime_error("'" + newest->string() + "' is not this example's");
+    std::memcpy(&position, bytes.data(), sizeof position);
+    return position;
+  }
+
+ private:
+  example::Job job_;
+  std::filesystem::path root_;
+};
+
+}  // namespace gpt
