@@ -67,6 +67,8 @@ class Trainee {
     });
   }
 
+  Optimizer& optimizer() { return optimizer_; }
+
  private:
   Shape shape_;
   Array<Weight> gradients_;

@@ -71,6 +71,7 @@ void train_with(const Job& job, const Flags& flags, const Corpus& corpus) {
     if (stopping || Checkpoints::is_due({step, steps})) checkpoints->save(trainer.optimizer(), {step, steps});
     if (stopping) {
       if (job.leads()) std::cout << "\nSaved step " << step << ". Run the same command to resume." << std::endl;
+      if (flags.trace) trainer.write_trace(*flags.trace);
       return;
     }
   }

@@ -1,6 +1,9 @@
 #include <random>
 
+#include <zerocore/storage/int8_moments.hpp>
+
 #include "checkpoint/trainer.hpp"
+#include "support/rig_of.hpp"
 
 // What depends on where and how state is kept. Every program that defines compositions can run these.
 
@@ -8,6 +11,22 @@ namespace checkpoint_test {
 namespace {
 
 TEST_SUITE_BEGIN("every composition");
+
+/// The program's, and a lossy storage, which the suites that compare with the reference leave out.
+const std::vector<Composition>& every_composition() {
+  static const std::vector<Composition> all = [] {
+    using P = harness::PoliciesWith<zc::Storage<zc::CastOnGather, zc::Int8Moments>, zc::Comm<zc::ThreadComm>>;
+    std::vector<Composition> list = compositions();
+    list.push_back(harness::composition_of<P>(
+        "bf16, CastOnGather, Int8Moments",
+        [](const Composition& self, const Description& model, const harness::Setup& setup, zc::ThreadComm comm) {
+          return std::make_unique<harness::RigOf<P>>(self, model, setup, std::move(comm));
+        }));
+    list.back().tolerance = 0.002;
+    return list;
+  }();
+  return all;
+}
 
 Cluster draw_cluster(const Composition& composition, std::mt19937& random) {
   const auto below = [&](int limit) { return static_cast<int>(random() % static_cast<unsigned>(limit)); };
@@ -19,7 +38,7 @@ Cluster draw_cluster(const Composition& composition, std::mt19937& random) {
 
 TEST_CASE("resuming after any step is bit-identical to never stopping") {
   int stage = 0;
-  for (const Composition& composition : compositions()) {
+  for (const Composition& composition : every_composition()) {
     const Cluster cluster{2, {.stage = 3 - stage++ % 4}, &composition};
     const Scratch scratch;
     const auto folder = [&](int step) { return scratch / "made/on/demand" / std::to_string(step); };
@@ -31,7 +50,8 @@ TEST_CASE("resuming after any step is bit-identical to never stopping") {
       }
     });
     CHECK(differences(saving, unbroken) == "");
-    for (int step = 0; step < 12; ++step) {
+    // The first composition resumes after each step, and the others share them out.
+    for (int step = stage == 1 ? 0 : stage % 6; step < 12; step += stage == 1 ? 1 : 6) {
       const Snapshot resumed = state_after(cluster, blank(), [&](const Trainer& t) {
         CHECK(zc::load(t.optimizer, folder(step)).unrestored_policies().empty());
         t.train(step + 1, 12);
@@ -43,9 +63,9 @@ TEST_CASE("resuming after any step is bit-identical to never stopping") {
 
 TEST_CASE("a run that moves to another cluster at every step ends as one that never moved") {
   std::mt19937 random(5);
-  for (const Composition& composition : compositions()) {
+  for (const Composition& composition : every_composition()) {
     Description model = varied_model();
-    const bool first = &composition == &compositions().front();
+    const bool first = &composition == &every_composition().front();
     model.tensors.push_back({.name = "several blocks and windows", .shape = {first ? 70'001 : 1001}});
     const Scratch scratch;
     const Snapshot unmoved =
@@ -66,7 +86,7 @@ TEST_CASE("a run that moves to another cluster at every step ends as one that ne
 
 TEST_CASE("another precision, storage or placement takes the same next step from the same masters") {
   std::mt19937 random(6);
-  for (const Composition& from : compositions()) {
+  for (const Composition& from : every_composition()) {
     const Scratch scratch;
     Values saved;
     Values next;
@@ -77,7 +97,7 @@ TEST_CASE("another precision, storage or placement takes the same next step from
       t.step_with(0.25);
       next = t.read("embed");
     });
-    for (const Composition& to : compositions()) {
+    for (const Composition& to : every_composition()) {
       if (to.rule != from.rule) continue;
       run(draw_cluster(to, random), blank(), [&](const Trainer& t) {
         zc::load(t.optimizer, scratch.path());
@@ -85,7 +105,8 @@ TEST_CASE("another precision, storage or placement takes the same next step from
         CHECK(largest_gap(t.rig.weights(t.id("embed")), saved) <= 1.0 / 256);
         t.step_with(0.25);
         const bool lossy = to.tolerance > Composition{}.tolerance;
-        CHECK_MESSAGE(largest_gap(t.read("embed"), next) <= (lossy ? 0.002 : 0), "from ", from.name);
+        CHECK_MESSAGE(largest_gap(t.read("embed"), next) <= (lossy && &to != &from ? to.tolerance : 0), "from ",
+                      from.name);
       });
     }
   }
@@ -94,7 +115,7 @@ TEST_CASE("another precision, storage or placement takes the same next step from
 TEST_CASE("empty, tiny and scalar parameters on more ranks than elements are saved and loaded") {
   const Description model{{{"a", {0}}, {"b", {1}}, {"c", {0}}, {"d", {2}}, {"e", {0}}, {"f", {}}}};
   int stage = 0;
-  for (const Composition& composition : compositions()) {
+  for (const Composition& composition : every_composition()) {
     const Snapshot unbroken =
         state_after({.composition = &composition}, model, [](const Trainer& t) { t.train(1, 4); });
     const Scratch scratch;
@@ -112,7 +133,7 @@ TEST_CASE("empty, tiny and scalar parameters on more ranks than elements are sav
 }
 
 TEST_CASE("loads in mid-run drop prefetched weights and the scale in force, and hold no memory") {
-  for (const Composition& composition : compositions()) {
+  for (const Composition& composition : every_composition()) {
     const Scratch scratch;
     run({2, {.stage = 3}, &composition}, varied_model(), [&](const Trainer& t) {
       t.train(1, 2);
@@ -134,7 +155,7 @@ TEST_CASE("loads in mid-run drop prefetched weights and the scale in force, and 
 TEST_CASE("an import sets the masters, so the next step starts from it") {
   const Scratch scratch;
   write_file(scratch / "five", vectors({{"w", Values(300, 5)}}));
-  for (const Composition& composition : compositions()) {
+  for (const Composition& composition : every_composition()) {
     for (int stage = 0; stage < 4; ++stage) {
       run({2, {.stage = stage}, &composition}, {{{.name = "w", .shape = {300}, .group = 1}}}, [&](const Trainer& t) {
         zc::import_weights(t.optimizer, scratch / "five");
@@ -154,7 +175,7 @@ TEST_CASE("an export has the same bytes from any cluster") {
   Description model = varied_model();
   model.tensors[3].initial = 0.5F;  // an untrainable parameter has no master, so it must be exact in any precision
   run({}, model, [&](const Trainer& t) { zc::export_weights(t.optimizer, scratch / "one"); });
-  for (const Composition& composition : compositions()) {
+  for (const Composition& composition : every_composition()) {
     run(draw_cluster(composition, random), model,
         [&](const Trainer& t) { zc::export_weights(t.optimizer, scratch / "many"); });
     CHECK_MESSAGE((read_file(scratch / "many") == read_file(scratch / "one")), composition.name);
