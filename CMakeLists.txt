@@ -40,6 +40,23 @@ if(nlohmann_json_FOUND AND ZEROCORE_XXHASH_INCLUDE_DIR)
   target_include_directories(zerocore_checkpoint SYSTEM INTERFACE $<BUILD_INTERFACE:${ZEROCORE_XXHASH_INCLUDE_DIR}>)
 endif()
 
+find_package(CUDAToolkit QUIET)
+if(CUDAToolkit_FOUND)
+  zerocore_add_component(cuda CUDA::cudart)
+  target_include_directories(zerocore_cuda INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/kernels>)
+  # CMake has no C++20 feature for nvcc before 3.25.2, and passes OpenMP's flag to C++ files only.
+  target_compile_options(zerocore_cuda INTERFACE
+    "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;$<$<TARGET_EXISTS:OpenMP::OpenMP_CXX>:-Xcompiler=-fopenmp>>")
+
+  cmake_path(GET CUDAToolkit_BIN_DIR PARENT_PATH toolkit)
+  find_path(ZEROCORE_NCCL_INCLUDE_DIR nccl.h HINTS ${toolkit}/include)
+  find_library(ZEROCORE_NCCL_LIBRARY nccl HINTS ${toolkit}/lib)
+  if(ZEROCORE_NCCL_INCLUDE_DIR AND ZEROCORE_NCCL_LIBRARY)
+    zerocore_add_component(nccl CUDA::cudart ${ZEROCORE_NCCL_LIBRARY})
+    target_include_directories(zerocore_nccl SYSTEM INTERFACE $<BUILD_INTERFACE:${ZEROCORE_NCCL_INCLUDE_DIR}>)
+  endif()
+endif()
+
 if(NOT PROJECT_IS_TOP_LEVEL)
   return()
 endif()
@@ -47,6 +64,7 @@ endif()
 option(BUILD_TESTING "Build the tests" ON)
 option(ZEROCORE_BUILD_EXAMPLES "Build the examples" ${BUILD_TESTING})
 option(ZEROCORE_BUILD_BENCHMARKS "Build the benchmarks" OFF)
+option(ZEROCORE_GPU "Build the GPU tests, example and benchmarks with nvcc, in place of the others" OFF)
 option(ZEROCORE_WERROR "Treat warnings in the project's own programs as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -55,6 +73,15 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(ZEROCORE_WARNINGS -Wall -Wextra -Wpedantic -Wconversion -Wsign-conversion -Wshadow -Wnon-virtual-dtor
                       $<$<BOOL:${ZEROCORE_WERROR}>:-Werror>)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${ZEROCORE_WARNINGS}>")
+
+if(ZEROCORE_GPU)
+  enable_language(CUDA)
+  if(NOT TARGET zerocore::nccl)
+    message(FATAL_ERROR "NCCL was not found: install it, or name its folder in CMAKE_PREFIX_PATH")
+  endif()
+  set(strict -Werror=all-warnings -Xcompiler=-Wall,-Wextra -Xptxas=--warn-on-spills,--warning-as-error)
+  add_compile_options("$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${ZEROCORE_WERROR}>>:${strict}>")
+endif()
 
 if(BUILD_TESTING)
   enable_testing()

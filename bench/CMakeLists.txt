@@ -1,5 +1,10 @@
 find_package(benchmark REQUIRED)
 
+if(ZEROCORE_GPU)
+  add_subdirectory(cuda)
+  return()
+endif()
+
 # Each NAME.cpp here is the program NAME_bench.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 foreach(source IN LISTS sources)

@@ -28,6 +28,9 @@ add_custom_target(memory_tests)
 add_custom_target(threads_tests)
 
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
+if(ZEROCORE_GPU) # which is built offline, with few dependencies
+  list(FILTER folders INCLUDE REGEX "/(cuda|engine|support)/CMakeLists.txt$")
+endif()
 foreach(folder IN LISTS folders)
   cmake_path(GET folder PARENT_PATH folder)
   add_subdirectory(${folder})

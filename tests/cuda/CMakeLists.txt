@@ -1,12 +1,26 @@
+# cuda_compositions defines harness::compositions() as CudaDevice and NcclComm under each placement.
+add_library(cuda_compositions STATIC gpus.cpp)
+target_link_libraries(cuda_compositions PUBLIC test_harness)
+
+if(ZEROCORE_GPU)
+  include(on_gpu.cmake)
+  return()
+endif()
+
 add_library(cuda_stand_in STATIC stand_in/world.cpp stand_in/runtime.cpp stand_in/nccl.cpp stand_in/cublas.cpp)
 target_include_directories(cuda_stand_in BEFORE PUBLIC stand_in ${PROJECT_SOURCE_DIR}/kernels)
 target_link_libraries(cuda_stand_in PUBLIC zerocore::zerocore)
 set_target_properties(cuda_stand_in PROPERTIES UNITY_BUILD ON)
+target_link_libraries(cuda_compositions PUBLIC cuda_stand_in)
 
-zerocore_add_test(stand_in SOURCES stand_in_runtime_test.cpp stand_in_nccl_test.cpp LIBRARIES cuda_stand_in)
+zerocore_add_test(cuda LIBRARIES cuda_compositions
+                  SOURCES stand_in_runtime_test.cpp stand_in_nccl_test.cpp training_test.cpp placement_test.cpp
+                          auto_placement_test.cpp failure_test.cpp lost_wait_test.cpp)
+zerocore_add_test(cuda_engine SOURCES $<TARGET_OBJECTS:engine_suites> LIBRARIES cuda_compositions)
+set_tests_properties(cuda_engine PROPERTIES ENVIRONMENT ZEROCORE_PROGRAMS=200)
 
-# Defines harness::compositions() as CudaDevice and NcclComm under each placement, on the stand-in.
-add_library(cuda_compositions STATIC gpus.cpp)
-target_link_libraries(cuda_compositions PUBLIC cuda_stand_in test_harness)
-
-zerocore_add_test(cuda SOURCES training_test.cpp LIBRARIES cuda_compositions)
+zerocore_add_test(cuda_example SOURCES example_test.cpp LIBRARIES cuda_stand_in)
+target_include_directories(cuda_example_test PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+# These spend their time in the libraries that they link, so optimising them would only lengthen the build.
+target_compile_options(cuda_test PRIVATE -O0)
+target_compile_options(cuda_example_test PRIVATE -O0)

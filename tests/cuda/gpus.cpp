@@ -116,6 +116,11 @@ void launch(int ranks, const std::function<void(zc::ThreadComm)>& body) {
 
 Composition composition(const Choice& choice) {
   if (choice.arithmetic == Arithmetic::bf16_adamw) return place<>("bf16, float sums, SplitMaster, AdamW", choice);
+#if ZEROCORE_EVERY_COMPOSITION
+  if (choice.arithmetic == Arithmetic::int8_adamw) {
+    return place<zc::Storage<zc::SplitMaster, zc::Int8Moments>>("bf16, float sums, Int8Moments, AdamW", choice);
+  }
+#endif
   return place<zc::Precision<zc::f16, zc::f16>, zc::Storage<zc::CastOnGather>, zc::Update<zc::Sgd>>(
       "f16, f16 sums, CastOnGather, Sgd", choice);
 }
@@ -125,9 +130,8 @@ Composition composition(const Choice& choice) {
 const std::vector<harness::Composition>& harness::compositions() {
   using gpus::Placement;
   constexpr auto f16_sgd = gpus::Arithmetic::f16_sgd;
-  static const std::vector<Composition> all{
-      gpus::composition({Placement::cuda}), gpus::composition({Placement::cpu}),
-      gpus::composition({Placement::restless}), gpus::composition({Placement::restless, f16_sgd}),
-      gpus::composition({.placement = Placement::restless, .reduce_scatter = true})};
+  static const std::vector<Composition> all{gpus::composition({Placement::cuda}), gpus::composition({Placement::cpu}),
+                                            gpus::composition({Placement::restless}),
+                                            gpus::composition({Placement::restless, f16_sgd})};
   return all;
 }

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "cuda/gpus.hpp"
-#include "support/checks.hpp"
+#include "engine/fixtures.hpp"
 
 namespace {
 
@@ -13,30 +13,19 @@ using harness::Description;
 using harness::Setup;
 using harness::Twin;
 
-Description assorted_model() {
-  return {{{.name = "a", .shape = {3}},
-           {.name = "b", .shape = {2049}},
-           {.name = "c", .shape = {257}, .keep_fp32 = true},
-           {.name = "d", .shape = {700}, .unit = 1},
-           {.name = "e", .shape = {130}, .unit = 1, .trainable = false},
-           {.name = "f", .shape = {0}, .unit = 1},
-           {.name = "g", .shape = {515}, .unit = 2}}};
-}
-
-TEST_CASE("every stage trains as the reference does, with ranks that use different units") {
-  for (const harness::Composition& composition : harness::compositions()) {
-    for (int stage = 0; stage <= 3; ++stage) {
-      for (const int ranks : {1, 2 + stage % 3}) {
-        Setup setup{.ranks = ranks, .plan = {.stage = stage}};
-        setup.options.max_grad_norm = 0.5;
-        harness::run_twins(composition, assorted_model(), setup, [](Twin& twin) {
-          for (int step = 0; step < 3; ++step) {
-            twin.pass();
-            twin.pass([&](int rank, std::size_t param) { return (rank + step) % 2 == (param < 3 ? 0 : 1); });
-            twin.step();
-          }
-        });
-      }
+// The engine's suites ask for sums in rank order, so they cannot run with this option.
+TEST_CASE("with reduce-scatter, ranks that use different units train as the reference does") {
+  const auto composition = gpus::composition({.placement = gpus::Placement::restless, .reduce_scatter = true});
+  for (int stage = 0; stage <= 3; ++stage) {
+    for (const int ranks : {2, 3, 4}) {
+      harness::run_twins(
+          composition, harness::mixed_model(), harness::busy_setup(ranks, {.stage = stage}), [](Twin& twin) {
+            for (int step = 0; step < 3; ++step) {
+              twin.pass();
+              twin.pass([&](int rank, std::size_t param) { return (rank + step) % 2 == (param < 3 ? 0 : 1); });
+              twin.step();
+            }
+          });
     }
   }
 }
@@ -52,7 +41,9 @@ TEST_CASE("a chunk may have more rows than one table holds, and a row more than 
 
 TEST_CASE("an update gives the same bits on the GPU and on the host, denormals included") {
   const Description model{{{.name = "w", .shape = {4096}}}};
-  for (const auto arithmetic : {gpus::Arithmetic::bf16_adamw, gpus::Arithmetic::f16_sgd}) {
+  std::vector arithmetics{gpus::Arithmetic::bf16_adamw, gpus::Arithmetic::f16_sgd};
+  if constexpr (ZEROCORE_EVERY_COMPOSITION != 0) arithmetics.push_back(gpus::Arithmetic::int8_adamw);
+  for (const auto arithmetic : arithmetics) {
     const auto train = [&](gpus::Placement placement) {
       harness::Values masters;
       Setup setup;

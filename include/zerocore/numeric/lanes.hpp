@@ -121,6 +121,11 @@ class Lanes {
     ZEROCORE_DETAIL_EACH memcpy(&value.floats_[r], &bits.words_[r], sizeof(Float));
     return value;
   }
+  ZEROCORE_KERNEL static Lanes from_lanes(const float (&lanes)[to_size(Size)]) {
+    Lanes value;
+    memcpy(value.floats_, lanes, sizeof(lanes));
+    return value;
+  }
   [[nodiscard]] ZEROCORE_KERNEL Bits bits() const {
     Bits result;
     ZEROCORE_DETAIL_EACH memcpy(&result.words_[r], &floats_[r], sizeof(Float));

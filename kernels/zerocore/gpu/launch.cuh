@@ -28,8 +28,9 @@ struct AddStats {
   __device__ GradientStats operator()(GradientStats a, const GradientStats& b) const { return a += b; }
 };
 
+/// Told only the number of threads, ptxas would spill registers to fit in a fourth group.
 template <int Threads, class Term>
-__global__ void __launch_bounds__(Threads) sum_groups_kernel(Term term, GradientStats* sums) {
+__global__ void __launch_bounds__(Threads, 2) sum_groups_kernel(Term term, GradientStats* sums) {
   using Reduce = cub::BlockReduce<GradientStats, Threads>;
   __shared__ typename Reduce::TempStorage storage;
   const GradientStats sum =

@@ -42,7 +42,7 @@ struct Counters {
   std::size_t transfers = 0, collectives = 0, aborts = 0;
 };
 
-/// A call of cudaStreamWaitEvent. A device numbers its streams in order of creation; the default stream is 0.
+/// A call of cudaStreamWaitEvent. A device numbers its live streams in order of creation; the default stream is 0.
 struct Wait {
   int waiting_stream, awaited_stream;
 };

@@ -102,6 +102,9 @@ class Arena {
     void* range = mmap(nullptr, bytes_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (range == MAP_FAILED) throw std::system_error(errno, std::generic_category(), "mmap");  // NOLINT
     base_ = static_cast<std::byte*>(range);
+#if defined(MADV_HUGEPAGE)
+    madvise(range, bytes_, MADV_HUGEPAGE);  // each change of protection costs by the page
+#endif
   }
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;

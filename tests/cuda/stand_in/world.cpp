@@ -34,7 +34,8 @@ cudaError_t World::violate(std::string what) {
 
 Stream& World::add_stream(int index) {
   auto& siblings = device(index).streams;
-  streams.push_back({.id = streams.size(), .device = index, .ordinal = static_cast<int>(siblings.size())});
+  const auto ordinal = static_cast<int>(std::ranges::count(siblings, false, &Stream::destroyed));
+  streams.push_back({.id = streams.size(), .device = index, .ordinal = ordinal});
   siblings.push_back(&streams.back());
   streams.back().eager = one_in(2);
   return streams.back();
@@ -180,6 +181,12 @@ Machine::Machine(const Config& config) : world_(std::make_unique<World>(config))
 Machine::~Machine() {
   const Call call;
   World& world = *std::exchange(current_world, nullptr);
+  std::erase_if(world.allocations, [&](const auto& entry) {  // nothing can be asked of a dead context
+    const Allocation& allocation = entry.second;
+    if (world.device(allocation.device).error == cudaSuccess) return false;
+    if (allocation.pinned) ::operator delete (allocation.data, std::align_val_t{Arena::alignment});
+    return true;
+  });
   if (!world.allocations.empty()) world.violate(std::to_string(world.allocations.size()) + " allocations leaked");
   if (!world.events.empty()) world.violate(std::to_string(world.events.size()) + " events leaked");
   if (world.communicators != 0) world.violate("a communicator was neither destroyed nor aborted");

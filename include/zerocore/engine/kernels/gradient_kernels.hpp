@@ -25,13 +25,12 @@ struct AddKernel {
   ZEROCORE_KERNEL V block(const Row& row, std::int64_t at) const {
     const T* from = source + row.offset + at;
     alignas(16) T padded[to_size(V::size)];
-    V value;
-    if (const std::int64_t remaining = row.size - at; __builtin_expect(remaining < V::size || !loadable<V>(from), 0)) {
+    const std::int64_t remaining = row.size - at;
+    if (__builtin_expect(!V::on_gpu && remaining < V::size, 0)) {
       for (int lane = 0; lane < V::size; ++lane) padded[lane] = lane < remaining ? from[lane] : T{};
-      value = V::load(from = padded);
-    } else {
-      value = V::load(from);
+      from = padded;
     }
+    const V value = load<V>(from, remaining);
     if (target == nullptr) return value;
     T* to = target + row.offset + at;
     if (!keep) {
@@ -48,9 +47,17 @@ struct AddKernel {
   }
 
  private:
+  /// A GPU has no cheap memory to pad a block in, and cannot load a misaligned one.
   template <class V>
-  ZEROCORE_KERNEL static bool loadable(const T* pointer) {
-    return !V::on_gpu || reinterpret_cast<std::uintptr_t>(pointer) % 16 == 0;
+  ZEROCORE_KERNEL static V load(const T* from, [[maybe_unused]] std::int64_t remaining) {
+    if constexpr (V::on_gpu) {
+      if (__builtin_expect(remaining < V::size || reinterpret_cast<std::uintptr_t>(from) % 16 != 0, 0)) {
+        float lanes[to_size(V::size)];
+        for (int lane = 0; lane < V::size; ++lane) lanes[lane] = lane < remaining ? static_cast<float>(from[lane]) : 0;
+        return V::from_lanes(lanes);
+      }
+    }
+    return V::load(from);
   }
 
   template <class V>

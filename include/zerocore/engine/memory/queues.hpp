@@ -106,11 +106,14 @@ class Queues {
       });
     };
     // After one timeout no time is spent on another, as each buffer would cost when it is freed.
-    if (poll_until(stuck_ ? Seconds{} : timeout_, all_reached)) return;
+    if (poll_until(stuck_ ? Seconds{} : timeout_ + time_to_abort, all_reached)) return;
     stuck_ = true;
     throw CommError(text("timed out after ", timeout_.count(), " s, waiting for the device to finish its work: ",
                          "another rank may have failed during a transfer"));
   }
+
+  /// Lets a communicator's own deadline come first: it frees the queues, and then their memory can be given back.
+  static constexpr Seconds time_to_abort{1};
 
   AcceleratorQueues* accelerator_;
   HostLoops loops_;
