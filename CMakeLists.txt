@@ -23,6 +23,15 @@ function(zerocore_add_component name)
   target_link_libraries(zerocore_${name} INTERFACE zerocore ${ARGN})
 endfunction()
 
+# Looking for LibTorch changes a project's flags and languages, so it is done only on request.
+option(ZEROCORE_TORCH "Find LibTorch, and build the tests and the example that need it" OFF)
+if(ZEROCORE_TORCH)
+  find_package(Torch 2.14 REQUIRED)
+endif()
+if(TARGET torch)
+  zerocore_add_component(torch torch)
+endif()
+
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI QUIET COMPONENTS CXX)
 if(MPI_CXX_FOUND)

@@ -1,0 +1,22 @@
+# shellcheck shell=bash disable=SC2154  # the variables of common.sh, which is sourced first
+# Set-up shared by what needs LibTorch: its CI stage and examples/run gpt2.
+
+# with_libtorch: installs PyTorch's CPU build from conda-forge, which brings LibTorch and a Python that shares it.
+# Sets libtorch to the folder that holds them.
+with_libtorch() {
+  local packages=(python=3.13 pytorch-cpu=2.14.1 pip)
+  libtorch=$builds/libtorch
+  if [[ $(cat "$libtorch/packages" 2>/dev/null) != "${packages[*]}" ]]; then
+    command -v micromamba >/dev/null || fail "LibTorch is installed with micromamba: install that, then run this again"
+    echo "Installing LibTorch" >&2
+    quietly micromamba create --yes --prefix "$libtorch" --override-channels --channel conda-forge "${packages[@]}"
+    echo "${packages[*]}" >"$libtorch/packages"
+  fi
+}
+
+# configure_with_libtorch NAME [CMAKE ARGUMENT...]
+configure_with_libtorch() {
+  with_libtorch
+  # It was built against the C++ runtime in its own folder, which may be newer than the system's.
+  configure "$1" -DZEROCORE_TORCH=ON -DCMAKE_PREFIX_PATH="$libtorch" -DCMAKE_EXE_LINKER_FLAGS="'-L$libtorch/lib'" "${@:2}"
+}

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include <zerocore/optimizer_base.hpp>
+#include <zerocore/torch/parameter.hpp>
+
+namespace zerocore::detail::libtorch {
+
+inline c10::Stream current_stream(c10::Device device) {
+  return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
+}
+
+/// Calls `use` with a value of the type that a parameter's views have.
+template <class Use>
+auto with_type(const OptimizerBase& optimizer, ParamId param, const Use& use) {
+  return optimizer.has_type<bf16>(param) ? use(bf16{}) : optimizer.has_type<f16>(param) ? use(f16{}) : use(float{});
+}
+
+inline at::ScalarType scalar_type(bf16) { return at::kBFloat16; }
+inline at::ScalarType scalar_type(f16) { return at::kHalf; }
+inline at::ScalarType scalar_type(float) { return at::kFloat; }
+
+/// What the parts of the adapter share, for as long as a module is attached to an optimizer.
+struct Binding {
+  OptimizerRef optimizer;
+  c10::Stream stream;                 ///< The one that the optimizer orders its work with.
+  std::vector<Parameter> parameters;  ///< By ParamId.
+  /// Autograd runs hooks on a thread for each device, and does not wait for all of them before it reports a failure.
+  std::mutex mutex{};
+
+  void require_stream() const {
+    if (const c10::Stream current = current_stream(stream.device()); current != stream) {
+      throw UsageError(
+          text("LibTorch is on ", current, ", but the optimizer follows ", stream,
+               ": train on one stream, and make the device with TorchModel::device() while it is current"));
+    }
+  }
+};
+
+}  // namespace zerocore::detail::libtorch

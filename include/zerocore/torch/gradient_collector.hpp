@@ -1,0 +1,94 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include <zerocore/torch/binding.hpp>
+
+namespace zerocore::detail::libtorch {
+
+/// Moves each gradient into the optimizer as soon as autograd has it, so that a module's gradients never exist all at
+/// once. A unit is committed when all that it expects have come, or else at the end of the pass.
+class GradientCollector {
+ public:
+  explicit GradientCollector(Binding& binding) : binding_(binding) {}
+
+  void begin() {
+    const std::scoped_lock lock(binding_.mutex);
+    if (pass_) throw UsageError("TorchModel::backward() was called during another: nest with Tensor::backward()");
+    pass_.emplace(binding_.optimizer->begin_pass());
+  }
+
+  /// Autograd may report a parameter more than once in a pass, never, or with no gradient.
+  void collect(ParamId param) {
+    const Parameter& parameter = binding_.parameters[param.index()];
+    const at::Tensor gradient = std::exchange(parameter.tensor().mutable_grad(), {});
+    const std::scoped_lock lock(binding_.mutex);
+    if (!pass_) parameter.refuse("got a gradient outside a pass: call model.backward(loss), not loss.backward()");
+    binding_.require_stream();
+
+    const UnitId unit = binding_.optimizer->manifest().unit(param);
+    auto open = open_.find(unit);
+    if (open == open_.end()) open = open_.emplace(unit, Open{pass_->open(unit), expected(unit)}).first;
+    if (gradient.defined()) add(open->second.gradients, param, gradient.detach().to_dense().contiguous());
+    if (--open->second.awaited > 0) return;
+    open->second.gradients.commit();
+    open_.erase(open);
+  }
+
+  void finish() {
+    const std::scoped_lock lock(binding_.mutex);
+    for (auto& [unit, open] : open_) open.gradients.commit();
+    open_.clear();
+    pass_->finish();
+    pass_.reset();
+  }
+
+  /// Spoils the step.
+  void abandon() noexcept {
+    const std::scoped_lock lock(binding_.mutex);
+    open_.clear();
+    pass_.reset();
+  }
+
+ private:
+  struct Open {
+    Gradients gradients;
+    std::int64_t awaited;
+  };
+
+  [[nodiscard]] std::int64_t expected(UnitId unit) const {
+    return std::ranges::count_if(binding_.optimizer->manifest().parameters(unit), [&](ParamId param) {
+      return binding_.parameters[param.index()].tensor().requires_grad();
+    });
+  }
+
+  void add(Gradients& gradients, ParamId param, const at::Tensor& dense) const {
+    with_type(*binding_.optimizer, param, [&]<class T>(T type) {
+      const at::Tensor typed = dense.to(scalar_type(type));
+      gradients.add(param, std::span(static_cast<const T*>(typed.const_data_ptr()), to_size(typed.numel())));
+    });
+  }
+
+  Binding& binding_;
+  std::optional<Pass> pass_;
+  std::map<UnitId, Open> open_;
+};
+
+class GradientHook final : public torch::autograd::PostAccumulateGradHook {
+ public:
+  GradientHook(GradientCollector& collector, ParamId param) : collector_(collector), param_(param) {}
+
+  void operator()(const at::Tensor&) override { collector_.collect(param_); }
+
+ private:
+  GradientCollector& collector_;
+  ParamId param_;
+};
+
+}  // namespace zerocore::detail::libtorch

@@ -1,0 +1,132 @@
+#pragma once
+
+#include <c10/core/DeviceGuard.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <zerocore/model/model.hpp>
+#include <zerocore/torch/attachment.hpp>
+#include <zerocore/torch/buffers.hpp>
+#include <zerocore/torch/survey.hpp>
+
+namespace zerocore {
+
+/// A torch::nn::Module as a Model. The module must outlive it, and it must outlive its optimizer.
+///
+/// While an optimizer lives, the module's parameters are views of that optimizer's weights, in its precision. After
+/// that they own their last values again, in their first type; but see `restore_module`.
+class TorchModel {
+ public:
+  explicit TorchModel(torch::nn::Module& module, TorchOptions options = {})
+      : module_(module), options_(std::move(options)) {}
+
+  TorchModel(const TorchModel&) = delete;
+  TorchModel& operator=(const TorchModel&) = delete;
+
+  /// Stands in for `loss.backward()`: one pass, with the loss scale applied. If it throws, the step is discarded.
+  void backward(const at::Tensor& loss, bool retain_graph = false) {
+    attachment("backward()").backward(loss, retain_graph);
+  }
+
+  /// A meeting, after which the module owns a copy of the masters and has no more to do with the optimizer. On several
+  /// ranks at stage 3, the blocks' weights go with the optimizer unless this is called, and touching them throws.
+  void restore_module() {
+    attachment("restore_module()").give_back_masters();
+    attachment_.reset();
+  }
+
+  /// This rank's buffers, such as running means, for SaveOptions::user_data.
+  [[nodiscard]] std::vector<std::byte> save_buffers() const { return detail::libtorch::save_buffers(module_); }
+
+  /// Throws a CheckpointError, and changes nothing, unless names and shapes match.
+  void load_buffers(std::span<const std::byte> bytes) { detail::libtorch::load_buffers(module_, bytes); }
+
+  /// `device<CudaDevice>()` gives the optimizer the module's GPU, and the stream that LibTorch is now using on it.
+  /// Without it, training has to be on the default stream.
+  template <class Device>
+  [[nodiscard]] Device device() {
+    const c10::DeviceGuard current(device_of(detail::libtorch::Survey(module_)));
+    stream_ = detail::libtorch::current_stream(current.current_device());
+    return Device({.stream = static_cast<decltype(Device::Options::stream)>(stream_->native_handle())});
+  }
+
+  // The rest is for the optimizer. See ModelTraits.
+
+  void describe(Manifest& manifest) {
+    if (has_optimizer_) throw UsageError("this TorchModel has an optimizer already: destroy that one first");
+    blocks_ = survey_.emplace(module_).describe(manifest, options_);
+    flat_param_ = {};
+  }
+
+  void initialize(ParamId param, std::int64_t offset, std::span<float> out) {
+    // Flattening may copy, so it is done once for each parameter and not for each of its parts.
+    if (std::exchange(flat_param_, param) != param) flat_ = survey_->entries()[param.index()].tensor.detach().flatten();
+    at::from_blob(out.data(), {std::ssize(out)}).copy_(flat_.narrow(0, offset, std::ssize(out)));
+  }
+
+  void attached(const OptimizerRef& optimizer) {
+    has_optimizer_ = true;
+    flat_.reset();
+    const c10::Device device = device_of(*survey_);
+    if (device.is_cuda() != (optimizer->device_memory() == Memory::device)) {
+      throw UsageError(detail::text("the module is on ", device, ", but the optimizer's weights are in ",
+                                    to_string(optimizer->device_memory()),
+                                    " memory: use Device<CudaDevice> for a module on a GPU, and only then"));
+    }
+    std::vector<detail::libtorch::Parameter> parameters;
+    for (const auto& entry : survey_->entries()) parameters.emplace_back(entry.names.front(), entry.tensor);
+    attachment_.emplace(optimizer, stream_.value_or(c10::Stream(c10::Stream::DEFAULT, device)), std::move(parameters));
+    attachment_->bind(blocks_);
+  }
+
+  void detaching() noexcept {
+    if (attachment_) attachment_->give_back_weights();
+    attachment_.reset();
+    stream_.reset();
+    has_optimizer_ = false;
+  }
+
+  void weights_arrived(const Weights& weights) {
+    if (attachment_) attachment_->weights_arrived(weights);
+  }
+
+  void weights_left(UnitId unit) {
+    if (attachment_) attachment_->weights_left(unit);
+  }
+
+  void weights_changing() {
+    if (attachment_) attachment_->weights_changing();
+  }
+
+ private:
+  static c10::Device device_of(const detail::libtorch::Survey& survey) {
+    if (survey.entries().empty()) throw UsageError("the module has no floating-point parameters");
+    return survey.entries().front().tensor.device();
+  }
+
+  detail::libtorch::Attachment& attachment(const char* call) {
+    if (attachment_) return *attachment_;
+    throw UsageError(
+        detail::text(call, " was called on a TorchModel that has no optimizer, or has restored its module"));
+  }
+
+  torch::nn::Module& module_;
+  TorchOptions options_;
+  std::optional<c10::Stream> stream_;
+  std::optional<detail::libtorch::Survey> survey_;
+  std::vector<detail::libtorch::Block*> blocks_;
+  ParamId flat_param_;
+  at::Tensor flat_;
+  bool has_optimizer_ = false;
+  std::optional<detail::libtorch::Attachment> attachment_;
+};
+
+static_assert(Model<TorchModel>);
+
+}  // namespace zerocore
