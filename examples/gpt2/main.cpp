@@ -1,0 +1,170 @@
+// Fine-tunes GPT-2 with LibTorch on MPI ranks. examples/run gpt2 builds it, and starts it as: gpt2 FOLDER [FLAG...]
+#include <ATen/Parallel.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <fstream>
+#include <iostream>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <thread>
+#include <zerocore/checkpoint.hpp>
+#include <zerocore/mpi.hpp>
+#include <zerocore/torch.hpp>
+#include <zerocore/trace.hpp>
+
+#include "common/flags.hpp"
+#include "common/job.hpp"
+#include "common/progress.hpp"
+#include "common/report.hpp"
+#include "common/schedule.hpp"
+#include "common/step_log.hpp"
+#include "common/text.hpp"
+#include "gpt2/model.hpp"
+#include "gpt2/task.hpp"
+
+namespace gpt2 {
+namespace {
+
+namespace zc = zerocore;
+using namespace example;
+
+constexpr std::int64_t default_steps = 50;
+constexpr int decayed = 0, undecayed = 1;
+
+int group_of(const std::string&, const Tensor& tensor) { return tensor.dim() > 1 ? decayed : undecayed; }
+bool in_layer_norm(const std::string& name, const Tensor&) { return name.find(".ln_") != std::string::npos; }
+
+/// The ranks take the sequences in turn, and start over at the end.
+Tensor read_batch(const Task& task, const Job& job, std::int64_t step) {
+  const Tensor tokens = torch::empty({task.batch, task.length + 1}, torch::kInt);
+  const std::int64_t row_bytes = tokens.size(1) * tokens.element_size();
+  std::ifstream file(task.tokens, std::ios::binary);
+  for (std::int64_t row = 0; row < task.batch; ++row) {
+    const std::int64_t sequence = (((step - 1) * job.ranks + job.rank) * task.batch + row) % task.sequences;
+    file.seekg(sequence * row_bytes).read(static_cast<char*>(tokens[row].data_ptr()), row_bytes);
+  }
+  if (!file) throw std::runtime_error("cannot read the tokens in '" + task.tokens + "'");
+  return tokens.to(torch::kLong);
+}
+
+void import_pretrained(zc::OptimizerBase& optimizer, const Task& task) {
+  const auto rename = [&](const std::string& name) {
+    const std::string body = "transformer.";
+    return is_adapter(name) ? "" : task.bare_names && name.starts_with(body) ? name.substr(body.size()) : name;
+  };
+  const zc::ImportResult result = zc::import_weights(optimizer, task.weights, {.allow_extra = true, .rename = rename});
+  for (const std::string& name : result.extra()) {
+    const bool is_causal_mask = name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias");
+    if (!is_causal_mask) throw std::invalid_argument("the model has a tensor '" + name + "', which GPT-2 has not");
+  }
+}
+
+/// Adapters go out alone, under PEFT's names.
+void export_trained(zc::OptimizerBase& optimizer, const Task& task) {
+  const auto rename = [&](const std::string& name) {
+    if (task.lora > 0) return is_adapter(name) ? "base_model.model." + name : "";
+    return name == "lm_head.weight" ? "" : name;
+  };
+  zc::export_weights(optimizer, task.output, {.rename = rename});
+}
+
+/// The most memory that any rank's process has had at once.
+std::int64_t peak_bytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  std::int64_t bytes = usage.ru_maxrss * 1024;
+  MPI_Allreduce(MPI_IN_PLACE, &bytes, 1, MPI_INT64_T, MPI_MAX, MPI_COMM_WORLD);
+  return bytes;
+}
+
+void print_model(const zc::Manifest& manifest, const Task& task, const Flags& flags) {
+  std::int64_t trained = 0;
+  for (std::size_t index = 0; index < manifest.parameter_count(); ++index) {
+    if (manifest.spec(zc::ParamId(index)).trainable) trained += manifest.size(zc::ParamId(index));
+  }
+  print_fact("Text", with_commas(task.sequences) + " sequences of " + with_commas(task.length) + " tokens");
+  print_fact("Model", "GPT-2 with " + with_commas(manifest.element_count()) + " parameters, of which " +
+                          with_commas(trained) + " train, in " + flags.precision);
+}
+
+void print_result(const Progress& progress, std::int64_t peak) {
+  std::cout << "\nAfter " << as_duration(progress.seconds()) << " the loss is " << with_decimals(progress.loss(), 3)
+            << " nats per token. The peak memory of a rank was " << as_size(peak) << "." << std::endl;
+}
+
+template <class T, class Moments>
+void train_with(const Job& job, const Flags& flags, const Task& task) {
+  using Master = typename zc::Policies<zc::Precision<T>>::Master;
+  using Policies = zc::Policies<zc::Precision<T>, zc::Storage<Master, Moments>, zc::Sharding<zc::ZeroStage>,
+                                zc::Comm<zc::MpiComm>, zc::Observer<zc::ChromeTrace>>;
+  const zc::Options<zc::AdamW::Hyper> options{.groups = {{.weight_decay = 0.1}, {.weight_decay = 0}},
+                                              .max_grad_norm = 1.0};
+  const std::int64_t steps = flags.steps.value_or(default_steps);
+
+  Gpt2 net(task.config, task.lora);
+  zc::TorchModel model(net, {.group = group_of, .keep_fp32 = in_layer_norm});
+  zc::ShardedOptimizer<zc::TorchModel, Policies> optimizer(model, options, zc::MpiComm{MPI_COMM_WORLD},
+                                                           zc::ZeroStage{flags.stage},
+                                                           zc::ChromeTrace(flags.trace ? 200'000 : 0));
+  import_pretrained(optimizer, task);
+  if (flags.trace) zc::write_trace(optimizer, *flags.trace);  // so that a bad path shows now, and not after the run
+
+  std::optional<StepLog> log;
+  std::optional<Progress> progress;
+  if (job.leads()) {
+    if (flags.log) log.emplace(*flags.log);
+    print_model(optimizer.manifest(), task, flags);
+    print_sharding(job, flags, optimizer.memory().state_bytes(),
+                   zc::plan<Policies>(optimizer.manifest(), job.ranks, options, zc::ZeroStage{0}).state_bytes());
+    progress.emplace(steps);
+  }
+
+  for (std::int64_t step = 1; step <= steps; ++step) {
+    const double rate = task.rate * rate_factor(step, steps);
+    optimizer.group(decayed).lr = optimizer.group(undecayed).lr = rate;
+
+    const Tensor loss = net.loss(read_batch(task, job, step));
+    model.backward(loss);
+    const zc::StepResult result = optimizer.step();
+
+    const StepRecord record{.step = step,
+                            .tokens = task.batch * task.length * job.ranks,
+                            .loss = job.mean(loss.item<double>()),
+                            .learning_rate = rate,
+                            .grad_norm = result.grad_norm(),
+                            .loss_scale = result.loss_scale(),
+                            .applied = result.applied()};
+    if (log) log->write(record);
+    if (progress) progress->record(record);
+  }
+
+  export_trained(optimizer, task);
+  if (flags.trace) zc::write_trace(optimizer, *flags.trace);
+  const std::int64_t peak = peak_bytes();
+  if (progress) print_result(*progress, peak);
+}
+
+template <class T>
+void train(const Job& job, const Flags& flags, const Task& task) {
+  flags.moments == "int8" ? train_with<T, zc::Int8Moments>(job, flags, task)
+                          : train_with<T, zc::Fp32Moments>(job, flags, task);
+}
+
+}  // namespace
+}  // namespace gpt2
+
+int main(int argc, char** argv) {
+  return example::run_job([&](const example::Job& job) {
+    if (argc < 2) throw std::invalid_argument("start this program with examples/run gpt2");
+    const gpt2::Task task = gpt2::read_task(argv[1]);
+    const example::Flags flags = example::parse_flags(argc - 1, argv + 1);
+    at::set_num_threads(std::max(static_cast<int>(std::thread::hardware_concurrency()) / job.ranks, 1));
+    at::manual_seed(0);
+    if (flags.precision == "bf16") gpt2::train<zerocore::bf16>(job, flags, task);
+    if (flags.precision == "f16") gpt2::train<zerocore::f16>(job, flags, task);
+    if (flags.precision == "f32") gpt2::train<float>(job, flags, task);
+  });
+}
