@@ -1,74 +1,39 @@
 cmake_minimum_required(VERSION 3.22)
-project(zerocore VERSION 0.1.0 LANGUAGES CXX
+
+file(STRINGS include/zerocore/version.hpp version REGEX "^#define ZEROCORE_VERSION_")
+string(REGEX MATCHALL "[0-9]+" version "${version}")
+list(JOIN version . version)
+project(zerocore VERSION ${version} LANGUAGES CXX
         DESCRIPTION "A header-only core for ZeRO sharding and mixed-precision training")
 
-add_library(zerocore INTERFACE)
-add_library(zerocore::zerocore ALIAS zerocore)
-target_include_directories(zerocore INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_compile_features(zerocore INTERFACE cxx_std_20)
-
-find_package(Threads REQUIRED)
-target_link_libraries(zerocore INTERFACE Threads::Threads)
-
-option(ZEROCORE_OPENMP "Thread the host kernels with OpenMP, where the compiler has it" ON)
-if(ZEROCORE_OPENMP)
-  find_package(OpenMP COMPONENTS CXX)
-  target_link_libraries(zerocore INTERFACE $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
-endif()
-
-# One target for each opt-in header, defined where its dependency is found.
-function(zerocore_add_component name)
-  add_library(zerocore_${name} INTERFACE)
-  add_library(zerocore::${name} ALIAS zerocore_${name})
-  target_link_libraries(zerocore_${name} INTERFACE zerocore ${ARGN})
-endfunction()
-
-# Looking for LibTorch changes a project's flags and languages, so it is done only on request.
 option(ZEROCORE_TORCH "Find LibTorch, and build the tests and the example that need it" OFF)
 if(ZEROCORE_TORCH)
   find_package(Torch 2.14 REQUIRED)
 endif()
-if(TARGET torch)
-  zerocore_add_component(torch torch)
-endif()
 
-set(MPI_CXX_SKIP_MPICXX ON)
-find_package(MPI QUIET COMPONENTS CXX)
-if(MPI_CXX_FOUND)
-  zerocore_add_component(mpi MPI::MPI_CXX)
-endif()
+set(zerocore_include_dir ${PROJECT_SOURCE_DIR}/include)
+set(zerocore_kernels_dir ${PROJECT_SOURCE_DIR}/kernels)
+set(zerocore_target_scope GLOBAL)
+include(cmake/zerocore-targets.cmake)
+foreach(component IN ITEMS zerocore ${zerocore_components})
+  zerocore_provide(${component})
+endforeach()
 
-find_package(nlohmann_json 3.9 QUIET)
-if(nlohmann_json_FOUND)
-  zerocore_add_component(trace nlohmann_json::nlohmann_json)
-endif()
-
-find_path(ZEROCORE_XXHASH_INCLUDE_DIR xxhash.h)
-if(nlohmann_json_FOUND AND ZEROCORE_XXHASH_INCLUDE_DIR)
-  zerocore_add_component(checkpoint nlohmann_json::nlohmann_json)
-  target_include_directories(zerocore_checkpoint SYSTEM INTERFACE $<BUILD_INTERFACE:${ZEROCORE_XXHASH_INCLUDE_DIR}>)
-endif()
-
-find_package(CUDAToolkit QUIET)
-if(CUDAToolkit_FOUND)
-  zerocore_add_component(cuda CUDA::cudart)
-  target_include_directories(zerocore_cuda INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/kernels>)
-  # CMake has no C++20 feature for nvcc before 3.25.2, and passes OpenMP's flag to C++ files only.
-  target_compile_options(zerocore_cuda INTERFACE
-    "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;$<$<TARGET_EXISTS:OpenMP::OpenMP_CXX>:-Xcompiler=-fopenmp>>")
-
-  cmake_path(GET CUDAToolkit_BIN_DIR PARENT_PATH toolkit)
-  find_path(ZEROCORE_NCCL_INCLUDE_DIR nccl.h HINTS ${toolkit}/include)
-  find_library(ZEROCORE_NCCL_LIBRARY nccl HINTS ${toolkit}/lib)
-  if(ZEROCORE_NCCL_INCLUDE_DIR AND ZEROCORE_NCCL_LIBRARY)
-    zerocore_add_component(nccl CUDA::cudart ${ZEROCORE_NCCL_LIBRARY})
-    target_include_directories(zerocore_nccl SYSTEM INTERFACE $<BUILD_INTERFACE:${ZEROCORE_NCCL_INCLUDE_DIR}>)
-  endif()
+option(ZEROCORE_INSTALL "Install the headers and the CMake package" ${PROJECT_IS_TOP_LEVEL})
+if(ZEROCORE_INSTALL)
+  include(cmake/install.cmake)
 endif()
 
 if(NOT PROJECT_IS_TOP_LEVEL)
   return()
 endif()
+
+# Users see the headers as system headers, but the project's own programs get their warnings.
+foreach(target IN ITEMS zerocore::zerocore zerocore::cuda)
+  if(TARGET ${target})
+    set_target_properties(${target} PROPERTIES IMPORTED_NO_SYSTEM ON)
+  endif()
+endforeach()
 
 option(BUILD_TESTING "Build the tests" ON)
 option(ZEROCORE_BUILD_EXAMPLES "Build the examples" ${BUILD_TESTING})

@@ -16,3 +16,4 @@
 #include <zerocore/storage/int8_moments.hpp>
 #include <zerocore/update/lion.hpp>
 #include <zerocore/update/sgd.hpp>
+#include <zerocore/version.hpp>

@@ -14,7 +14,7 @@ add_test(NAME checkpoint_cuda COMMAND checkpoint_cuda_test "--test-suite=every c
 
 add_test(NAME checkpoint_needs_hooks
          COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only
-                 "-I$<JOIN:$<TARGET_PROPERTY:zerocore_checkpoint,INTERFACE_INCLUDE_DIRECTORIES>,;-I>"
+                 "-I$<JOIN:$<TARGET_PROPERTY:zerocore::checkpoint,INTERFACE_INCLUDE_DIRECTORIES>,;-I>"
                  ${CMAKE_CURRENT_SOURCE_DIR}/without_hook.cpp
          COMMAND_EXPAND_LISTS)
 set_tests_properties(checkpoint_needs_hooks PROPERTIES PASS_REGULAR_EXPRESSION "This scaler has state")

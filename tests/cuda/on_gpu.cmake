@@ -13,6 +13,7 @@ add_custom_target(cuda_checks DEPENDS no_driver_test)
 
 add_test(NAME no_driver COMMAND no_driver_test)
 add_test(NAME ptx COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/check_ptx.py ${CMAKE_CURRENT_BINARY_DIR})
+find_package(CUDAToolkit REQUIRED)
 list(TRANSFORM CUDAToolkit_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE toolkit_includes)
 add_test(NAME stand_in_declarations COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/stand_in/check_declarations
                                             ${CMAKE_CXX_COMPILER} ${toolkit_includes} -I${ZEROCORE_NCCL_INCLUDE_DIR})

@@ -57,7 +57,9 @@ template <>
 inline constexpr std::int64_t size_or_zero<void> = 0;
 
 template <class S>
-concept HasElement = requires { typename S::Element; };
+concept HasElement = requires {
+  typename S::Element;
+};
 
 template <class S, class Weight>
 concept StoresMasterOf = requires(MasterBlock<ProbeLanes, Weight, typename S::Element> block,

@@ -30,10 +30,10 @@ Policy instance() {
   static_assert(std::is_default_constructible_v<Policy>,
                 "This policy has no default constructor, so pass an instance of it after the options.");
   if constexpr (std::is_default_constructible_v<Policy>) {
- return Policy();
-} else {
- std::terminate();  // never compiled; it only spares the user a second error
-}
+    return Policy();
+  } else {
+    std::terminate();  // never compiled; it only spares the user a second error
+  }
 }
 
 /// The argument of this type, or else a default-constructed one.
