@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154  # the variables of common.sh, which is sourced first
-# Set-up shared by what needs LibTorch: its CI stage and examples/run gpt2.
+# Set-up shared by what needs LibTorch: its CI stage, examples/run gpt2 and bench/run --peers.
 
 # with_libtorch: installs PyTorch's CPU build from conda-forge, which brings LibTorch and a Python that shares it.
 # Sets libtorch to the folder that holds them.
@@ -19,4 +19,22 @@ configure_with_libtorch() {
   with_libtorch
   # It was built against the C++ runtime in its own folder, which may be newer than the system's.
   configure "$1" -DZEROCORE_TORCH=ON -DCMAKE_PREFIX_PATH="$libtorch" -DCMAKE_EXE_LINKER_FLAGS="'-L$libtorch/lib'" "${@:2}"
+}
+
+# with_pytorch_and NAME PACKAGE...: sets python to that Python, with these packages from PyPI.
+with_pytorch_and() {
+  with_libtorch
+  python=$libtorch/bin/python
+  if [[ $(cat "$libtorch/packages-$1" 2>/dev/null) != "${*:2}" ]]; then
+    echo "Installing ${*:2}" >&2
+    quietly "$python" -m pip install "${@:2}"
+    echo "${*:2}" >"$libtorch/packages-$1"
+  fi
+}
+
+# with_transformers: the same, with what reads and writes Hugging Face's models.
+with_transformers() {
+  with_pytorch_and transformers transformers==5.27.1 peft matplotlib
+  export TRANSFORMERS_VERBOSITY=${TRANSFORMERS_VERBOSITY:-error} HF_HUB_VERBOSITY=${HF_HUB_VERBOSITY:-error}
+  export HF_HUB_DISABLE_PROGRESS_BARS=1
 }

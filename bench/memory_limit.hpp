@@ -37,6 +37,25 @@ void on_all_threads(std::int64_t size, const Work& work) {
   for (int thread = 0; thread < threads; ++thread) work(size * thread / threads, size * (thread + 1) / threads);
 }
 
+/// A memcpy that reads and writes `bytes` in all.
+class Copy {
+ public:
+  explicit Copy(std::int64_t bytes) : from_(bytes / 2, 1), to_(bytes / 2, 0) {}
+
+  void on_this_thread() { run(0, std::ssize(to_)); }
+  void on_all_threads() {
+    bench::on_all_threads(std::ssize(to_), [&](std::int64_t begin, std::int64_t end) { run(begin, end); });
+  }
+
+ private:
+  void run(std::int64_t begin, std::int64_t end) {
+    std::memcpy(to_.data() + begin, from_.data() + begin, static_cast<std::size_t>(end - begin));
+  }
+
+  Array<char> from_;
+  Array<char> to_;
+};
+
 #if defined(__x86_64__)
 __attribute__((target_clones("avx512f", "avx2", "default")))
 #endif

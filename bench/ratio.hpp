@@ -15,11 +15,13 @@ inline double seconds_of(const std::function<void()>& work) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
+inline constexpr int warm_ups = 2;
+
 /// Runs both in turn, since a shared machine's speed drifts. Each returns the seconds that it took. The benchmark's
 /// time is that of `ours`, and the counter is the median over the rounds of the baseline's time divided by ours.
 inline void compare(benchmark::State& state, const char* counter, const std::function<double()>& ours,
                     const std::function<double()>& baseline) {
-  for (int warm_up = 0; warm_up < 2; ++warm_up) {
+  for (int warm_up = 0; warm_up < warm_ups; ++warm_up) {
     ours();
     baseline();
   }

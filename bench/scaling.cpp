@@ -5,7 +5,6 @@
 #include <functional>
 #include <map>
 #include <optional>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -38,7 +37,7 @@ void train(Optimizer& optimizer, bool holding) {
   }
   let_go();
   pass.finish();
-  if (!optimizer.step().applied()) throw std::runtime_error("a step was skipped, so its time means nothing");
+  require_applied(optimizer.step());
 }
 
 void rewrite_each_parameter(Optimizer& optimizer) {

@@ -6,26 +6,24 @@
 namespace bench {
 namespace {
 
-template <class... Slots>
-using Bf16 = zc::Policies<zc::Precision<zc::bf16, zc::bf16>, Slots...>;
-
 BENCHMARK(step<Bf16<>>)->Name("step/bf16")->Apply(in_rounds);
 BENCHMARK(step<Bf16<zc::Storage<zc::Fp32Master>>>)->Name("step/bf16/Fp32Master")->Apply(in_rounds);
 BENCHMARK(step<Bf16<zc::Storage<zc::SplitMaster, zc::Int8Moments>>>)->Name("step/bf16/Int8Moments")->Apply(in_rounds);
-BENCHMARK(step<Bf16<zc::Update<zc::Sgd>>>)->Name("step/bf16/Sgd")->Apply(in_rounds);
-BENCHMARK(step<Bf16<zc::Update<zc::Lion>>>)->Name("step/bf16/Lion")->Apply(in_rounds);
 BENCHMARK(step<zc::Policies<>>)->Name("step/bf16/fp32_sums")->Apply(in_rounds);
 BENCHMARK(step<zc::Policies<zc::Precision<zc::f16, zc::f16>>>)->Name("step/f16")->Apply(in_rounds);
 
-void instruction_set(benchmark::State& state) {
-  const zc::InstructionSet set = zc::available_instruction_sets()[static_cast<std::size_t>(state.range())];
-  state.SetLabel(to_string(set));
+void on_instruction_set(benchmark::State& state, zc::InstructionSet set) {
   Trainee<Bf16<>> ours({}, {.max_grad_norm = 1.0, .instruction_set = set});
   against_the_limit(state, ours);
 }
-BENCHMARK(instruction_set)
-    ->DenseRange(0, static_cast<int>(zc::available_instruction_sets().size()) - 1)
-    ->Apply(in_rounds);
+
+[[maybe_unused]] const bool each_instruction_set = [] {
+  for (const zc::InstructionSet set : zc::available_instruction_sets()) {
+    const std::string name = std::string("step/bf16/") + to_string(set);
+    benchmark::RegisterBenchmark(name.c_str(), on_instruction_set, set)->Apply(in_rounds);
+  }
+  return true;
+}();
 
 template <class Ours, class Baseline>
 void speed(benchmark::State& state, Trainee<Ours>&& ours, Trainee<Baseline>&& baseline) {
@@ -44,11 +42,13 @@ void denormal_moments_against_normal(benchmark::State& state) {
 }
 BENCHMARK(denormal_moments_against_normal)->Apply(in_rounds);
 
-void small_parameters_against_one(benchmark::State& state) {
-  speed(state, Trainee<Bf16<>>({.elements = 1000, .parameters = 100, .units = 100}),
-        Trainee<Bf16<>>({.elements = 10'000'000}));
+/// Against one parameter of as many elements.
+template <class P>
+void small_parameters(benchmark::State& state) {
+  speed(state, Trainee<P>({.elements = 1000, .parameters = 100, .units = 100}), Trainee<P>({.elements = 10'000'000}));
 }
-BENCHMARK(small_parameters_against_one)->Apply(in_rounds);
+BENCHMARK(small_parameters<Bf16<>>)->Name("small_parameters/bf16")->Apply(in_rounds);
+BENCHMARK(small_parameters<zc::Policies<>>)->Name("small_parameters/bf16/fp32_sums")->Apply(in_rounds);
 
 }  // namespace
 }  // namespace bench

@@ -17,13 +17,17 @@ namespace bench {
 
 namespace zc = zerocore;
 
+/// bf16 with 16-bit sums.
+template <class... Slots>
+using Bf16 = zc::Policies<zc::Precision<zc::bf16, zc::bf16>, Slots...>;
+
 /// A model of equal parameters in equal units.
 struct Shape {
   std::int64_t elements = 1 << 27;  ///< In each parameter.
   int parameters = 1;               ///< In each unit.
   int units = 1;
 
-  [[nodiscard]] std::int64_t size() const { return elements * parameters * units; }
+  [[nodiscard]] constexpr std::int64_t size() const { return elements * parameters * units; }
 
   void describe(zc::Manifest& m) const {
     for (int u = 0; u < units; ++u) {
@@ -33,6 +37,10 @@ struct Shape {
   }
   static void initialize(zc::ParamId, std::int64_t, std::span<float> out) { std::ranges::fill(out, 0.02F); }
 };
+
+inline void require_applied(const zc::StepResult& result) {
+  if (!result.applied()) throw std::runtime_error("a step was skipped, so its time means nothing");
+}
 
 /// One rank's optimizer, with clipping, and gradients of the framework's own to hand over.
 template <class P>
@@ -53,18 +61,34 @@ class Trainee {
   /// Seconds from handing over the gradients until the new weights are in place.
   double step() {
     return seconds_of([&] {
-      auto pass = optimizer_.begin_pass();
-      const auto elements = static_cast<std::size_t>(shape_.elements);
-      for (std::size_t unit = 0; unit < optimizer_.manifest().unit_count(); ++unit) {
-        auto open = pass.open(zc::UnitId(unit));
-        for (const zc::ParamId param : optimizer_.manifest().parameters(open.unit())) {
-          open.add(param, gradients_.subspan(param.index() * elements, elements));
-        }
-        open.commit();
-      }
-      pass.finish();
-      if (!optimizer_.step().applied()) throw std::runtime_error("a step was skipped, so its time means nothing");
+      hand_over();
+      require_applied(optimizer_.step());
     });
+  }
+
+  /// One pass, with `add`.
+  void hand_over() {
+    zc::Pass pass = optimizer_.begin_pass();
+    const auto elements = static_cast<std::size_t>(shape_.elements);
+    for (std::size_t unit = 0; unit < optimizer_.manifest().unit_count(); ++unit) {
+      zc::Gradients open = pass.open(zc::UnitId(unit));
+      for (const zc::ParamId param : optimizer_.manifest().parameters(open.unit())) {
+        open.add(param, gradients_.subspan(param.index() * elements, elements));
+      }
+      open.commit();
+    }
+    pass.finish();
+  }
+
+  /// One pass that writes the first parameter's gradient in its view. Returns the seconds that the commit took.
+  double write_in_place() {
+    zc::Pass pass = optimizer_.begin_pass();
+    zc::Gradients open = pass.open(zc::UnitId(0));
+    std::ranges::copy(gradients_.first(static_cast<std::size_t>(shape_.elements)),
+                      open.view<Weight>(zc::ParamId(0)).begin());
+    const double seconds = seconds_of([&] { open.commit(); });
+    pass.finish();
+    return seconds;
   }
 
   Optimizer& optimizer() { return optimizer_; }

@@ -1,3 +1,5 @@
-add_executable(cuda_bench bench.cu)
-target_include_directories(cuda_bench PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(cuda_bench PRIVATE zerocore::cuda benchmark::benchmark)
+foreach(name bench contender)
+  add_executable(cuda_${name} ${name}.cu)
+  target_include_directories(cuda_${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(cuda_${name} PRIVATE zerocore::cuda benchmark::benchmark)
+endforeach()

@@ -12,7 +12,7 @@ namespace {
 
 TEST_SUITE_BEGIN("every composition");
 
-/// The program's, and a lossy storage, which the suites that compare with the reference leave out.
+/// The program's, and one whose storages are both unusual.
 const std::vector<Composition>& every_composition() {
   static const std::vector<Composition> all = [] {
     using P = harness::PoliciesWith<zc::Storage<zc::CastOnGather, zc::Int8Moments>, zc::Comm<zc::ThreadComm>>;
@@ -22,7 +22,6 @@ const std::vector<Composition>& every_composition() {
         [](const Composition& self, const Description& model, const harness::Setup& setup, zc::ThreadComm comm) {
           return std::make_unique<harness::RigOf<P>>(self, model, setup, std::move(comm));
         }));
-    list.back().tolerance = 0.002;
     return list;
   }();
   return all;
@@ -104,9 +103,8 @@ TEST_CASE("another precision, storage or placement takes the same next step from
         CHECK(t.read("embed") == saved);
         CHECK(largest_gap(t.rig.weights(t.id("embed")), saved) <= 1.0 / 256);
         t.step_with(0.25);
-        const bool lossy = to.tolerance > Composition{}.tolerance;
-        CHECK_MESSAGE(largest_gap(t.read("embed"), next) <= (lossy && &to != &from ? to.tolerance : 0), "from ",
-                      from.name);
+        CHECK_MESSAGE(largest_gap(t.read("embed"), next) <= (to.int8_moments && !from.int8_moments ? 0.002 : 0),
+                      "from ", from.name);
       });
     }
   }

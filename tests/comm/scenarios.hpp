@@ -130,7 +130,7 @@ inline void leave_while_others_lag(const MakeRig& make, const Composition& compo
   twin.pass();
   lagging = rig->rank() != 0;
   twin.step();
-  CHECK(weight_difference(rig->weights(0), twin.reference.master(0), composition.tolerance, twin.reference, 0) == "");
+  CHECK(weight_difference(rig->weights(0), twin.reference, 0, composition.tolerance) == "");
 }
 
 /// Trains two optimizers of the same ranks on two threads, so that their messages mix in another order on each rank.

@@ -41,8 +41,7 @@ TEST_CASE("one rank generates text while the others wait in a barrier") {
       twin.step();
       for (std::size_t token = 0; token < 20 && twin.rig.rank() == 0; ++token) {
         const std::size_t p = token % 8;
-        CHECK(weight_difference(twin.rig.weights(p), twin.reference.master(p), composition.tolerance, twin.reference,
-                                p) == "");
+        CHECK(weight_difference(twin.rig.weights(p), twin.reference, p, composition.tolerance) == "");
       }
       twin.rig.barrier();
       twin.pass();

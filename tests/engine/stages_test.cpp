@@ -134,7 +134,7 @@ TEST_CASE("a master halfway between two weights is kept exactly, and rounded as 
       twin.rig.write(0, masters);
       twin.reference.write(0, masters);
       CHECK(twin.rig.read(0) == masters);
-      CHECK(weight_difference(twin.rig.weights(0), masters, 0, twin.reference, 0) == "");
+      CHECK(weight_difference(twin.rig.weights(0), twin.reference, 0, 0) == "");
     });
   });
 }

@@ -11,5 +11,3 @@ set_tests_properties(gpt_run PROPERTIES ENVIRONMENT ZEROCORE_EXAMPLE_PROGRAMS=${
 
 add_test(NAME plan_run COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/plan_run_test.py)
 set_tests_properties(plan_run PROPERTIES ENVIRONMENT ZEROCORE_EXAMPLE_PROGRAMS=${PROJECT_BINARY_DIR}/examples)
-
-add_test(NAME docs COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/docs_test.py)

@@ -32,10 +32,11 @@ Indices indices(const std::vector<zc::ParamId>& params) {
 namespace {
 
 template <class Round>
-std::string difference(const Values& actual, const Values& master, double tolerance, const Round& round) {
+std::string difference(const Values& actual, const Values& master, const Values& doubt, double tolerance,
+                       const Round& round) {
   if (actual.size() != master.size()) return text("there are ", actual.size(), " elements, not ", master.size());
   for (std::size_t i = 0; i < actual.size(); ++i) {
-    const double slack = tolerance * (1 + std::abs(master[i]));
+    const double slack = tolerance * (1 + std::abs(master[i])) + doubt[i];
     if (actual[i] >= round(master[i] - slack) && actual[i] <= round(master[i] + slack)) continue;
     return text(std::setprecision(9), "element ", i, " is ", actual[i], ", where the master should be ", master[i]);
   }
@@ -51,12 +52,16 @@ std::string listed(const Indices& params) {
 }  // namespace
 
 std::string master_difference(const Values& actual, const Values& master, double tolerance) {
-  return difference(actual, master, tolerance, std::identity());
+  return difference(actual, master, Values(master.size()), tolerance, std::identity());
 }
 
-std::string weight_difference(const Values& actual, const Values& master, double tolerance, const Reference& reference,
-                              std::size_t param) {
-  return difference(actual, master, tolerance, [&](double value) { return reference.weight_for(param, value); });
+std::string master_difference(const Values& actual, const Reference& reference, std::size_t param, double tolerance) {
+  return difference(actual, reference.master(param), reference.doubt(param), tolerance, std::identity());
+}
+
+std::string weight_difference(const Values& actual, const Reference& reference, std::size_t param, double tolerance) {
+  return difference(actual, reference.master(param), reference.doubt(param), tolerance,
+                    [&](double value) { return reference.weight_for(param, value); });
 }
 
 std::string step_difference(const zc::StepResult& actual, const Reference::Step& expected) {
@@ -126,7 +131,7 @@ void Twin::check_state() {
   for (std::size_t unit = 0; unit < units_.size(); ++unit) check_weights(unit, rig.gather(unit));
   for (std::size_t p = 0; p < rig.model().tensors.size(); ++p) {
     INFO("parameter ", rig.model().tensors[p].name);
-    CHECK(master_difference(rig.read(p), reference.master(p), tolerance_) == "");
+    CHECK(master_difference(rig.read(p), reference, p, tolerance_) == "");
     CHECK(rig.step_count(p) == reference.step_count(p));
   }
 }
@@ -134,7 +139,7 @@ void Twin::check_state() {
 void Twin::check_weights(std::size_t unit, const Rig::Weights& weights) {
   for (const std::size_t p : units_[unit]) {
     INFO("parameter ", rig.model().tensors[p].name);
-    CHECK(weight_difference(weights.values(p), reference.master(p), tolerance_, reference, p) == "");
+    CHECK(weight_difference(weights.values(p), reference, p, tolerance_) == "");
     CHECK(reinterpret_cast<std::uintptr_t>(weights.address(p)) % 256 == 0);
   }
 }

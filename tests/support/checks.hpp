@@ -21,9 +21,9 @@ Values exact_gradient(std::size_t size, std::uint64_t seed, int ranks, float sca
 Indices indices(const std::vector<zc::ParamId>& params);
 
 std::string master_difference(const Values& actual, const Values& master, double tolerance);
+std::string master_difference(const Values& actual, const Reference& reference, std::size_t param, double tolerance);
 /// Each weight must be the rounding of a value that is within the tolerance of its master.
-std::string weight_difference(const Values& actual, const Values& master, double tolerance, const Reference& reference,
-                              std::size_t param);
+std::string weight_difference(const Values& actual, const Reference& reference, std::size_t param, double tolerance);
 std::string step_difference(const zc::StepResult& actual, const Reference::Step& expected);
 
 /// A rig and a reference of its own, kept in step. Every rank makes the same calls here, with all ranks' gradients.

@@ -24,13 +24,14 @@ Reference::Reference(Description model, Arithmetic arithmetic, Settings settings
       scale_(settings_.scaling.initial) {
   for (std::size_t p = 0; p < model_.tensors.size(); ++p) {
     Values values(model_.tensors[p].size());
-    params_.push_back({values, values, values});
+    params_.push_back({values, values, values, values, std::vector<bool>(values.size())});
     for (std::size_t i = 0; i < values.size(); ++i) values[i] = model_.initial(p, i);
     write(p, values);
   }
 }
 
 void Reference::write(std::size_t param, std::span<const float> values) {
+  std::ranges::fill(params_[param].doubt, 0.0F);
   std::ranges::transform(values, params_[param].master.begin(), [&](float value) {
     return model_.tensors[param].trainable ? value : weight_for(param, value);
   });
@@ -90,16 +91,22 @@ Reference::Step Reference::measure(double unscale) {
 }
 
 // As docs/policies/storage.md describes Int8Moments.
-static void quantize(Values& moments, double levels, double power) {
+static void quantize(Values& moments, std::vector<bool>& tied, double levels, double power) {
   for (std::size_t first = 0; first < moments.size(); first += 32) {
-    const auto block = std::span(moments).subspan(first, std::min<std::size_t>(32, moments.size() - first));
+    const std::size_t last = std::min(first + 32, moments.size());
     double largest = 0;
-    for (const float value : block) largest = std::max<double>(largest, std::abs(value));
-    for (float& value : block) {
-      if (value == 0) continue;
-      const double code = std::round(levels * std::pow(std::abs(value) / largest, 1 / power));
-      value = std::copysign(
-          static_cast<float>(largest * std::pow(std::max(code, power == 4 ? 1.0 : 0) / levels, power)), value);
+    for (std::size_t i = first; i < last; ++i) largest = std::max<double>(largest, std::abs(moments[i]));
+    bool scale_is_tied = false;
+    for (std::size_t i = first; i < last; ++i) scale_is_tied |= tied[i] && std::abs(moments[i]) > 0.9 * largest;
+
+    const auto code = [&](double share) { return std::round(levels * std::pow(std::abs(share), 1 / power)); };
+    for (std::size_t i = first; i < last; ++i) {
+      if (moments[i] == 0) continue;
+      const double share = moments[i] / largest;
+      const double error = power == 4 ? 1e-5 * share : 4e-6;  // squares do not cancel
+      if (scale_is_tied || code(share - error) != code(share + error)) tied[i] = true;
+      const double kept = std::max(code(share), power == 4 ? 1.0 : 0);
+      moments[i] = std::copysign(static_cast<float>(largest * std::pow(kept / levels, power)), moments[i]);
     }
   }
 }
@@ -121,6 +128,7 @@ void Reference::update(Param& param, const Group& group, double factor) const {
     }
     if (arithmetic_.rule == Rule::lion) {  // Algorithm 2 of Chen et al., 2023
       const double blend = group.beta1 * m + (1 - group.beta1) * g;
+      if (std::abs(blend) < 1e-6 && (m != 0 || g != 0)) param.doubt[i] += static_cast<float>(2 * group.lr);
       m = group.beta2 * m + (1 - group.beta2) * g;
       g = blend > 0 ? 1 : blend < 0 ? -1 : 0;
     } else if (arithmetic_.rule != Rule::sgd) {
@@ -131,13 +139,14 @@ void Reference::update(Param& param, const Group& group, double factor) const {
       m = param.steps == 1 ? g : group.momentum * m + (1 - group.dampening) * g;
       g = group.nesterov ? g + group.momentum * m : m;
     }
+    if (param.tied[i]) param.doubt[i] += static_cast<float>(group.lr / 2);
     param.master[i] = static_cast<float>(w - group.lr * g);
     param.first_moment[i] = static_cast<float>(m);
     param.second_moment[i] = static_cast<float>(v);
   }
   if (!arithmetic_.int8_moments) return;
-  quantize(param.first_moment, 127, 2);
-  quantize(param.second_moment, 255, 4);
+  quantize(param.first_moment, param.tied, 127, 2);
+  quantize(param.second_moment, param.tied, 255, 4);
 }
 
 void Reference::adjust_scale(bool overflowed) {

@@ -48,6 +48,9 @@ class Reference {
   Group& group(std::size_t index) { return settings_.groups[index]; }
 
   [[nodiscard]] const Values& master(std::size_t param) const { return params_[param].master; }
+  /// How much further from each master a correct optimizer may be, because Lion's sign or an 8-bit code was within
+  /// rounding error of a tie. For most elements, and under other rules and storages for all, it is 0.
+  [[nodiscard]] const Values& doubt(std::size_t param) const { return params_[param].doubt; }
   /// What the model would see of this parameter, if its master were `master`.
   [[nodiscard]] float weight_for(std::size_t param, double master) const;
   [[nodiscard]] std::int64_t step_count(std::size_t param) const { return params_[param].steps; }
@@ -58,6 +61,8 @@ class Reference {
     Values master;
     Values first_moment;
     Values second_moment;
+    Values doubt;
+    std::vector<bool> tied;  ///< Its 8-bit moments may have other codes.
     std::optional<std::vector<double>> sum{};
     std::int64_t steps = 0;
     bool frozen = false;

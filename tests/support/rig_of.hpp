@@ -116,7 +116,7 @@ Composition composition_of(std::string name, decltype(Composition::make) make, P
   return {{format_of<typename P::Weight>, format_of<typename P::GradientSum>, rule_of(typename P::Update{}),
            std::same_as<typename P::Master, zc::SplitMaster>, int8},
           std::move(name),
-          int8 ? 1e-3 : Composition{}.tolerance,  // a moment that is nearly a tie may get the other code
+          Composition{}.tolerance,
           !zc::detail::Accelerator<typename P::Device>,
           std::move(make),
           [=](const Description& description, const Setup& setup) -> zc::MemoryUsage {

@@ -63,7 +63,8 @@ class BoundTransport final : public Transport {
     try {
       return std::make_unique<Started>(comm_, exchange, owners);
     } catch (...) {
-      keep_for_ever(owners);  // Some of its messages may have started, and there is no transfer to cancel.
+      // Some of its messages may have started, and there is no transfer to cancel. On a device, freeing waits for them.
+      if (exchange.memory == Memory::host) keep_for_ever(owners);
       throw;
     }
   }

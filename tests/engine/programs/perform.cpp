@@ -143,12 +143,12 @@ class Performer {
   void compare_weights(std::size_t unit, const Rig::Weights& weights) {
     for (std::size_t p = 0; p < rig_.model().tensors.size(); ++p) {
       if (rig_.model().tensors[p].unit != unit) continue;
-      require(weight_difference(weights.values(p), reference_.master(p), tolerance_, reference_, p), p);
+      require(weight_difference(weights.values(p), reference_, p, tolerance_), p);
     }
   }
 
   void compare_master(std::size_t param) {
-    require(master_difference(rig_.read(param), reference_.master(param), tolerance_), param);
+    require(master_difference(rig_.read(param), reference_, param, tolerance_), param);
     if (rig_.step_count(param) != reference_.step_count(param)) require("the step count is wrong", param);
   }
 

@@ -35,7 +35,10 @@ class Pool {
     if (range.bytes > bytes) add_free({number, offset + bytes}, range.slab, range.bytes - bytes, range.marks);
     range.bytes = bytes;
     range.entry = free_.extract(fit);
-    return {block.release(), [this, lent](Block* returned) {
+    // A loan that a failed transfer may yet write to is never returned, and then keeps its slab after the pool has
+    // gone.
+    return {block.release(), [this, lent, slab = range.slab](Block* returned) mutable {
+              slab = {};
               lent->second.marks = returned->marks;
               delete returned;
               take_back(lent);
