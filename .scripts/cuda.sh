@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034  # the variables are for the scripts that source this one
 # Set-up shared by all that builds with nvcc. Source it after common.sh.
 
 # require_gpu: sets `gpus` to their number, or ends the script.

@@ -36,9 +36,9 @@ void own_rule_against_adamw(benchmark::State& state) {
 }
 BENCHMARK(own_rule_against_adamw)->Apply(in_rounds);
 
-/// The squares of these gradients, and so all second moments, are denormal.
+/// Clipped this hard, the gradients' squares, and so all second moments, are denormal.
 void denormal_moments_against_normal(benchmark::State& state) {
-  speed(state, Trainee<Bf16<>>({}, {.max_grad_norm = 1.0}, 1e-20F), Trainee<Bf16<>>());
+  speed(state, Trainee<Bf16<>>({}, {.max_grad_norm = 1e-15}), Trainee<Bf16<>>());
 }
 BENCHMARK(denormal_moments_against_normal)->Apply(in_rounds);
 

@@ -49,10 +49,10 @@ class Trainee {
   using Optimizer = zc::ShardedOptimizer<Shape, P>;
 
  public:
-  explicit Trainee(Shape shape = {}, typename Optimizer::Options options = {.max_grad_norm = 1.0}, float spread = 1e-3F)
+  explicit Trainee(Shape shape = {}, typename Optimizer::Options options = {.max_grad_norm = 1.0})
       : shape_(shape), gradients_(shape.size(), Weight{}), optimizer_(shape_, options) {
     std::minstd_rand random;
-    std::normal_distribution<float> normal(0, spread);
+    std::normal_distribution<float> normal(0, 1e-3F);
     constexpr std::size_t period = 65521;
     for (std::size_t i = 0; i < gradients_.size(); ++i)
       gradients_[i] = i < period ? Weight(normal(random)) : gradients_[i - period];

@@ -36,7 +36,8 @@ int main() {
         gradients.commit();
       }
       pass.finish();
-      opt.step();  // the mean over ranks, clipped, through AdamW
+      const zc::StepResult result = opt.step();  // the mean over ranks, clipped, through AdamW
+      if (!result.applied()) std::cerr << result << '\n';
     }
     const std::vector<float> weights = opt.read(net.weight);
     if (comm.rank() == 0) learned = weights.back();

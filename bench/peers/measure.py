@@ -58,7 +58,8 @@ class Course:
 
     def run(self, peers: list[str], variants: list[str], rounds: int) -> tuple[dict[str, float], dict[str, int]]:
         """The speed of each variant as a multiple of the faster peer's, and its peak memory."""
-        speeds, peaks = {}, {}
+        speeds: dict[str, float] = {}
+        peaks: dict[str, int] = {}
         with ExitStack() as outer:
             theirs = [outer.enter_context(self.peer(name, KEEP_PAGES)) for name in peers]
             warm_up(theirs)

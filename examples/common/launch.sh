@@ -13,6 +13,7 @@ common_flags="\
                    3 weights too (default: 3)
   --precision P    the type of weights and gradients: bf16, f16 or f32 (default: bf16)
   --moments M      the type of AdamW's moments: f32 or int8 (default: f32)
+  --checkpoint DIR save there as it goes and on Ctrl-C or SIGTERM, and resume from there
   --log FILE       write a line of JSON for each step
   --trace FILE     write a time line of the optimizer's work, to open in Perfetto
   --sample N       how many tokens to generate at the end (default: 300)
@@ -44,16 +45,20 @@ read_flags() {
   fi
 }
 
+need_example_packages() {
+  need "${build_packages[@]}" "${mpi_packages[@]}" libcxxopts-dev libeigen3-dev nlohmann-json3-dev libxxhash-dev
+}
+
 # prepare NAME: installs what is missing and builds the program NAME, a target of examples/NAME/CMakeLists.txt.
 prepare() {
   [[ -z ${ZEROCORE_EXAMPLE_PROGRAMS-} ]] || return 0
-  need "${build_packages[@]}" "${mpi_packages[@]}" libcxxopts-dev libeigen3-dev nlohmann-json3-dev libxxhash-dev
-  [[ -x $programs/$1/$1 ]] || echo "Building the example, which takes about a minute" >&2
+  need_example_packages
+  [[ -x $programs/$1/$1 ]] || echo "Building the example, which takes a minute or two" >&2
   [[ -f $builds/examples/build.ninja ]] || configure examples -DBUILD_TESTING=OFF -DZEROCORE_BUILD_EXAMPLES=ON
   quietly build examples "$1"
 }
 
-# launch NAME: becomes that program, on `ranks` ranks and with `flags`.
+# launch NAME: runs that program on `ranks` ranks, with `flags`. Unless it is `stoppable`, this process becomes it.
 launch() {
   # A rank can't tell for itself: mpiexec gives it a terminal even when the real output is a pipe.
   if [[ -t 1 && ${TERM:-dumb} != dumb ]]; then export ZEROCORE_TERMINAL=1; fi
@@ -92,5 +97,5 @@ run_until_stopped() {
     wait "$job" && status=0 || status=$?
     kill -0 "$job" 2>/dev/null || break # a signal ends the wait, too
   done
-  exit $((status == 0 && signal != 0 ? 128 + signal : status))
+  return $((status == 0 && signal != 0 ? 128 + signal : status))
 }

@@ -3,17 +3,14 @@
 #include <cmath>
 #include <cstdint>
 #include <iostream>
-#include <optional>
 #include <string>
 
 #include "common/flags.hpp"
 #include "common/job.hpp"
-#include "common/progress.hpp"
 #include "common/report.hpp"
-#include "common/step_log.hpp"
 #include "common/stop.hpp"
 #include "common/text.hpp"
-#include "gpt/checkpoints.hpp"
+#include "common/training.hpp"
 #include "gpt/corpus.hpp"
 #include "gpt/model.hpp"
 #include "gpt/trainer.hpp"
@@ -39,49 +36,22 @@ void train_with(const Job& job, const Flags& flags, const Corpus& corpus) {
   const Config config;
   Model model(config);
   Trainer<T, Moments> trainer(job, flags, model, corpus);
-  if (flags.trace) trainer.write_trace(*flags.trace);  // so that a bad path shows now, and not after the run
-
-  std::optional<Checkpoints> checkpoints;
-  if (flags.checkpoint) checkpoints.emplace(job, *flags.checkpoint);
-  const std::optional<Position> resumed = checkpoints ? checkpoints->resume(trainer.optimizer()) : std::nullopt;
-  const std::int64_t steps_done = resumed ? resumed->step : 0;
-
-  std::optional<StepLog> log;
+  Training training(job, flags, trainer.optimizer());
   if (job.leads()) {
-    if (flags.log) log.emplace(*flags.log, steps_done);
     print_fact("Text", corpus.name() + ", " + as_size(corpus.size()));
     print_fact("Model", "a GPT of " + std::to_string(config.blocks) + " blocks and " +
                             with_commas(count_parameters(model)) + " parameters, in " + flags.precision);
     print_sharding(job, flags, trainer.bytes_per_rank(), trainer.bytes_unsharded());
-    if (resumed) print_fact("Resumed", "after step " + std::to_string(steps_done));
   }
 
-  const std::int64_t steps = flags.steps ? *flags.steps
-                             : resumed   ? resumed->steps
-                                         : steps_in_a_minute(trainer.seconds_per_step());
-  std::optional<Progress> progress;
-  if (job.leads() && steps_done < steps) progress.emplace(steps);
-  if (job.leads() && !progress) std::cout << "\nNo steps are left. To train on, give a larger --steps." << std::endl;
-  for (std::int64_t step = steps_done + 1; step <= steps; ++step) {
-    const StepRecord record = trainer.step(step, steps);
-    if (log) log->write(record);
-    if (progress) progress->record(record);
-    if (!checkpoints) continue;
-    const bool stopping = stop_requested(job);
-    if (stopping || Checkpoints::is_due({step, steps})) checkpoints->save(trainer.optimizer(), {step, steps});
-    if (stopping) {
-      if (job.leads()) std::cout << "\nSaved step " << step << ". Run the same command to resume." << std::endl;
-      if (flags.trace) trainer.write_trace(*flags.trace);
-      return;
-    }
-  }
-
-  if (progress) {
+  const bool finished = training.run([&] { return steps_in_a_minute(trainer.seconds_per_step()); },
+                                     [&](Position now) { return trainer.step(now.step, now.steps); });
+  if (!finished) return;
+  if (const auto& progress = training.progress()) {
     std::cout << "\nAfter " << as_duration(progress->seconds()) << " the loss is " << with_decimals(progress->loss(), 3)
               << " nats per byte. The text's bigram entropy is " << with_decimals(corpus.bigram_entropy(), 3) << "."
               << std::endl;
   }
-  if (flags.trace) trainer.write_trace(*flags.trace);
   const std::string sample = trainer.generate(flags.sample);
   if (!sample.empty()) print_sample(sample);
 }

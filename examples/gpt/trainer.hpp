@@ -97,8 +97,6 @@ class Trainer {
     return text;
   }
 
-  void write_trace(const std::filesystem::path& file) { zc::write_trace(opt_, file); }
-
  private:
   static constexpr double peak_rate = 3e-3, temperature = 0.7;
 

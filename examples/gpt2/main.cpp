@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <fstream>
 #include <iostream>
-#include <optional>
 #include <stdexcept>
 #include <string>
 #include <thread>
@@ -20,8 +19,9 @@
 #include "common/progress.hpp"
 #include "common/report.hpp"
 #include "common/schedule.hpp"
-#include "common/step_log.hpp"
+#include "common/stop.hpp"
 #include "common/text.hpp"
+#include "common/training.hpp"
 #include "gpt2/model.hpp"
 #include "gpt2/task.hpp"
 
@@ -102,7 +102,6 @@ void train_with(const Job& job, const Flags& flags, const Task& task) {
                                 zc::Comm<zc::MpiComm>, zc::Observer<zc::ChromeTrace>>;
   const zc::Options<zc::AdamW::Hyper> options{.groups = {{.weight_decay = 0.1}, {.weight_decay = 0}},
                                               .max_grad_norm = 1.0};
-  const std::int64_t steps = flags.steps.value_or(default_steps);
 
   Gpt2 net(task.config, task.lora);
   zc::TorchModel model(net, {.group = group_of, .keep_fp32 = in_layer_norm});
@@ -110,41 +109,34 @@ void train_with(const Job& job, const Flags& flags, const Task& task) {
                                                            zc::ZeroStage{flags.stage},
                                                            zc::ChromeTrace(flags.trace ? 200'000 : 0));
   import_pretrained(optimizer, task);
-  if (flags.trace) zc::write_trace(optimizer, *flags.trace);  // so that a bad path shows now, and not after the run
-
-  std::optional<StepLog> log;
-  std::optional<Progress> progress;
+  Training training(job, flags, optimizer);
   if (job.leads()) {
-    if (flags.log) log.emplace(*flags.log);
     print_model(optimizer.manifest(), task, flags);
     print_sharding(job, flags, optimizer.memory().state_bytes(),
                    zc::plan<Policies>(optimizer.manifest(), job.ranks, options, zc::ZeroStage{0}).state_bytes());
-    progress.emplace(steps);
   }
 
-  for (std::int64_t step = 1; step <= steps; ++step) {
-    const double rate = task.rate * rate_factor(step, steps);
+  const auto take_step = [&](Position now) -> StepRecord {
+    const double rate = task.rate * rate_factor(now.step, now.steps);
     optimizer.group(decayed).lr = optimizer.group(undecayed).lr = rate;
 
-    const Tensor loss = net.loss(read_batch(task, job, step));
+    const Tensor loss = net.loss(read_batch(task, job, now.step));
     model.backward(loss);
     const zc::StepResult result = optimizer.step();
 
-    const StepRecord record{.step = step,
-                            .tokens = task.batch * task.length * job.ranks,
-                            .loss = job.mean(loss.item<double>()),
-                            .learning_rate = rate,
-                            .grad_norm = result.grad_norm(),
-                            .loss_scale = result.loss_scale(),
-                            .applied = result.applied()};
-    if (log) log->write(record);
-    if (progress) progress->record(record);
-  }
+    return {.step = now.step,
+            .tokens = task.batch * task.length * job.ranks,
+            .loss = job.mean(loss.item<double>()),
+            .learning_rate = rate,
+            .grad_norm = result.grad_norm(),
+            .loss_scale = result.loss_scale(),
+            .applied = result.applied()};
+  };
+  if (!training.run([] { return default_steps; }, take_step)) return;
 
   export_trained(optimizer, task);
-  if (flags.trace) zc::write_trace(optimizer, *flags.trace);
   const std::int64_t peak = peak_bytes();
-  if (progress) print_result(*progress, peak);
+  if (training.progress()) print_result(*training.progress(), peak);
 }
 
 template <class T>
@@ -160,7 +152,8 @@ int main(int argc, char** argv) {
   return example::run_job([&](const example::Job& job) {
     if (argc < 2) throw std::invalid_argument("start this program with examples/run gpt2");
     const gpt2::Task task = gpt2::read_task(argv[1]);
-    const example::Flags flags = example::parse_flags(argc - 1, argv + 1);
+    const example::Flags flags = example::parse_flags(argc - 1, argv + 1, true);
+    if (flags.checkpoint) example::catch_stop_signals();
     at::set_num_threads(std::max(static_cast<int>(std::thread::hardware_concurrency()) / job.ranks, 1));
     at::manual_seed(0);
     if (flags.precision == "bf16") gpt2::train<zerocore::bf16>(job, flags, task);

@@ -69,7 +69,7 @@ inline LoadResult load(OptimizerBase& optimizer, const std::filesystem::path& fo
   return detail::checkpoint::read_user_data(detail::checkpoint::real_disk(), folder, rank);
 }
 
-/// The complete checkpoint that was saved last, among the folders in `root`. Nothing if there is none, or no `root`.
+/// The complete checkpoint that was saved last, among `root` and the folders in it. Nothing if there is none.
 [[nodiscard]] inline std::optional<std::filesystem::path> newest_checkpoint(const std::filesystem::path& root) {
   return detail::checkpoint::newest(detail::checkpoint::real_disk(), root);
 }

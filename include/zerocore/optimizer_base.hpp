@@ -80,7 +80,11 @@ class OptimizerBase {
   }
 
   /// Stands in for `step` on this rank, as after an exception in a backward pass. All ranks drop their sums.
-  StepResult discard_gradients() { return prepare("discard_gradients()", {}, true).skip(); }
+  /// Right after an exception has dropped a PreparedStep, it ends that step instead, as a skip.
+  StepResult discard_gradients() {
+    if (std::optional<StepResult> skipped = engine()->end_interrupted_step()) return *std::move(skipped);
+    return prepare("discard_gradients()", {}, true).skip();
+  }
 
   /// Between steps, on all ranks. Gradients for a frozen parameter are accepted and ignored.
   void freeze(ParamId param) { set_frozen("freeze()", param, true); }

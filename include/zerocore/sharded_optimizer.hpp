@@ -36,6 +36,11 @@ class ShardedOptimizer : public OptimizerBase {
     }
   }
 
+  template <detail::InstanceOf<P> First, class... Rest>
+  ShardedOptimizer(M& model, First&&, Rest&&...) : ShardedOptimizer(model) {
+    static_assert(sizeof(First) == 0, "Pass the options, or {}, before the policy instances.");
+  }
+
   /// A group's settings, to change between steps, on all ranks alike. The reference is valid for good.
   Hyper& group(std::size_t index) { return groups(index)[index]; }
   [[nodiscard]] const Hyper& group(std::size_t index) const { return groups(index)[index]; }

@@ -25,8 +25,12 @@ TEST_CASE("each rank gets its own bytes back, and can ask for any other's") {
   const auto bytes_of_rank = [](int rank) {
     return std::vector<std::byte>(70'000 * static_cast<std::size_t>(rank) + 1, static_cast<std::byte>(rank));
   };
-  run({2}, varied_model(), [&](const Trainer& t) { t.save(scratch.path(), {.user_data = bytes_of_rank(t.rank())}); });
+  run({2}, varied_model(), [&](const Trainer& t) {
+    const zc::SaveOptions options{.user_data = bytes_of_rank(t.rank())};  // outlives the vector
+    t.save(scratch.path(), options);
+  });
   run({3}, varied_model(), [&](const Trainer& t) {
+    static_assert(!std::is_reference_v<decltype(zc::load(t.optimizer, scratch.path()).user_data())>);
     const zc::LoadResult result = zc::load(t.optimizer, scratch.path());
     CHECK(result.saved_ranks() == 2);
     CHECK(result.user_data() == (t.rank() < 2 ? bytes_of_rank(t.rank()) : std::vector<std::byte>()));

@@ -22,6 +22,10 @@ TEST_CASE("the newest checkpoint is the last complete one saved, whatever its na
   fs::remove(root / "unindexed" / ck::index_name);
   write_file(root / "garbled" / ck::index_name, "{");
   CHECK(zc::newest_checkpoint(root.path()) == root / "step-20");
+  CHECK(zc::newest_checkpoint(root / "z") == root / "z");
+  run({}, {{{"w", {300}}}}, [&](const Trainer& t) {
+    check_mentions(error_of([&] { return zc::load(t.optimizer, root.path()); }), {"newest_checkpoint"});
+  });
 
   write_file(root / "garbled" / ck::index_name, R"({"format":"zerocore-checkpoint","version":2})");
   check_mentions(error_of([&] { return zc::newest_checkpoint(root.path()); }), {"garbled", "newer zerocore"});

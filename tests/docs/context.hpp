@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <iostream>
 #include <span>
 #include <string>
 #include <vector>

@@ -97,6 +97,29 @@ TEST_CASE("dropping a prepared step is a skip") {
   });
 }
 
+TEST_CASE("discarding after an exception has dropped a prepared step ends that step, and not the next") {
+  for (const float value : {0.0F, infinity}) {
+    with_touchy_scale([&](Twin& twin) {
+      twin.pass({}, poison(0, 0, value));
+      if (twin.rig.rank() != 1) return check_ending(twin, twin.rig.step(), Reference::Ending::veto);
+      try {
+        const Rig::PreparedStep prepared = twin.rig.prepare_step();
+        throw std::domain_error("the log is full");
+      } catch (const std::domain_error&) {
+        check_ending(twin, twin.rig.discard_gradients(), Reference::Ending::veto);
+      }
+    });
+  }
+}
+
+TEST_CASE("a step that nobody asked to discard says why") {
+  run(compositions().front(), sized_model({8}), busy_setup(2, {.stage = 2}), [](Rig& rig) {
+    if (rig.rank() == 1) static_cast<void>(rig.begin_pass());
+    CHECK(zc::detail::text(rig.step()).ends_with("without finish(), or Gradients without commit()"));
+    CHECK(zc::detail::text(rig.discard_gradients()).find("finish()") == std::string::npos);
+  });
+}
+
 TEST_CASE("skipping a step that overflowed still lowers the scale") {
   with_touchy_scale([](Twin& twin) {
     twin.pass({}, poison(0, 0, infinity));

@@ -113,7 +113,11 @@ class GptExample(unittest.TestCase):
 
     def test_a_signal_saves_and_other_ranks_resume(self) -> None:
         saved = 0
-        for number, flags in [(signal.SIGINT, ["--steps=99999"]), (signal.SIGTERM, ["--ranks=3"]), (signal.SIGKILL, [])]:
+        for number, flags in [
+            (signal.SIGINT, ["--steps=99999"]),
+            (signal.SIGTERM, ["--ranks=3"]),
+            (signal.SIGKILL, []),
+        ]:
             before, saved = saved, self.interrupt(number, "--checkpoint", "my run", *flags)
             self.assertGreater(saved, before)
         _, log = self.train("--checkpoint=my run", "--ranks=1", "--stage=0", f"--steps={saved + 1}")

@@ -1,12 +1,28 @@
 #include <cstdint>
 #include <map>
 
+#include <zerocore/comm/transport.hpp>
+#include <zerocore/device/host_device.hpp>
+#include <zerocore/engine/memory/pool.hpp>
 #include <zerocore/numeric/half.hpp>
 
 #include "engine/fixtures.hpp"
 
 namespace harness {
 namespace {
+
+TEST_CASE("a loan that a failed transfer may yet write to keeps its memory after the pool has gone") {
+  zc::HostDevice device;
+  zc::detail::BoundHardware hardware(device);
+  zc::detail::Queues queues(nullptr, {zc::InstructionSet::portable, 1}, zc::Seconds(1));
+  zc::detail::Allocator allocator(hardware, queues, std::nullopt, 0);
+  {
+    zc::detail::Pool pool(allocator, zc::Memory::host, 1024);
+    zc::detail::Owners owners{pool.try_lend(256)};
+    zc::detail::keep_for_ever(owners);
+  }
+  CHECK(allocator.usage().total_bytes() == 1024);
+}
 
 TEST_CASE("buffers that are borrowed and returned in any order never overlap, and join up again") {
   constexpr std::int64_t largest = 4096;

@@ -1,5 +1,6 @@
 #include <doctest/doctest.h>
 
+#include <limits>
 #include <random>
 #include <string>
 #include <vector>
@@ -93,3 +94,14 @@ TEST_CASE("ranks share only the cores that they have in common") {
   CHECK(share_of_cores(mixed[2], mixed) == 8);
   CHECK(share_of_cores(mixed[4], mixed) == 1);
 }
+
+TEST_CASE("a prefetch deeper than the model needs no more room than the whole model") {
+  const zc::detail::Layout layout = layout_of({256}, 2, {.stage = 3});
+  CHECK(usual_loans(layout, std::numeric_limits<int>::max()) == usual_loans(layout, 0));
+}
+
+#if defined(_OPENMP)
+TEST_CASE("a rank may use as many cores as OpenMP would, also when that has pinned its thread") {
+  CHECK(zc::detail::Cores::of_this_thread().allowed.count() == static_cast<std::size_t>(omp_get_num_procs()));
+}
+#endif

@@ -65,6 +65,15 @@ class Gpt2Example(unittest.TestCase):
         self.assertLess(losses[-1], 0.8 * losses[0])
         self.assertRegex(result.stdout, r"It writes:\n  \| ")
 
+    def test_a_run_resumes_from_its_checkpoint(self) -> None:
+        log = self.folder / "log"
+        for steps in [2, 3]:
+            flags = [f"--steps={steps}", "--sample=0", "--log", log, "--checkpoint", self.folder / "saves"]
+            result = subprocess.run([parity.RUN, "gpt2", *self.flags, *flags], capture_output=True, text=True)
+            self.assertEqual((result.returncode, result.stderr), (0, ""))
+        self.assertRegex(result.stdout, "Resumed +after step 2")
+        self.assertEqual([json.loads(line)["step"] for line in log.read_text().splitlines()], [1, 2, 3])
+
     def test_text_as_windows_saves_it_gives_the_same_tokens(self) -> None:
         expected = self.prepare()
         for encoding in ["utf-8-sig", "utf-16"]:

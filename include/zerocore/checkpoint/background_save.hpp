@@ -26,7 +26,7 @@ class RunningSave {
   RunningSave(std::shared_ptr<Engine> engine, Disk& disk, const Path& folder, const SaveOptions& options)
       : engine_(std::move(engine)), call_(meeting_name("save_in_background", folder)) {
     engine_->run([&] {
-      StateContents contents(*engine_, options.user_data);
+      StateContents contents(*engine_, options.user_data.bytes());
       std::error_code error;
       const Path fixed = std::filesystem::absolute(folder, error);  // the program may change directory meanwhile
       begun_ = begin_save(*engine_, disk, call_, error ? folder : fixed, contents);

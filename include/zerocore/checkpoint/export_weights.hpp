@@ -166,7 +166,8 @@ class Export {
 
   /// Wide elements go first, which aligns every tensor for readers that map the file.
   void lay_out(Part& part, Path path) const {
-    std::ranges::stable_partition(part.items, [](const Item& item) { return item.type == DataType::f32; });
+    std::stable_partition(part.items.begin(), part.items.end(),
+                          [](const Item& item) { return item.type == DataType::f32; });
     for (const Item& item : part.items) {
       part.header.add(item.name, dtype_of(item.type), engine_.context.manifest.spec(item.param).shape);
     }

@@ -42,7 +42,7 @@ class Load {
         context_(engine.context),
         options_(options),
         path_(folder / index_name),
-        index_(read_index(disk, folder)),
+        index_(find_index(disk, folder)),
         reader_(disk, folder, index_.stamp),
         share_(engine) {
     check_settings();
@@ -67,6 +67,16 @@ class Load {
   }
 
  private:
+  static Index find_index(Disk& disk, const Path& folder) {
+    try {
+      return read_index(disk, folder);
+    } catch (const IoError& error) {
+      if (!error.is_absence()) throw;
+      throw CheckpointError(text(error.what(), ". load() takes a folder that save() wrote: for a folder of several, ",
+                                 "see newest_checkpoint(), and for safetensors weights, import_weights()"));
+    }
+  }
+
   void check_settings() const {
     const std::vector<std::string> moments = moment_names(context_.policies);
     if (!std::ranges::is_permutation(index_.moments, moments)) {

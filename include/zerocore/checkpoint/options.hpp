@@ -1,17 +1,32 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace zerocore {
 
+/// A copy of some bytes, so that options may outlive what they were made from.
+class UserData {
+ public:
+  UserData() = default;
+  template <std::convertible_to<std::span<const std::byte>> Bytes>
+  UserData(const Bytes& bytes) : bytes_(std::begin(bytes), std::end(bytes)) {}
+
+  [[nodiscard]] std::span<const std::byte> bytes() const { return bytes_; }
+
+ private:
+  std::vector<std::byte> bytes_;
+};
+
 struct SaveOptions {
   /// This rank's own bytes, such as its position in the data and its random state.
-  std::span<const std::byte> user_data{};
+  UserData user_data{};
 };
 
 /// The same on all ranks.

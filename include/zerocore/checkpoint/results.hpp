@@ -47,9 +47,11 @@ class ImportResult {
   explicit ImportResult(detail::checkpoint::Unmatched unmatched) : unmatched_(std::move(unmatched)) {}
 
   /// The model's parameters that the files lack.
-  [[nodiscard]] const std::vector<std::string>& missing() const { return unmatched_.missing; }
+  [[nodiscard]] const std::vector<std::string>& missing() const& { return unmatched_.missing; }
+  [[nodiscard]] std::vector<std::string> missing() && { return std::move(unmatched_.missing); }
   /// The files' tensors that the model lacks.
-  [[nodiscard]] const std::vector<std::string>& extra() const { return unmatched_.extra; }
+  [[nodiscard]] const std::vector<std::string>& extra() const& { return unmatched_.extra; }
+  [[nodiscard]] std::vector<std::string> extra() && { return std::move(unmatched_.extra); }
 
  private:
   detail::checkpoint::Unmatched unmatched_;
@@ -60,16 +62,20 @@ class LoadResult {
   explicit LoadResult(detail::checkpoint::LoadRecord record) : record_(std::move(record)) {}
 
   /// The model's parameters that the checkpoint lacks.
-  [[nodiscard]] const std::vector<std::string>& missing() const { return record_.unmatched.missing; }
+  [[nodiscard]] const std::vector<std::string>& missing() const& { return record_.unmatched.missing; }
+  [[nodiscard]] std::vector<std::string> missing() && { return std::move(record_.unmatched.missing); }
   /// The checkpoint's parameters that the model lacks.
-  [[nodiscard]] const std::vector<std::string>& extra() const { return record_.unmatched.extra; }
+  [[nodiscard]] const std::vector<std::string>& extra() const& { return record_.unmatched.extra; }
+  [[nodiscard]] std::vector<std::string> extra() && { return std::move(record_.unmatched.extra); }
 
   [[nodiscard]] int saved_ranks() const { return record_.saved_ranks; }
   /// What the rank of this number saved; empty if there was none. `read_user_data` gives any rank's.
-  [[nodiscard]] const std::vector<std::byte>& user_data() const { return record_.user_data; }
+  [[nodiscard]] const std::vector<std::byte>& user_data() const& { return record_.user_data; }
+  [[nodiscard]] std::vector<std::byte> user_data() && { return std::move(record_.user_data); }
 
   /// The slots, such as "Scaler", whose policy kept its own state because it was saved with another policy.
-  [[nodiscard]] const std::vector<std::string>& unrestored_policies() const { return record_.unrestored_policies; }
+  [[nodiscard]] const std::vector<std::string>& unrestored_policies() const& { return record_.unrestored_policies; }
+  [[nodiscard]] std::vector<std::string> unrestored_policies() && { return std::move(record_.unrestored_policies); }
 
  private:
   detail::checkpoint::LoadRecord record_;

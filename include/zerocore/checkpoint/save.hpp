@@ -137,7 +137,7 @@ inline BegunSave begin_save(Engine& engine, Disk& disk, const std::string& call,
 inline void save(Engine& engine, Disk& disk, const Path& folder, const SaveOptions& options) {
   const std::string call = meeting_name("save", folder);
   engine.run([&] {
-    StateContents contents(engine, options.user_data);
+    StateContents contents(engine, options.user_data.bytes());
     BegunSave begun = begin_save(engine, disk, call, folder, contents);
     engine.context.peers.together("write its share", [&] {
       contents.produce([&](Bytes bytes) { begun.writer->append(bytes); });

@@ -47,7 +47,9 @@ inline std::vector<std::pair<std::int64_t, Path>> complete_checkpoints(Disk& dis
 }
 
 inline std::optional<Path> newest(Disk& disk, const Path& root) {
-  const auto found = complete_checkpoints(disk, list_folder(root));
+  std::vector<Path> folders = list_folder(root);
+  folders.push_back(root);
+  const auto found = complete_checkpoints(disk, folders);
   return found.empty() ? std::nullopt : std::optional(found.front().second);
 }
 

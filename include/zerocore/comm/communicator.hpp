@@ -1,19 +1,15 @@
 #pragma once
 
-#include <chrono>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <thread>
 #include <vector>
 
+#include <zerocore/deadline.hpp>
 #include <zerocore/layout/memory_usage.hpp>
 
 namespace zerocore {
-
-/// A length of time. Any std::chrono duration converts to it.
-using Seconds = std::chrono::duration<double>;
 
 /// Bytes for another rank, or from one. It is never empty, and never for the rank itself.
 struct Message {
@@ -64,21 +60,4 @@ concept Communicator = requires(C& comm, const C& fixed, const Exchange& exchang
   { comm.start(exchange).cancel() } -> std::same_as<bool>;
 };
 
-namespace detail {
-
-/// Polls until `done()` or the timeout, and says which. It yields between polls, since ranks may outnumber cores, and
-/// sleeps once the wait has proved long.
-template <class Done>
-bool poll_until(Seconds timeout, const Done& done) {
-  using namespace std::chrono_literals;
-  if (done()) return true;
-  const auto start = std::chrono::steady_clock::now();
-  for (Seconds waited{}; waited <= timeout; waited = std::chrono::steady_clock::now() - start) {
-    waited < 200ms ? std::this_thread::yield() : std::this_thread::sleep_for(50us);
-    if (done()) return true;
-  }
-  return done();
-}
-
-}  // namespace detail
 }  // namespace zerocore

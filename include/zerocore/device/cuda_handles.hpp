@@ -38,13 +38,13 @@ inline int current_cuda_device() {
 class OnDevice {
  public:
   explicit OnDevice(int index) : index_(index), previous_(index) {
-    cudaGetDevice(&previous_);
-    cudaSetDevice(index_);
+    cuda_succeeded(cudaGetDevice(&previous_));
+    cuda_succeeded(cudaSetDevice(index_));
   }
   OnDevice(const OnDevice&) = delete;
   OnDevice& operator=(const OnDevice&) = delete;
   ~OnDevice() {
-    if (previous_ != index_) cudaSetDevice(previous_);
+    if (previous_ != index_) cuda_succeeded(cudaSetDevice(previous_));
   }
 
  private:

@@ -11,6 +11,7 @@
 #include <span>
 #include <string_view>
 #include <thread>
+#include <vector>
 
 #if defined(_OPENMP)
 #include <omp.h>
@@ -29,6 +30,15 @@ struct Cores {
     std::array<char, 256> name{};
     gethostname(name.data(), name.size() - 1);
     Cores cores{std::hash<std::string_view>()(name.data()), {}};
+#if defined(_OPENMP)
+    // With OMP_PROC_BIND, the runtime has pinned this thread to the first of the process's places.
+    for (int place = 0; place < omp_get_num_places(); ++place) {
+      std::vector<int> ids(static_cast<std::size_t>(omp_get_place_num_procs(place)));
+      omp_get_place_proc_ids(place, ids.data());
+      for (const int id : ids) cores.allowed[static_cast<std::size_t>(id) % most] = true;
+    }
+    if (cores.allowed.any()) return cores;
+#endif
 #if defined(__linux__)
     if (cpu_set_t set; sched_getaffinity(0, sizeof(set), &set) == 0) {
       for (std::size_t core = 0; core < most; ++core) cores.allowed[core] = CPU_ISSET(core, &set);

@@ -90,6 +90,7 @@ class Engine {
   template <class Call>
   auto run_even_if_torn(const Call& call) -> decltype(call()) {
     if (!failure_.empty()) throw CommError("this optimizer has failed, and must be destroyed: " + failure_);
+    interrupted_ = false;
     try {
       if (veto_owed_ || stall_owed_) settle_dropped_step();
       return call();
@@ -111,17 +112,25 @@ class Engine {
 
   /// A prepared step that is dropped counts as skipped. The next call does what a destructor may not: it tells the
   /// other ranks, or throws TrainingStalled.
-  void drop_prepared_step() noexcept {
+  void drop_prepared_step(bool by_exception) noexcept {
     if (!stepper.is_prepared()) return;
+    interrupted_ = by_exception;
     veto_owed_ = stepper.needs_verdict();
     if (veto_owed_) return;
     quietly([&] {
       try {
-        stepper.conclude(true);
+        dropped_ = stepper.conclude(true);
       } catch (const TrainingStalled&) {
         stall_owed_ = std::current_exception();
       }
     });
+  }
+
+  /// If an exception has just dropped a prepared step, ends that. The handler's `discard_gradients` means this step:
+  /// joining the other ranks' next one would leave this rank a step ahead of them.
+  ZEROCORE_DETAIL_RARE std::optional<StepResult> end_interrupted_step() {
+    if (!interrupted_) return std::nullopt;
+    return run([&] { return std::exchange(dropped_, std::nullopt); });
   }
 
   ZEROCORE_DETAIL_RARE void require_not_prepared(std::string_view call) const {
@@ -177,7 +186,7 @@ class Engine {
  private:
   ZEROCORE_DETAIL_RARE void settle_dropped_step() {
     if (stall_owed_) std::rethrow_exception(std::exchange(stall_owed_, nullptr));
-    stepper.conclude(true);
+    dropped_ = stepper.conclude(true);
     veto_owed_ = false;
   }
 
@@ -203,6 +212,8 @@ class Engine {
 
   std::string failure_;
   bool veto_owed_ = false;
+  bool interrupted_ = false;
+  std::optional<StepResult> dropped_;
   std::exception_ptr stall_owed_;
 };
 

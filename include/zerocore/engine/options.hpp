@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include <zerocore/comm/communicator.hpp>
+#include <zerocore/deadline.hpp>
 #include <zerocore/model/fields.hpp>
 #include <zerocore/numeric/instruction_set.hpp>
 

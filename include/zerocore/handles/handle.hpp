@@ -8,6 +8,8 @@
 
 namespace zerocore::detail {
 
+namespace handles {  // with no functions, so that argument-dependent lookup brings none into a user's calls
+
 /// What all handles share: they move but do not copy, and end exactly once, by `Derived::drop` if by nothing else.
 template <class Derived>
 class Handle {
@@ -44,6 +46,10 @@ class Handle {
  private:
   std::shared_ptr<Engine> engine_;
 };
+
+}  // namespace handles
+
+using handles::Handle;
 
 inline void require_in_unit(const Manifest& manifest, ParamId param, UnitId unit) {
   if (manifest.unit(param) == unit) return;

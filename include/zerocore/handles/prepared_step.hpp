@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <memory>
 
 #include <zerocore/handles/kept_weights.hpp>
@@ -20,7 +21,8 @@ class PreparedStep : detail::Handle<PreparedStep> {
   ~PreparedStep() { end(); }
 
   /// The result that the step will have if no rank skips it.
-  [[nodiscard]] const StepResult& preview() const { return preview_; }
+  [[nodiscard]] const StepResult& preview() const& { return preview_; }
+  [[nodiscard]] StepResult preview() const&& { return preview_; }
   [[nodiscard]] double grad_norm() const { return preview_.grad_norm(); }
 
   StepResult apply() { return conclude("apply()", false); }
@@ -45,9 +47,12 @@ class PreparedStep : detail::Handle<PreparedStep> {
     }
   }
 
-  static void drop(detail::Engine& owner) noexcept { owner.drop_prepared_step(); }
+  void drop(detail::Engine& owner) const noexcept {
+    owner.drop_prepared_step(std::uncaught_exceptions() > exceptions_);
+  }
 
   StepResult preview_;
+  int exceptions_ = std::uncaught_exceptions();
 };
 
 }  // namespace zerocore

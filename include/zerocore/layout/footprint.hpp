@@ -130,9 +130,10 @@ inline std::int64_t usual_loans(const Layout& layout, int prefetch_depth) {
   std::int64_t lent = 0;
   SlotSizes reducing;  // an opening is kept for as long as its reduction has a staging slot
   UnitId unit;
+  const std::int64_t ahead = std::min<std::int64_t>(prefetch_depth, std::ssize(layout.chunks()) - 1);
   for (const Chunk& chunk : layout.chunks()) {
     if (std::exchange(unit, chunk.unit) != chunk.unit) lent = 0;
-    const int gathered = chunk.weights_resident() ? 0 : 1 + prefetch_depth;
+    const std::int64_t gathered = chunk.weights_resident() ? 0 : 1 + ahead;
     const std::int64_t bytes = chunk.size() * bytes_of(chunk.type);
     lent += (gathered + (chunk.trainable ? 1 : 0)) * bytes;
     if (chunk.reduces_at_commit()) reducing.fit(bytes);

@@ -75,7 +75,6 @@ class Layout {
     for (Chunk& chunk : chunks_) cut(chunk, planner, manifest);
   }
 
-  [[nodiscard]] int ranks() const { return ranks_; }
   [[nodiscard]] std::span<const Chunk> chunks() const { return chunks_; }
   [[nodiscard]] const Chunk& chunk(std::size_t index) const { return chunks_[index]; }
   [[nodiscard]] const Location& locate(ParamId param) const { return locations_[param.index()]; }

@@ -5,7 +5,8 @@
 #include <functional>
 
 namespace zerocore {
-namespace detail {
+// In a namespace with no functions, so that argument-dependent lookup brings none into a user's calls.
+namespace detail::ids {
 
 template <class Tag>
 class Id {
@@ -17,7 +18,8 @@ class Id {
   /// The order of registration, from 0.
   [[nodiscard]] constexpr std::size_t index() const { return index_; }
 
-  friend constexpr auto operator<=>(const Id&, const Id&) = default;
+  friend constexpr bool operator==(Id a, Id b) { return a.index_ == b.index_; }
+  friend constexpr std::strong_ordering operator<=>(Id a, Id b) { return a.index_ <=> b.index_; }
 
  private:
   std::size_t index_ = static_cast<std::size_t>(-1);
@@ -26,17 +28,17 @@ class Id {
 struct ParamTag;
 struct UnitTag;
 
-}  // namespace detail
+}  // namespace detail::ids
 
 /// Names a parameter: one tensor of the model.
-using ParamId = detail::Id<detail::ParamTag>;
+using ParamId = detail::ids::Id<detail::ids::ParamTag>;
 
 /// Names a unit: the parameters that are gathered together.
-using UnitId = detail::Id<detail::UnitTag>;
+using UnitId = detail::ids::Id<detail::ids::UnitTag>;
 
 }  // namespace zerocore
 
 template <class Tag>
-struct std::hash<zerocore::detail::Id<Tag>> {
-  std::size_t operator()(zerocore::detail::Id<Tag> id) const noexcept { return id.index(); }
+struct std::hash<zerocore::detail::ids::Id<Tag>> {
+  std::size_t operator()(zerocore::detail::ids::Id<Tag> id) const noexcept { return id.index(); }
 };

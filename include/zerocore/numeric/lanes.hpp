@@ -13,6 +13,20 @@ namespace zerocore::detail {
 template <class Isa, int Size>
 class Lanes;
 
+/// Kernels walk their arrays upwards. A processor's own prefetch does not get far enough ahead of a long chain of
+/// arithmetic, so each load also asks for what lies some blocks on. That may be past the array's end, which is
+/// harmless.
+template <int Size, class T>
+ZEROCORE_KERNEL void fetch_ahead([[maybe_unused]] const T* from) {
+#if !defined(__CUDA_ARCH__)
+  constexpr std::size_t distance = 1024, bytes = to_size(Size) * sizeof(T);
+  ZEROCORE_DETAIL_UNROLL for (std::size_t line = 0; line < bytes; line += 64) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(from) + distance + line));
+  }
+#endif
+}
+
 /// `Size` unsigned 32-bit integers: the bits of a `Lanes`, or the result of comparing two (all ones, or zero).
 template <class Isa, int Size>
 class LaneBits {
@@ -25,6 +39,7 @@ class LaneBits {
   /// Reads `Size` unsigned integers of 8, 16 or 32 bits.
   template <std::unsigned_integral T>
   ZEROCORE_KERNEL static LaneBits load(const T* from) {
+    fetch_ahead<Size>(from);
     LaneBits bits;
     if constexpr (sizeof(T) == 4) {
       ZEROCORE_DETAIL_EACH Isa::read(bits.words_[r], from + r * stride);
@@ -135,6 +150,7 @@ class Lanes {
   /// Reads `size` values of float, f16, bf16 or std::uint8_t.
   template <class T>
   ZEROCORE_KERNEL static Lanes load(const T* from) {
+    if constexpr (std::same_as<T, float> || std::same_as<T, f16>) fetch_ahead<Size>(from);
     Lanes value;
     if constexpr (std::same_as<T, float>) {
       ZEROCORE_DETAIL_EACH Isa::read(value.floats_[r], from + r * stride);
@@ -181,6 +197,10 @@ class Lanes {
     ZEROCORE_DETAIL_EACH Isa::divide(a.floats_[r], b.floats_[r]);
     return a;
   }
+  ZEROCORE_KERNEL Lanes& operator+=(const Lanes& other) { return *this = *this + other; }
+  ZEROCORE_KERNEL Lanes& operator-=(const Lanes& other) { return *this = *this - other; }
+  ZEROCORE_KERNEL Lanes& operator*=(const Lanes& other) { return *this = *this * other; }
+  ZEROCORE_KERNEL Lanes& operator/=(const Lanes& other) { return *this = *this / other; }
   ZEROCORE_KERNEL friend Lanes sqrt(Lanes a) {
     ZEROCORE_DETAIL_EACH Isa::sqrt(a.floats_[r]);
     return a;

@@ -9,20 +9,18 @@
 
 namespace zerocore {
 
-struct DynamicScaleOptions {
-  double initial = 65536;
-  double growth = 2;
-  double backoff = 0.5;
-  std::int64_t interval = 2000;  ///< Clean steps in a row before the scale grows.
-  std::int64_t hysteresis = 1;   ///< Since the last growth, this overflow is the first to back off.
-  double min = 1;
-  double max = 0x1p32;
-};
-
 /// Keeps the scale as high as the gradients allow. Between `min` and `max` it follows PyTorch's GradScaler.
 class DynamicScale {
  public:
-  using Options = DynamicScaleOptions;
+  struct Options {
+    double initial = 65536;
+    double growth = 2;
+    double backoff = 0.5;
+    std::int64_t interval = 2000;  ///< Clean steps in a row before the scale grows.
+    std::int64_t hysteresis = 1;   ///< Since the last growth, this overflow is the first to back off.
+    double min = 1;
+    double max = 0x1p32;
+  };
 
   DynamicScale() : DynamicScale(Options{}) {}
   explicit DynamicScale(const Options& options) : options_(checked(options)), scale_(within_bounds(options.initial)) {}

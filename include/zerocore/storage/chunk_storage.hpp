@@ -61,11 +61,14 @@ concept HasElement = requires {
   typename S::Element;
 };
 
+template <class T>
+concept ValuesOrBits = std::same_as<T, ProbeLanes> || std::same_as<T, ProbeLanes::Bits>;
+
 template <class S, class Weight>
 concept StoresMasterOf = requires(MasterBlock<ProbeLanes, Weight, typename S::Element> block,
                                   const ProbeLanes& master) {
   { S::load(block) } -> std::same_as<ProbeLanes>;
-  { S::store(block, master) } -> std::same_as<ProbeLanes>;
+  { S::store(block, master) } -> ValuesOrBits;
 };
 
 /// A storage may be for one precision only. Checking against just one lets the compiler say what is missing.
@@ -90,7 +93,8 @@ struct WeightsAreMaster {
 
 /// How a chunk holds the masters of 16-bit weights: one `Element` for each weight, and two static kernel functions.
 /// `V load(block)` gives the masters. `V store(block, masters)` writes the elements, and returns the values that the
-/// engine is to round into the weights. Storing what was loaded must change nothing.
+/// engine is to round into the weights; one that rounds them itself returns their 16 bits, as `V::Bits`. Storing what
+/// was loaded must change nothing.
 ///
 /// Optional member: `static constexpr bool keeps_weights = false`, if `load` never reads the weights. A stage-3 shard
 /// is then not kept, but rounded from the masters for each gather.

@@ -18,10 +18,10 @@ struct SplitMaster {
   }
 
   template <class V>
-  ZEROCORE_KERNEL static V store(MasterBlock<V, bf16, Element> block, const V& master) {
+  ZEROCORE_KERNEL static typename V::Bits store(MasterBlock<V, bf16, Element> block, const V& master) {
     const auto bits = with_plain_nan(master).bits();
     (bits & 0xffffU).store(block.elements);
-    return V::from_bits((bits + half) & 0xffff0000U);
+    return (bits + half) >> 16;
   }
 
  private:

@@ -11,7 +11,7 @@ namespace zerocore::testing {
 
 /// The observer must take, without throwing, events of every kind that overlap without nesting, under any name.
 template <EventObserver O>
-void check_observer(O& observer) {
+void check_observer(O&& observer) {
   const std::string names[] = {"", "h.0", "\"quoted\"\\\n", "слой", "not UTF-8: \xff"};
   const auto event = [&](std::uint64_t id) {
     return Event{static_cast<Activity>(id % 5), id, 0, names[id / 5 % 5], static_cast<std::int64_t>(id << 32)};

@@ -41,7 +41,7 @@ struct Lion {
     const V change = block.gradient - mean;
     const V direction = mean + change * c.rate1;
     block.weight = block.weight * c.decay - select(abs(direction) > 0.0F, copysign(V(c.lr), direction), 0.0F);
-    mean = mean + change * c.rate2;
+    mean += change * c.rate2;
   }
 };
 

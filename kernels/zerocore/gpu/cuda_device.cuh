@@ -23,11 +23,6 @@ class CudaDevice {
     cudaStream_t stream = cudaStreamLegacy;
   };
 
-  /// What it holds for its own use, which neither `memory()` nor a budget counts.
-  static constexpr std::int64_t workspace_bytes(Memory memory) {
-    return 2 * (memory == Memory::device ? detail::gpu::Launcher::device_bytes : detail::gpu::Launcher::host_bytes);
-  }
-
   /// Throws an Error that says so where there is no GPU or no driver.
   CudaDevice() : CudaDevice(Options{}) {}
   explicit CudaDevice(const Options& options) : index_(detail::current_cuda_device()), model_stream_(options.stream) {}

@@ -20,11 +20,10 @@ class Launcher {
   static constexpr std::size_t page_bytes = 64 << 10;
   static constexpr std::size_t pages = 8;
   static constexpr std::int64_t most_measured_tiles = 4096;
-
- public:
   static constexpr std::int64_t device_bytes = page_bytes + most_measured_tiles * sizeof(GradientStats);
   static constexpr std::int64_t host_bytes = pages * page_bytes;
 
+ public:
   explicit Launcher(cudaStream_t stream) : stream_(stream) {
     for (CudaEvent& event : page_read_) event = make_event();
   }

@@ -35,8 +35,9 @@ struct StateView {
   /// Also rounds the weights, where they are kept.
   template <class V>
   ZEROCORE_KERNEL void set_master(std::int64_t at, const V& value) const {
-    const V weight = Master::store(master_block<V>(at), value);
-    if (has_weights()) weight.store(weights() + at);
+    const auto weight = Master::store(master_block<V>(at), value);
+    using Stored = std::conditional_t<std::is_same_v<decltype(weight), const V>, Weight, std::uint16_t>;
+    if (has_weights()) weight.store(reinterpret_cast<Stored*>(weights() + at));
   }
 
   template <class V>

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <initializer_list>
 
-#include <zerocore/comm/communicator.hpp>
+#include <zerocore/deadline.hpp>
 #include <zerocore/engine/binding/hardware.hpp>
 #include <zerocore/engine/memory/block.hpp>
 #include <zerocore/errors.hpp>

@@ -29,6 +29,7 @@ ZEROCORE_DETAIL_RARE inline void state_step_settings(Facts& facts, Composition& 
 ZEROCORE_DETAIL_RARE inline void check_step_settings(Composition& policies) {
   for (std::size_t group = 0; group < policies.group_count(); ++group) {
     for (const Field& field : policies.group_fields(group)) require_within_limits(field, "group ", group);
+    policies.try_group(group);
   }
   positive("the scaler's loss scale", policies.scale());
 }

@@ -41,6 +41,7 @@ struct StepRecord {
   double grad_norm = 0;
   std::vector<ParamId> non_finite{};
   std::vector<ParamId> without_gradient{};
+  bool unfinished = false;  ///< It was discarded without being asked for.
   bool diagnosed = false;
   std::vector<ParamDiagnosis> diagnoses{};
 };
@@ -93,6 +94,7 @@ class StepResult {
     };
     list("; non-finite: ", step.non_finite);
     list("; without gradient: ", step.without_gradient);
+    if (step.unfinished) line += "; a rank dropped a Pass without finish(), or Gradients without commit()";
     return out << line;
   }
 

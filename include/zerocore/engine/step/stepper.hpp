@@ -43,8 +43,10 @@ class Stepper : StepParts {
 
   ZEROCORE_DETAIL_RARE void prepare(const StepOptions& options, bool discarding) {
     Prepared prepared{{context.shared_manifest, step.loss_scale}, context.reporter.begin(Activity::step)};
-    const Agreement::Flags flags =
-        agreement.meet("step()", (discarding || step.spoiled ? discard : 0) | (options.diagnostics ? diagnose : 0));
+    const Agreement::Flags flags = agreement.meet("step()", (discarding     ? discard
+                                                             : step.spoiled ? discard | unfinished
+                                                                            : 0) |
+                                                                (options.diagnostics ? diagnose : 0));
     StepRecord& record = prepared.record;
     std::exception_ptr refusal;
     prepared.tally.discarded = 1;
@@ -60,6 +62,7 @@ class Stepper : StepParts {
     if (prepared.tally.discarded != 0) {
       prepared.chunks.clear();
       record = {context.shared_manifest, step.loss_scale};
+      record.unfinished = (flags & unfinished) != 0;
     } else if (prepared.tally.non_finite != 0) {
       record.outcome = StepOutcome::overflowed;
       record.grad_norm = std::numeric_limits<double>::infinity();
@@ -69,7 +72,7 @@ class Stepper : StepParts {
       }
     } else {
       record.outcome = StepOutcome::applied;
-      record.grad_norm = context.policies.finish_norm(prepared.tally.partial_norm);
+      with_no_way_back([&] { record.grad_norm = context.policies.finish_norm(prepared.tally.partial_norm); });
     }
     if (refusal) {
       start_afresh();
@@ -88,13 +91,15 @@ class Stepper : StepParts {
     Prepared prepared = std::move(*prepared_);
     prepared_.reset();
     const StepOutcome outcome = prepared.record.outcome;
-    if (outcome == StepOutcome::applied) {
-      update(prepared);
-      context.policies.update_scale(ScaleFeedback(false, prepared.tally.largest));
-      progress.futile_skips = 0;
-    } else if (outcome == StepOutcome::overflowed) {
-      progress.futile_skips = context.policies.update_scale(ScaleFeedback(true)) ? 0 : progress.futile_skips + 1;
-    }
+    with_no_way_back([&] {
+      if (outcome == StepOutcome::applied) {
+        update(prepared);
+        context.policies.update_scale(ScaleFeedback(false, prepared.tally.largest));
+        progress.futile_skips = 0;
+      } else if (outcome == StepOutcome::overflowed) {
+        progress.futile_skips = context.policies.update_scale(ScaleFeedback(true)) ? 0 : progress.futile_skips + 1;
+      }
+    });
     if (holds_sums) start_afresh();
     step.loss_scale = context.policies.scale();
     if (outcome == StepOutcome::overflowed && progress.futile_skips >= context.settings.skip_limit) {
@@ -115,6 +120,7 @@ class Stepper : StepParts {
  private:
   static constexpr Agreement::Flags discard = 1;
   static constexpr Agreement::Flags diagnose = 2;
+  static constexpr Agreement::Flags unfinished = 4;
   static constexpr Agreement::Flags veto = 1;
 
   struct Prepared {
@@ -125,6 +131,18 @@ class Stepper : StepParts {
     Tally tally{};
     std::string bad_weight{};
   };
+
+  /// A policy that throws in here leaves the ranks out of step, so no error may say that the optimizer is usable.
+  template <class Work>
+  static void with_no_way_back(const Work& work) {
+    try {
+      work();
+    } catch (const CommError&) {
+      throw;
+    } catch (const Error& error) {
+      throw Error(text("a step failed halfway: ", error.what()));
+    }
+  }
 
   /// Once the ranks are known to hold the same settings, they find the same faults in them.
   ZEROCORE_DETAIL_RARE void require_settings(double gradient_factor) {
@@ -158,7 +176,8 @@ class Stepper : StepParts {
     }
     sums.complete(prepared.chunks);
     prepared.unscale = options.gradient_factor / static_cast<double>(step.loss_scale);
-    prepared.tally = survey_.tally(prepared.chunks, prepared.unscale, prepared.record.non_finite);
+    with_no_way_back(
+        [&] { prepared.tally = survey_.tally(prepared.chunks, prepared.unscale, prepared.record.non_finite); });
   }
 
   ZEROCORE_DETAIL_RARE void take_verdict(bool vetoing) {

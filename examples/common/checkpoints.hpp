@@ -13,7 +13,7 @@
 
 #include "common/job.hpp"
 
-namespace gpt {
+namespace example {
 
 /// All that a run needs besides the optimizer's state: batches and rates follow from it.
 struct Position {
@@ -25,7 +25,7 @@ struct Position {
 class Checkpoints {
  public:
   /// Creates `root` now, so that a bad one fails before any training.
-  Checkpoints(const example::Job& job, std::filesystem::path root) : job_(job), root_(std::move(root)) {
+  Checkpoints(const Job& job, std::filesystem::path root) : job_(job), root_(std::move(root)) {
     std::filesystem::create_directories(root_);
   }
 
@@ -53,8 +53,8 @@ class Checkpoints {
   }
 
  private:
-  example::Job job_;
+  Job job_;
   std::filesystem::path root_;
 };
 
-}  // namespace gpt
+}  // namespace example
