@@ -10,7 +10,7 @@ require_gpu() {
 # with_cuda: puts nvcc on PATH. Where there is none, it is installed from conda-forge, with cuBLAS and NCCL.
 with_cuda() {
   ! command -v nvcc >/dev/null || return 0
-  local toolkit=$builds/cuda-toolkit packages=(cuda-version=13.0 cuda-nvcc-impl cuda-cudart-dev libcublas-dev nccl)
+  local toolkit=$builds/cuda-toolkit packages=(cuda-version=13.0 cuda-nvcc-impl cuda-cudart-dev cuda-nvtx-dev libcublas-dev nccl)
   if [[ $(cat "$toolkit/packages" 2>/dev/null) != "${packages[*]}" ]]; then
     command -v micromamba >/dev/null || fail "install the CUDA Toolkit and NCCL, or else micromamba, then run this again"
     echo "Installing the CUDA Toolkit and NCCL" >&2

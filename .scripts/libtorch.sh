@@ -18,7 +18,8 @@ with_libtorch() {
 configure_with_libtorch() {
   with_libtorch
   # It was built against the C++ runtime in its own folder, which may be newer than the system's.
-  configure "$1" -DZEROCORE_TORCH=ON -DCMAKE_PREFIX_PATH="$libtorch" -DCMAKE_EXE_LINKER_FLAGS="'-L$libtorch/lib'" "${@:2}"
+  configure "$1" -DZEROCORE_TORCH=ON -DCMAKE_PREFIX_PATH="$libtorch" \
+    -DCMAKE_EXE_LINKER_FLAGS="-L'$libtorch/lib' -Wl,-rpath,'$libtorch/lib' " "${@:2}"
 }
 
 # with_pytorch_and NAME PACKAGE...: sets python to that Python, with these packages from PyPI.

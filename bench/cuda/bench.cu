@@ -9,6 +9,7 @@
 #include <zerocore/cuda.cuh>
 
 #include "bench/ratio.hpp"
+#include "examples/policies/ada_belief.hpp"
 
 namespace {
 
@@ -76,20 +77,21 @@ void kernel_add(benchmark::State& state) {
 }
 
 void kernel_sum_of_four_ranks(benchmark::State& state) {
-  const Array own(2 * elements), received(3 * 2 * elements), sum(4 * elements);
+  const Array own(2 * elements), received(2 * elements * 3), sum(4 * elements);
   measure_kernel(state, 4 * 2 + 4,
                  SumKernel<bf16, float>({own.get(), 0, received.get(), elements, 4, 4}, sum.get(), false));
 }
 
-void kernel_adamw(benchmark::State& state) {
-  using Kernel = UpdateKernel<StateView<bf16, zc::SplitMaster, zc::Fp32Moments>, float, zc::AdamW>;
+template <class Rule>
+void kernel_update(benchmark::State& state) {
+  using Kernel = UpdateKernel<StateView<bf16, zc::SplitMaster, zc::Fp32Moments>, float, Rule>;
   const Array weights(2 * elements), master(2 * elements), moments(8 * elements), sum(4 * elements);
   const Kernel kernel{
       {{weights.get(), master.get(), moments.get(), 4 * elements}}, sum.get<float>(), Multiplier::of(1)};
   gpu::Launcher launcher(cudaStreamLegacy);
-  std::vector<Kernel::Row> rows;
+  std::vector<typename Kernel::Row> rows;
   for (std::int64_t at = 0; at < elements; at += parameter_size)
-    rows.push_back({at, parameter_size, zc::AdamW::prepare({})});
+    rows.push_back({at, parameter_size, Rule().prepare({{}, 1})});
   against_copy(state, 4 + 2 * 12, [&] { launcher.run(kernel, rows); });
 }
 
@@ -129,7 +131,8 @@ void step(benchmark::State& state, Where placement) {
 
 BENCHMARK(kernel_add)->Apply(bench::in_rounds);
 BENCHMARK(kernel_sum_of_four_ranks)->Apply(bench::in_rounds);
-BENCHMARK(kernel_adamw)->Apply(bench::in_rounds);
+BENCHMARK(kernel_update<zc::AdamW>)->Apply(bench::in_rounds);
+BENCHMARK(kernel_update<AdaBelief>)->Apply(bench::in_rounds);  // a user's rule
 BENCHMARK_CAPTURE(step, cuda_placement, zc::CudaPlacement())->Apply(bench::in_rounds);
 BENCHMARK_CAPTURE(step, cpu_placement, zc::CpuPlacement())->Apply(bench::in_rounds);
 BENCHMARK_CAPTURE(step, auto_placement, zc::AutoPlacement())->Apply(bench::in_rounds);

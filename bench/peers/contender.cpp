@@ -21,7 +21,6 @@ using Clock = std::chrono::steady_clock;
 
 struct Task {
   std::vector<std::vector<std::vector<std::int64_t>>> units;  ///< The shapes of each unit's parameters.
-  int stage;
 
   void describe(zc::Manifest& manifest) const {
     for (const auto& shapes : units) {
@@ -31,7 +30,6 @@ struct Task {
   }
   static void initialize(zc::ParamId, std::int64_t, std::span<float> out) { std::ranges::fill(out, 0.02F); }
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Task, units, stage)
 
 /// One rank's clock starts once the gradients are written. That of several ranks runs for the whole step.
 template <class Weight>
@@ -61,12 +59,14 @@ double step(zc::OptimizerBase& optimizer) {
 
 template <class Weight, class Sum, class... Slots>
 void compete(const std::string& variant, const std::filesystem::path& folder) {
-  auto task = nlohmann::json::parse(std::ifstream(folder / "task.json")).get<Task>();
+  const auto given = nlohmann::json::parse(std::ifstream(folder / "task.json"));
+  Task task;
+  given.at("units").get_to(task.units);
   using Policies =
       zc::Policies<zc::Precision<Weight, Sum>, zc::Sharding<zc::ZeroStage>, zc::Comm<zc::MpiComm>, Slots...>;
   zc::Options<zc::AdamW::Hyper> options{.max_grad_norm = 1.0};
   if (variant == "AVX2") options.instruction_set = zc::InstructionSet::avx2;
-  zc::ShardedOptimizer<Task, Policies> optimizer(task, options, zc::ZeroStage(task.stage));
+  zc::ShardedOptimizer<Task, Policies> optimizer(task, options, zc::ZeroStage(given.at("stage").get<int>()));
   bench::serve(folder, optimizer.rank(), [&] { return step<Weight>(optimizer); });
 }
 

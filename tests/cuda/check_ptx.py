@@ -12,6 +12,7 @@ from pathlib import Path
 MEASURED = ("SumKernel", "AddKernel")
 KINDS = ("UpdateKernel", "CastKernel", *MEASURED)
 ACCESS = re.compile(r"\b(ld|st)((?:\.[a-z]+)*?)(?:\.v(\d))?\.[a-z]+(\d+)\s")
+F16_SUBNORMAL = re.compile(r"mul\.f32\s[^;]*0f33800000;")  # a whole number times 2^-24, which is exact
 PACK = 128
 STATISTICS = 192  # the bits of a GradientStats
 
@@ -34,7 +35,7 @@ def faults(kind: str, body: str) -> list[str]:
         found.append(f"stores {packed['st']} bits in packs and {loose['st']} otherwise")
     if re.search(r"\b(fma|mad)\.[a-z.]*f32", body):
         found.append("fuses a multiplication with an addition")
-    if re.search(r"\b(add|sub|mul|div|sqrt)(?!\.rn\.ftz)[a-z.]*\.f32", body):
+    if re.search(r"\b(add|sub|mul|div|sqrt)(?!\.rn\.ftz)[a-z.]*\.f32", F16_SUBNORMAL.sub("", body)):
         found.append("has arithmetic that is not .rn.ftz")
     return sorted(set(found))
 

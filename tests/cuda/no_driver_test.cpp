@@ -1,5 +1,7 @@
 // Runs on the real CUDA runtime, with every GPU hidden. It also shows that g++ can compile NcclComm.
 #include <zerocore/nccl.hpp>
+#include <zerocore/nvtx.hpp>
+#include <zerocore/testing/check_observer.hpp>
 
 #include "cuda/gpus.hpp"
 #include "engine/fixtures.hpp"
@@ -11,4 +13,8 @@ TEST_CASE("with no GPU, construction throws a plain message") {
     harness::check_throws<zc::Error>([&] { composition.make(composition, harness::sized_model({1}), {}, comm); },
                                      {"no usable NVIDIA GPU", "HostDevice"});
   });
+}
+
+TEST_CASE("NVTX ranges need neither a GPU nor a profiler") {
+  CHECK_NOTHROW(zc::testing::check_observer(zc::NvtxRanges()));
 }

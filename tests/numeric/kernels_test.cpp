@@ -70,9 +70,10 @@ void check_stats(const GradientStats& stats, std::span<T> values) {
 }
 
 template <class T>
-GradientStats measure(HostLoops& loops, const std::vector<T>& values) {
+GradientStats measure(HostLoops& loops, std::vector<T> values) {
   GradientStats stats;
   const Row row{0, std::ssize(values)};
+  values.resize(values.size() + 16, T(std::numeric_limits<float>::quiet_NaN()));  // sums are padded
   loops.measure(zc::detail::AddKernel<T>{values.data(), nullptr, false, false}, {&row, 1}, &stats);
   return stats;
 }

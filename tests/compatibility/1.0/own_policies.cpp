@@ -134,7 +134,7 @@ void train(zc::ThreadComm comm) {
   }
   for (const float weight : opt.read(net.weight)) check(std::abs(weight - expected) < 1e-5, "the update is ours");
   check(opt.policy<StepCounter>().begun == 5 && opt.policy<StepCounter>().ended == 5, "the observer hears each step");
-  check(opt.policy<CountingComm>().sent_bytes >= 5 * 128 * 2, "gradients go through our communicator");
+  check(opt.policy<CountingComm>().sent_bytes >= 5L * 128 * 2, "gradients go through our communicator");
 }
 
 int main() try {

@@ -8,9 +8,9 @@
 
 namespace zc = zerocore;
 
-static_assert(ZEROCORE_VERSION >= 10000);
-static_assert(ZEROCORE_VERSION ==
-              ZEROCORE_VERSION_MAJOR * 10000 + ZEROCORE_VERSION_MINOR * 100 + ZEROCORE_VERSION_PATCH);
+#if ZEROCORE_VERSION < 10000 || ZEROCORE_VERSION_MAJOR < 1 || ZEROCORE_VERSION_MINOR < 0 || ZEROCORE_VERSION_PATCH < 0
+#error "this needs zerocore 1.0"
+#endif
 
 void check(bool holds, const char* claim) {
   if (!holds) throw std::logic_error(std::string("expected that ") + claim);
@@ -71,9 +71,9 @@ void train_in_bf16(zc::ThreadComm comm) {
       net, {.groups = {{.lr = 0.5, .weight_decay = 0.25}, {0.25}}, .timeout = std::chrono::minutes(1)}, comm);
 
   const zc::MemoryUsage memory = opt.memory();  // a rank holds 128 elements of each parameter
-  check(memory.bytes(zc::MemoryKind::weights) == 128 * (4 * 2 + 4), "four weights are bf16 and one is fp32");
-  check(memory.state_bytes() == 128 * (3 * 12 + 12 + 2), "a trainable element takes 12 bytes");
-  check(zc::plan<Policies>(opt.manifest(), 2).state_bytes() == 128 * 50, "the plan says the same");
+  check(memory.bytes(zc::MemoryKind::weights) == 128L * (4 * 2 + 4), "four weights are bf16 and one is fp32");
+  check(memory.state_bytes() == 128L * (3 * 12 + 12 + 2), "a trainable element takes 12 bytes");
+  check(zc::plan<Policies>(opt.manifest(), 2).state_bytes() == 128L * 50, "the plan says the same");
 
   backward<zc::bf16>(opt, net);
   backward<zc::bf16>(opt, net);

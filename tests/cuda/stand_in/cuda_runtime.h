@@ -62,6 +62,10 @@ cudaError_t cudaFreeHost(void* pointer);
 cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total);
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer);
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind, cudaStream_t stream);
+// These two are only declared, so that clang-tidy can read the benchmarks.
+cudaError_t cudaDeviceSynchronize();
+cudaError_t cudaMemset(void* to, int value, std::size_t bytes);
+
 cudaError_t cudaMemsetAsync(void* to, int value, std::size_t bytes, cudaStream_t stream);
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest);
