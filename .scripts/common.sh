@@ -26,8 +26,9 @@ need() {
     sudo=(sudo)
   fi
   echo "Installing ${missing[*]}" >&2
-  quietly "${sudo[@]}" apt-get update
-  quietly "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends "${missing[@]}"
+  local in_turn=(flock "$root/.scripts" "${sudo[@]}") # another script may be installing too
+  quietly "${in_turn[@]}" apt-get update
+  quietly "${in_turn[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends "${missing[@]}"
 }
 
 # quietly COMMAND...: shows the command's output only if it fails.

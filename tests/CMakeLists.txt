@@ -24,6 +24,14 @@ function(zerocore_add_test name)
     add_dependencies(${label}_tests ${name}_test)
   endforeach()
 endfunction()
+
+# For suites that leave the proof of the optimised kernels to the engine's and the numeric ones.
+function(zerocore_build_quickly target)
+  if(CMAKE_CXX_FLAGS_RELEASE STREQUAL "-O2")
+    target_compile_options(${target} PRIVATE -Og)
+  endif()
+endfunction()
+
 add_custom_target(memory_tests)
 add_custom_target(threads_tests)
 

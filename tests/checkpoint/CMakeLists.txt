@@ -3,6 +3,7 @@ add_library(checkpoint_cases OBJECT background_test.cpp contents_test.cpp crash_
             format_test.cpp fuzz_test.cpp python_test.cpp resume_test.cpp series_test.cpp weights_test.cpp)
 target_link_libraries(checkpoint_cases PUBLIC zerocore::checkpoint test_harness)
 target_compile_definitions(checkpoint_cases PRIVATE CHECKPOINT_TEST_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
+zerocore_build_quickly(checkpoint_cases)
 set_target_properties(checkpoint_cases PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 zerocore_add_test(checkpoint SOURCES $<TARGET_OBJECTS:checkpoint_cases> LIBRARIES host_compositions

@@ -3,6 +3,7 @@ zerocore_add_test(thread_comm SOURCES threads_test.cpp LIBRARIES host_compositio
 find_package(MPI REQUIRED COMPONENTS CXX)
 add_executable(mpi_test mpi_training_test.cpp mpi_faults_test.cpp)
 target_link_libraries(mpi_test PRIVATE test_main test_harness zerocore::mpi)
+zerocore_build_quickly(mpi_test)
 set_target_properties(mpi_test PROPERTIES UNITY_BUILD ON)
 
 add_test(NAME mpi_training COMMAND ${MPIEXEC_EXECUTABLE} -n 4 $<TARGET_FILE:mpi_test> --test-suite=training)

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <thread>
 
-#include "stand_in_rig.hpp"
+#include "raw_gpu.hpp"
 
 namespace {
 
@@ -22,7 +22,7 @@ void on_nccl_ranks(int ranks, Body body) {
   threads.reserve(static_cast<std::size_t>(ranks));
   for (int rank = 0; rank < ranks; ++rank) {
     threads.emplace_back([=] {
-      Rig rig(rank);
+      RawGpu rig(rank);
       ncclConfig_t config{.blocking = 0};
       ncclComm_t comm = nullptr;
       ncclCommInitRankConfig(&comm, ranks, id, rank, &config);
@@ -36,7 +36,7 @@ void on_nccl_ranks(int ranks, Body body) {
 TEST_CASE("the stand-in's NCCL exchanges, gathers and reduces") {
   for (std::uint64_t seed = 0; seed < 8; ++seed) {
     const stand_in::Machine machine({.seed = seed});
-    on_nccl_ranks(3, [](int rank, ncclComm_t comm, Rig& rig) {
+    on_nccl_ranks(3, [](int rank, ncclComm_t comm, RawGpu& rig) {
       const auto r = static_cast<float>(rank);
       rig.upload({r, 10 * r, 100 * r});
       ncclGroupStart();
@@ -60,7 +60,7 @@ TEST_CASE("the stand-in's NCCL reports calls that do not match") {
   bool same_verb = false;
   SUBCASE("in count") { same_verb = true; }
   SUBCASE("in kind") {}
-  on_nccl_ranks(2, [=](int rank, ncclComm_t comm, Rig& rig) {
+  on_nccl_ranks(2, [=](int rank, ncclComm_t comm, RawGpu& rig) {
     if (rank == 0 || same_verb) {
       ncclAllGather(rig.device + 8, rig.device, rank == 0 ? 1 : 2, ncclFloat32, comm, rig.first);
     } else {
@@ -74,7 +74,7 @@ TEST_CASE("the stand-in's NCCL reports calls that do not match") {
 
 TEST_CASE("the stand-in's NCCL reports bad buffers, and calls made while it is in progress") {
   stand_in::Machine machine;
-  on_nccl_ranks(1, [&](int, ncclComm_t comm, Rig& rig) {
+  on_nccl_ranks(1, [&](int, ncclComm_t comm, RawGpu& rig) {
     const auto gather = [&](const float* from) {
       return ncclAllGather(from, rig.device, 2, ncclFloat32, comm, rig.first);
     };
@@ -94,7 +94,7 @@ TEST_CASE("the stand-in's NCCL reports bad buffers, and calls made while it is i
 TEST_CASE("in the stand-in, a peer that never arrives holds up the stream until the abort") {
   stand_in::Machine machine;
   machine.cut_off(1);
-  on_nccl_ranks(2, [](int, ncclComm_t comm, Rig& rig) {
+  on_nccl_ranks(2, [](int, ncclComm_t comm, RawGpu& rig) {
     ncclAllGather(rig.device + 8, rig.device, 1, ncclFloat32, comm, rig.first);
     CHECK(settle(comm) == ncclSuccess);
     for (int poll = 0; poll < 100; ++poll) CHECK(cudaStreamQuery(rig.first) == cudaErrorNotReady);

@@ -8,12 +8,12 @@
 #include <csignal>
 #include <set>
 
-#include "stand_in_rig.hpp"
+#include "raw_gpu.hpp"
 
 namespace {
 
 /// Zeroes device memory on one stream and reads it back on another.
-float zero_then_read(Rig& rig, bool ordered) {
+float zero_then_read(RawGpu& rig, bool ordered) {
   cudaMemsetAsync(rig.device, 0, sizeof(float), rig.first);
   cudaEventRecord(rig.event, rig.first);
   if (ordered) cudaStreamWaitEvent(rig.second, rig.event, 0);
@@ -24,9 +24,9 @@ TEST_CASE("the stand-in runs streams in a seeded order, and reports a race which
   std::set<bool> saw_poison;
   for (std::uint64_t seed = 0; seed < 32; ++seed) {
     stand_in::Machine machine({.seed = seed});
-    CHECK(zero_then_read(*std::make_unique<Rig>(), true) == 0);
+    CHECK(zero_then_read(*std::make_unique<RawGpu>(), true) == 0);
     CHECK(machine.take_violations().empty());
-    saw_poison.insert(std::isnan(zero_then_read(*std::make_unique<Rig>(), false)));
+    saw_poison.insert(std::isnan(zero_then_read(*std::make_unique<RawGpu>(), false)));
     CHECK(violated(machine, "race"));
   }
   CHECK(saw_poison.size() == 2);
@@ -35,7 +35,7 @@ TEST_CASE("the stand-in runs streams in a seeded order, and reports a race which
 TEST_CASE("a stand-in wait captures the event's latest record, and an unrecorded event orders nothing") {
   stand_in::Machine machine;
   {
-    Rig rig;
+    RawGpu rig;
     CHECK(cudaEventQuery(rig.event) == cudaSuccess);
     SUBCASE("recorded too early") { cudaEventRecord(rig.event, rig.first); }
     SUBCASE("never recorded") {}
@@ -49,7 +49,7 @@ TEST_CASE("a stand-in wait captures the event's latest record, and an unrecorded
 
 TEST_CASE("work that the host has seen end is ordered before later work, and counts as one host wait") {
   stand_in::Machine machine({.schedule = stand_in::Schedule::stubborn});
-  Rig rig;
+  RawGpu rig;
   cudaMemsetAsync(rig.device, 0, sizeof(float), rig.first);
   cudaEventRecord(rig.event, rig.first);
   CHECK(cudaEventQuery(rig.event) == cudaErrorNotReady);
@@ -61,7 +61,7 @@ TEST_CASE("work that the host has seen end is ordered before later work, and cou
 
 TEST_CASE("a stand-in copy reads its pinned source when it runs, not when it is queued") {
   stand_in::Machine machine({.schedule = stand_in::Schedule::stubborn});
-  Rig rig;
+  RawGpu rig;
   rig.pinned[1] = 1;
   cudaMemcpyAsync(rig.device, rig.pinned + 1, sizeof(float), cudaMemcpyHostToDevice, rig.first);
   rig.pinned[1] = 2;
@@ -70,7 +70,7 @@ TEST_CASE("a stand-in copy reads its pinned source when it runs, not when it is 
 
 TEST_CASE("the stand-in's device memory faults when the host touches it") {
   stand_in::Machine machine;
-  Rig rig;
+  RawGpu rig;
   zero_then_read(rig, true);
   const pid_t child = fork();
   if (child == 0) {
@@ -100,13 +100,13 @@ TEST_CASE("the stand-in reports bad buffers") {
   stand_in::Machine machine;
   const char* expected = "outside";
   {
-    Rig rig;
+    RawGpu rig;
     float pageable = 0;
     const auto kernel_reads = [&](const void* address, std::size_t bytes) {
       stand_in::launch(rig.first, [=] { stand_in::touch(address, bytes, bytes, stand_in::Access::read); });
       cudaStreamSynchronize(rig.first);
     };
-    SUBCASE("an overrun") { cudaMemsetAsync(rig.device, 0, Rig::bytes + 1, rig.first); }
+    SUBCASE("an overrun") { cudaMemsetAsync(rig.device, 0, RawGpu::bytes + 1, rig.first); }
     SUBCASE("pageable memory in a kernel") { kernel_reads(&pageable, 4); }
     SUBCASE("a misaligned pack") {
       kernel_reads(rig.device + 1, 16);

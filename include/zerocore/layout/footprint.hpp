@@ -30,7 +30,9 @@ struct ChunkFormat {
     return round_up(elements * moment_bytes, alignment);
   }
   [[nodiscard]] std::int64_t moment_stride(std::int64_t elements) const {
-    return scales_offset(elements) + round_up(elements / granule * scale_bytes, alignment);
+    const std::int64_t bytes = scales_offset(elements) + round_up(elements / granule * scale_bytes, alignment);
+    // Moments that lie a multiple of 256 MiB apart would evict each other from the cache.
+    return bytes > 0 && bytes % (256 << 20) == 0 ? bytes + alignment : bytes;
   }
 };
 

@@ -8,10 +8,10 @@
 #include "stand_in/machine.hpp"
 
 /// Two streams, an event and a little memory of each kind, on one device, which becomes the current one.
-struct Rig {
+struct RawGpu {
   static constexpr std::size_t bytes = 64;
 
-  explicit Rig(int index = 0) {
+  explicit RawGpu(int index = 0) {
     cudaSetDevice(index);
     cudaStreamCreateWithPriority(&first, cudaStreamNonBlocking, 0);
     cudaStreamCreateWithPriority(&second, cudaStreamNonBlocking, 0);
@@ -19,9 +19,9 @@ struct Rig {
     cudaMalloc(reinterpret_cast<void**>(&device), bytes);
     cudaHostAlloc(reinterpret_cast<void**>(&pinned), bytes, cudaHostAllocDefault);
   }
-  Rig(const Rig&) = delete;
-  Rig& operator=(const Rig&) = delete;
-  ~Rig() {
+  RawGpu(const RawGpu&) = delete;
+  RawGpu& operator=(const RawGpu&) = delete;
+  ~RawGpu() {
     for (cudaStream_t stream : {first, second}) cudaStreamSynchronize(stream);
     for (cudaStream_t stream : {first, second}) cudaStreamDestroy(stream);
     cudaEventDestroy(event);
