@@ -31,6 +31,15 @@ struct Task {
   static void initialize(zc::ParamId, std::int64_t, std::span<float> out) { std::ranges::fill(out, 0.02F); }
 };
 
+/// As fast as the peers' torch.full. At -O2, g++ 12 would fill one element at a time.
+template <class Weight>
+void write_gradient(std::span<Weight> view) {
+  static const std::vector<Weight> pattern(4096, Weight(0.001F));
+  for (std::size_t at = 0; at < view.size(); at += pattern.size()) {
+    std::copy_n(pattern.begin(), std::min(pattern.size(), view.size() - at), &view[at]);
+  }
+}
+
 /// One rank's clock starts once the gradients are written. That of several ranks runs for the whole step.
 template <class Weight>
 double step(zc::OptimizerBase& optimizer) {
@@ -43,10 +52,7 @@ double step(zc::OptimizerBase& optimizer) {
     zc::Weights weights = optimizer.gather(zc::UnitId(unit));
     zc::Gradients gradients = pass.open(weights.unit());
     for (const zc::ParamId param : optimizer.manifest().parameters(weights.unit())) {
-      const std::span<Weight> view = gradients.view<Weight>(param);
-      const Weight value(0.001F);
-#pragma omp simd
-      for (std::size_t i = 0; i < view.size(); ++i) view[i] = value;
+      write_gradient(gradients.view<Weight>(param));
     }
     weights.release();
     if (optimizer.ranks() == 1) start = Clock::now();

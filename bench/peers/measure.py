@@ -10,7 +10,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from race import Contender, race, warm_up
@@ -41,9 +41,10 @@ class Course:
     ranks: int = 1
     stage: int = 2
     device: str = "cpu"
+    lean: bool = False
 
     def _start(self, name: str, command: list[str], environment: dict[str, str]) -> Contender:
-        task = {"units": self.units, "stage": self.stage, "device": self.device}
+        task = {"units": self.units, "stage": self.stage, "device": self.device, "lean": self.lean}
         command = [*command, name]
         if self.ranks > 1:
             command = ["mpiexec", "-n", str(self.ranks), *command]
@@ -72,7 +73,7 @@ class Course:
         return speeds, peaks
 
     def peak_of(self, name: str) -> int:
-        with self.peer(name, {}) as peer:
+        with replace(self, lean=True).peer(name, {}) as peer:
             warm_up(2 * [peer])
             return peer.peak_bytes
 

@@ -117,18 +117,19 @@ def fsdp2(units: list[Shapes], stage: int) -> Step:
     return whole_step(train)
 
 
-def deepspeed_zero(units: list[Shapes], stage: int) -> Step:
+def deepspeed_zero(units: list[Shapes], stage: int, lean: bool) -> Step:
     import deepspeed
 
-    zero = {"stage": stage, "overlap_comm": False, "reduce_bucket_size": 40_000_000}
+    bucket = 8_000_000 if lean or stage == 3 else 40_000_000  # the best of a few that were tried
+    zero = {"stage": stage, "overlap_comm": False, "reduce_bucket_size": bucket, "allgather_bucket_size": bucket}
     if stage == 3:  # by default, a model of this size would stay gathered between its passes
-        zero |= {"stage3_max_reuse_distance": 0, "stage3_prefetch_bucket_size": 8_000_000}
+        zero |= {"stage3_max_reuse_distance": 0, "stage3_prefetch_bucket_size": bucket, "sub_group_size": 2 * bucket}
     config = {
         "train_micro_batch_size_per_gpu": 1,
         "bf16": {"enabled": True},
         "communication_data_type": "bf16",
         "gradient_clipping": MAX_NORM,
-        "zero_optimization": zero | json.loads(os.environ.get("ZERO", "{}")),
+        "zero_optimization": zero,
     }
     deepspeed.init_distributed("gloo")
     model = torch.nn.Sequential(*(Unit(shapes, torch.bfloat16) for shapes in units))
@@ -151,7 +152,8 @@ def main(name: str, folder: Path) -> None:
         step = one_rank(task["units"][0][0][0], task["device"], update)
     else:
         dist.init_process_group("gloo", (folder / "store").as_uri(), rank=int(rank), world_size=int(ranks))
-        step = {"FSDP2": fsdp2, "DeepSpeed": deepspeed_zero}[name](task["units"], task["stage"])
+        model = task["units"], task["stage"]
+        step = fsdp2(*model) if name == "FSDP2" else deepspeed_zero(*model, task["lean"])
     with open(folder / f"orders-{rank}") as orders, open(folder / "replies", "w") as replies:
         for _ in orders:
             print(step(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024, file=replies, flush=True)

@@ -17,11 +17,27 @@ TEST_CASE("a loan that a failed transfer may yet write to keeps its memory after
   zc::detail::Queues queues(nullptr, {zc::InstructionSet::portable, 1}, zc::Seconds(1));
   zc::detail::Allocator allocator(hardware, queues, std::nullopt, 0);
   {
-    zc::detail::Pool pool(allocator, zc::Memory::host, 1024);
+    zc::detail::Pool pool(allocator, zc::Memory::host, {1024, 1024});
     zc::detail::Owners owners{pool.try_lend(256)};
     zc::detail::keep_for_ever(owners);
   }
   CHECK(allocator.usage().total_bytes() == 1024);
+}
+
+TEST_CASE("one huge embedding is given one buffer, though other reductions were in flight before it") {
+  constexpr std::int64_t huge = 1 << 16;
+  run(compositions().front(), sized_model({huge, 256, 256}, true), busy_setup(2, {.stage = 2}), [](Rig& rig) {
+    const std::int64_t before = rig.memory().total_bytes();
+    const Rig::Pass pass = rig.begin_pass();
+    for (const std::size_t unit : {2U, 1U, 0U}) {
+      const Rig::Gradients gradients = pass.open(unit);
+      gradients.give(unit, Values(rig.model().tensors[unit].size(), 1));
+      gradients.commit();
+    }
+    pass.finish();
+    CHECK(rig.step().applied());
+    CHECK(rig.memory().total_bytes() - before == huge * std::int64_t{sizeof(zc::bf16)});
+  });
 }
 
 TEST_CASE("buffers that are borrowed and returned in any order never overlap, and join up again") {

@@ -45,7 +45,7 @@ struct Context {
   Reporter reporter{policies.listener(), peers.rank()};
   Queues queues;
   Allocator allocator{policies.hardware(), queues, policies.device_budget(), peers.rank()};
-  Pool pool{allocator, queues.device_memory(), largest_chunk_bytes(layout)};
+  Pool pool{allocator, queues.device_memory(), SlabSizes::of(layout)};
   Transfers transfers{peers, queues, reporter, settings.overlap};
 
   ZEROCORE_DETAIL_RARE Context(std::shared_ptr<Connection> ranks, const Settings& options, Manifest model, int threads)

@@ -71,15 +71,6 @@ struct Footprint {
   [[nodiscard]] std::int64_t at_home() const { return weights + sum + master + moments; }
 };
 
-/// The most that one gathered chunk, or one chunk of open gradients, takes.
-inline std::int64_t largest_chunk_bytes(const Layout& layout) {
-  std::int64_t largest = 0;
-  for (const Chunk& chunk : layout.chunks()) {
-    if (chunk.trainable || !chunk.weights_resident()) largest = std::max(largest, chunk.size() * bytes_of(chunk.type));
-  }
-  return largest;
-}
-
 /// The staging that a chunk's transfers need. It is reserved beforehand, so that serving another rank cannot fail.
 struct StagingNeeds {
   std::int64_t received = 0;      ///< On the device, for other ranks' gradients.
@@ -109,6 +100,22 @@ struct SlotSizes {
 
   void fit(std::int64_t need) { bytes = {std::max(bytes[0], need), std::max(bytes[1], std::min(bytes[0], need))}; }
   [[nodiscard]] std::int64_t total() const { return bytes[0] + bytes[1]; }
+};
+
+/// The pool's first slab fits any chunk of gathered weights or open gradients. So do its later ones, unless one chunk
+/// is more than twice as large as any other.
+struct SlabSizes {
+  std::int64_t first = 0;
+  std::int64_t later = 0;
+
+  static SlabSizes of(const Layout& layout) {
+    SlotSizes lent;
+    for (const Chunk& chunk : layout.chunks()) {
+      if (chunk.trainable || !chunk.weights_resident()) lent.fit(chunk.size() * bytes_of(chunk.type));
+    }
+    const auto [largest, second] = lent.bytes;
+    return {largest, second > 0 && largest > 2 * second ? second : largest};
+  }
 };
 
 struct StagingSizes {

@@ -23,28 +23,29 @@ struct TemporaryFolder {
   ~TemporaryFolder() { fs::remove_all(path); }
 };
 
-struct Net {
+struct OneLayer {
   std::string extra_name;
   zc::UnitId layer{};
   zc::ParamId weight{};
 };
 
 template <>
-struct zc::ModelTraits<Net> {
-  static void describe(Net& net, zc::Manifest& manifest) {
+struct zc::ModelTraits<OneLayer> {
+  static void describe(OneLayer& net, zc::Manifest& manifest) {
     net.layer = manifest.add_unit("layer");
     net.weight = manifest.add(net.layer, {"weight", {20, 20}});
     manifest.add(net.layer, {net.extra_name, {4}});
   }
-  static void initialize(Net&, zc::ParamId, std::int64_t offset, std::span<float> out) {
+  static void initialize(OneLayer&, zc::ParamId, std::int64_t offset, std::span<float> out) {
     std::iota(out.begin(), out.end(), float(offset));
   }
 };
 
 using Optimizer =
-    zc::ShardedOptimizer<Net, zc::Policies<zc::Sharding<zc::ZeroStage>, zc::Update<zc::Sgd>, zc::Comm<zc::ThreadComm>>>;
+    zc::ShardedOptimizer<OneLayer,
+                         zc::Policies<zc::Sharding<zc::ZeroStage>, zc::Update<zc::Sgd>, zc::Comm<zc::ThreadComm>>>;
 
-void train(zc::OptimizerBase& opt, const Net& net, int step) {
+void train(zc::OptimizerBase& opt, const OneLayer& net, int step) {
   zc::Pass pass = opt.begin_pass();
   zc::Gradients gradients = pass.open(net.layer);
   std::ranges::fill(gradients.view<zc::bf16>(net.weight), zc::bf16(float(step)));
@@ -53,7 +54,7 @@ void train(zc::OptimizerBase& opt, const Net& net, int step) {
   check(opt.step().applied(), "the step is applied");
 }
 
-bool is_at_step(zc::OptimizerBase& opt, const Net& net, int last_step) {
+bool is_at_step(zc::OptimizerBase& opt, const OneLayer& net, int last_step) {
   float velocity = 0, start = 0;
   for (int step = 1; step <= last_step; ++step) {
     velocity = 0.5F * velocity + float(step);
@@ -65,7 +66,7 @@ bool is_at_step(zc::OptimizerBase& opt, const Net& net, int last_step) {
 }
 
 void start_run(zc::ThreadComm comm, const fs::path& root) {
-  Net net{"old_bias"};
+  OneLayer net{"old_bias"};
   Optimizer opt(net, {.groups = {{.lr = 0.25, .momentum = 0.5}}}, comm, zc::ZeroStage(3));
   train(opt, net, 1);
   zc::save(opt, root / "first");
@@ -78,7 +79,7 @@ void start_run(zc::ThreadComm comm, const fs::path& root) {
 }
 
 void resume_run(zc::ThreadComm comm, const fs::path& root) {
-  Net net{"new_bias"};
+  OneLayer net{"new_bias"};
   Optimizer opt(net, {}, zc::ZeroStage(1), comm);
   const fs::path newest = zc::newest_checkpoint(root).value();
   try {

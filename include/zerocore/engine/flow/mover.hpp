@@ -86,7 +86,7 @@ class Mover {
   const StepState& step_;
   bool adapts_;
   std::int64_t pool_reserve_ = round_up(usual_loans(context_.layout, context_.settings.prefetch_depth),
-                                        std::max<std::int64_t>(largest_chunk_bytes(context_.layout), 1));
+                                        std::max<std::int64_t>(SlabSizes::of(context_.layout).first, 1));
   /// The least, in this step, of the device's memory that was free or the optimizer's own.
   std::int64_t least_open_ = std::numeric_limits<std::int64_t>::max();
 };

@@ -129,6 +129,8 @@ class WeightFlow {
   /// Device memory for one whole chunk. To find it, it will end transfers, evict chunks and give up prefetches.
   Buffer borrow(const Chunk& chunk, const char* purpose) {
     const std::int64_t bytes = chunk.size() * bytes_of(chunk.type);
+    // Overlapping one huge embedding with the small transfers before it is not worth a second slab of its size.
+    if (context_.pool.needs_huge_slab(bytes)) context_.transfers.finish_all();
     for (;;) {
       if (Buffer buffer = context_.pool.try_lend(bytes)) return buffer;
       if (!context_.transfers.idle()) {

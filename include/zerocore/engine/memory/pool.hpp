@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <iterator>
 #include <map>
@@ -12,13 +13,12 @@
 
 namespace zerocore::detail {
 
-/// Lends device memory to gathered weights and open gradients. It cuts slabs that each fit the largest chunk, so what
+/// Lends device memory to gathered weights and open gradients. It cuts slabs that fit the large chunks, so what
 /// it holds follows what is lent at once, however many sizes of chunk there are. A loan takes the smallest range that
 /// fits, in logarithmic time.
 class Pool {
  public:
-  Pool(Allocator& allocator, Memory memory, std::int64_t slab_bytes)
-      : allocator_(allocator), memory_(memory), slab_bytes_(slab_bytes) {}
+  Pool(Allocator& allocator, Memory memory, SlabSizes slabs) : allocator_(allocator), memory_(memory), slabs_(slabs) {}
 
   /// Null when there is no room.
   Buffer try_lend(std::int64_t bytes) {
@@ -43,6 +43,11 @@ class Pool {
               delete returned;
               take_back(lent);
             }};
+  }
+
+  /// Whether a loan would need another slab of the size that only a model's one huge chunk has.
+  [[nodiscard]] bool needs_huge_slab(std::int64_t bytes) const {
+    return bytes > slabs_.later && free_.lower_bound({bytes, {}}) == free_.end();
   }
 
   /// Its slabs, lent or not.
@@ -80,7 +85,8 @@ class Pool {
   }
 
   ZEROCORE_DETAIL_RARE BySize::iterator add_slab(std::int64_t least_bytes) {
-    Buffer slab = allocator_.try_allocate(memory_, MemoryKind::buffers, slab_bytes_);
+    Buffer slab = allocator_.try_allocate(memory_, MemoryKind::buffers,
+                                          bytes_ == 0 ? slabs_.first : std::max(slabs_.later, least_bytes));
     if (!slab) {
       release_idle_slabs();
       slab = allocator_.try_allocate(memory_, MemoryKind::buffers, least_bytes);
@@ -113,7 +119,7 @@ class Pool {
 
   Allocator& allocator_;
   Memory memory_;
-  std::int64_t slab_bytes_;
+  SlabSizes slabs_;
   Ranges ranges_;  ///< They tile the slabs.
   BySize free_;
   std::int64_t bytes_ = 0;
