@@ -11,10 +11,12 @@ import signal
 import statistics
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
 WARM_UPS = 2
+SPINNING = 0.25  # seconds for which the last contender's idle threads may still hold the cores
 
 
 class Contender:
@@ -41,6 +43,7 @@ class Contender:
 
     def step(self) -> float:
         """The seconds of the slowest rank."""
+        time.sleep(SPINNING)
         for pipe in self._orders:
             os.write(pipe, b"step\n")
         received = b""
