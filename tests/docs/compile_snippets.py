@@ -28,7 +28,8 @@ def program(context: Path, pages: list[Path]) -> str:
             code = f"\n#line {line} {json.dumps(str(page))}\n" + re.sub(r"^#include.*", "", code, flags=re.MULTILINE)
             has_members = re.search(r"^void ", code, re.MULTILINE)
             members = code if has_members else f"void run() {{{code}}}"
-            bodies.append(f"struct Snippet{len(bodies)} : Context {{{members}}};")
+            is_file = "BENCHMARK(" in code
+            bodies.append(code if is_file else f"struct Snippet{len(bodies)} : Context {{{members}}};")
     if not bodies:
         sys.exit("error: these pages have no C++")
     return "\n".join(includes + bodies)
