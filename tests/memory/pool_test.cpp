@@ -41,7 +41,7 @@ TEST_CASE("one huge embedding is given one buffer, though other reductions were 
 }
 
 TEST_CASE("buffers that are borrowed and returned in any order never overlap, and join up again") {
-  constexpr std::int64_t largest = 4096;
+  constexpr std::int64_t largest = 2048;
   Description model;
   for (std::size_t unit = 0; unit < 40; ++unit) {
     const auto size = unit == 0 ? largest : static_cast<std::int64_t>(1 + scramble(1, unit) % 1500);

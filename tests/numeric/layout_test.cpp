@@ -74,7 +74,7 @@ TEST_CASE("a parameter of more than 2^31 elements has the right pieces, bytes an
   CHECK(second.size == half - 3);
 
   const zc::detail::Footprint bytes(layout.chunk(0), {.master_bytes = 4, .moment_bytes = 4, .moments = 2}, false);
-  CHECK(bytes.at_home() == 18 * half);
+  CHECK(bytes.at_home() == 18 * half + 512);  // each moment is 20 GiB, and so is followed by 256 spare bytes
 
   std::vector<std::int64_t> slice;
   const auto division = zc::detail::Division::among_shards(layout.chunk(0), 1);
