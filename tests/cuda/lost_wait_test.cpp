@@ -1,4 +1,5 @@
-// Shows that the stand-in bites on the real engine.
+// The waits between streams that no other test needs, and a proof that the stand-in notices a lost one.
+#include <atomic>
 #include <set>
 #include <utility>
 
@@ -27,6 +28,60 @@ void use_every_queue() {
         rig.write(0, rig.read(1));
         static_cast<void>(rig.read(0));
       }
+    });
+  }
+}
+
+TEST_CASE("a gather does not overwrite released weights that the model has yet to read") {
+  const stand_in::Machine machine({.schedule = stand_in::Schedule::stubborn});
+  harness::Description model{{{.name = "first", .shape = {256}, .initial = 1}}};
+  model.tensors.push_back({.name = "second", .shape = {256}, .unit = 1, .initial = 3});
+  harness::run(composition({Placement::cpu}), model, {1, {.stage = 3}}, [](harness::Rig& rig) {
+    const auto pass = rig.begin_pass();
+    const auto gradients = pass.open(0);
+    gradients.handle->add(zc::ParamId(0), rig.gather(0).handle->view<zc::bf16>(zc::ParamId(0)));
+    static_cast<void>(rig.gather(1));
+    gradients.commit();
+    pass.finish();
+    CHECK(rig.step().grad_norm() == 16);
+  });
+}
+
+TEST_CASE("the host does not overwrite a kernel's table that has yet to be uploaded") {
+  const stand_in::Machine machine({.schedule = stand_in::Schedule::stubborn});
+  harness::Description model{{{.name = "a", .shape = {256}}, {.name = "b", .shape = {256}}}};
+  for (int p = 0; p < 2000; ++p) model.tensors.push_back({.name = std::to_string(p), .shape = {1}, .unit = 1});
+  harness::run(composition({}), model, {}, [](harness::Rig& rig) {
+    rig.give(1, harness::Values(256, 1));
+    const auto pass = rig.begin_pass();
+    for (int table = 0; table < 10; ++table) {  // each nearly fills one of the eight pages
+      const auto gradients = pass.open(1);
+      static_cast<void>(gradients.address(2));
+      gradients.commit();
+    }
+    pass.finish();
+    CHECK(rig.step().grad_norm() == 16);
+  });
+}
+
+TEST_CASE("only without overlap does a commit make the model's stream wait") {
+  for (const bool overlap : {true, false}) {
+    stand_in::Machine machine({.schedule = stand_in::Schedule::stubborn});
+    std::atomic<int> waits = 0;
+    machine.lose_waits([&](stand_in::Wait wait) {
+      waits += wait.waiting_stream == 1 ? 1 : 0;
+      return false;
+    });
+    harness::Setup setup{2, {.stage = 2}};
+    setup.options.overlap = overlap;
+    harness::run(composition({}), tower(1, 300), setup, [&](harness::Rig& rig) {
+      rig.barrier();
+      const int before = waits;
+      rig.barrier();
+      rig.give(0, harness::Values(300, 1));
+      CHECK((waits == before) == overlap);
+      rig.barrier();
+      rig.step();
     });
   }
 }

@@ -46,7 +46,8 @@ class GradientFlow {
     const Chunk& chunk = context_.layout.chunk(location.chunk);
     Opening::Part& part = touch(opening, location.chunk);
     if (part.content[location.in_list] == Content::stale) {
-      // An accelerator pays for each launch, and the host for each byte that leaves its caches.
+      // An accelerator pays for each launch, and the host for each byte that leaves its caches. Clearing also makes the
+      // model's queue wait for the buffer's last user.
       context_.queues.accelerated() ? clear(chunk, part, 0, chunk.params.size())
                                     : clear(chunk, part, location.in_list, location.in_list + 1);
     }
@@ -134,7 +135,6 @@ class GradientFlow {
                   shard.format.sum_type == shard.chunk.type;
     part.buffer = part.is_sum ? shard.home.sum : weights_.borrow(shard.chunk, "the open gradients");
     sum.lent = sum.lent || part.is_sum;
-    context_.queues.order(Queue::compute, *part.buffer);
     return part;
   }
 
