@@ -19,6 +19,8 @@ struct BlockImpl : torch::nn::Module {
 };
 
 struct Context : torch::nn::Module {
+  Context();
+
   std::shared_ptr<BlockImpl> net;
   zc::TorchModel& model;
   zc::ShardedOptimizer<zc::TorchModel>& opt;
