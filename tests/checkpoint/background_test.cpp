@@ -1,10 +1,9 @@
-#include <malloc.h>
-
 #include <chrono>
 #include <future>
 #include <thread>
 
 #include "checkpoint/trainer.hpp"
+#include "support/heap.hpp"
 
 namespace checkpoint_test {
 namespace {
@@ -56,19 +55,7 @@ TEST_CASE("a background save is committed with no further call, once the slowest
   CHECK(differences(loaded_state(scratch.path()), saved) == "");
 }
 
-std::int64_t heap_bytes() {
-  const struct mallinfo2 heap = ::mallinfo2();
-  return static_cast<std::int64_t>(heap.uordblks + heap.hblkhd);
-}
-
-/// A sanitizer's allocator keeps no such count.
-bool heap_is_counted() {
-  const std::int64_t before = heap_bytes();
-  void* volatile probe = std::malloc(1 << 20);
-  const bool counted = heap_bytes() - before >= 1 << 20;
-  std::free(probe);
-  return counted;
-}
+using harness::heap_bytes;
 
 /// Notes the heap's size whenever data moves.
 struct WatchingDisk : ck::Disk {
@@ -85,7 +72,7 @@ struct WatchingDisk : ck::Disk {
   }
 };
 
-TEST_CASE("files need under 1 MiB of memory, and a background save one copy more" * doctest::skip(!heap_is_counted())) {
+TEST_CASE("files need under 1 MiB of memory, and a background save one copy more") {
   constexpr std::int64_t elements = 1 << 20;
   const Scratch scratch;
   run({}, {{{"w", {elements}}}}, [&](const Trainer& t) {

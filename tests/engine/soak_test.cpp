@@ -1,6 +1,5 @@
-#include <malloc.h>
-
 #include "engine/fixtures.hpp"
+#include "support/heap.hpp"
 
 namespace harness {
 namespace {
@@ -17,12 +16,12 @@ TEST_CASE("a long run with random overflows keeps its memory flat, and ends wher
 
   run_twins(composition, sized_model({140, 9}, true), setup, [&](Twin& twin) {
     std::int64_t buffers = 0;
-    std::size_t heap = 0;
+    std::int64_t heap = 0;
     std::int64_t overflows = 0;
     for (std::uint64_t step = 0; step < steps; ++step) {
       if (step == 100) {
         buffers = twin.rig.memory().total_bytes();
-        heap = mallinfo2().uordblks;
+        heap = heap_bytes();
       }
       const std::uint64_t luck = scramble(7, step) % 32;
       twin.pass({}, luck < 4 ? poison(static_cast<int>(luck / 2), luck % 2, infinity) : nullptr);
@@ -30,7 +29,7 @@ TEST_CASE("a long run with random overflows keeps its memory flat, and ends wher
     }
     CHECK(static_cast<double>(overflows) / steps == doctest::Approx(1.0 / 8).epsilon(0.03));
     CHECK(twin.rig.memory().total_bytes() == buffers);
-    CHECK(mallinfo2().uordblks < heap + 40'000);  // less than a byte for each step
+    CHECK(heap_bytes() < heap + 40'000);  // in 50,000 steps, less than a byte for each
   });
 }
 
