@@ -31,7 +31,7 @@ ZEROCORE_KERNEL void fetch_ahead([[maybe_unused]] const T* from) {
 template <class Isa, int Size>
 class LaneBits {
  public:
-  ZEROCORE_KERNEL LaneBits(std::uint32_t value) { ZEROCORE_DETAIL_EACH words_[r] = Word{} + value; }
+  ZEROCORE_KERNEL LaneBits(std::uint32_t value) { ZEROCORE_DETAIL_EACH Isa::broadcast(words_[r], value); }
   // Not trivial, so that every target passes the type in memory wherever a call is left.
   ZEROCORE_KERNEL LaneBits(const LaneBits& other) { ZEROCORE_DETAIL_EACH words_[r] = other.words_[r]; }
   LaneBits& operator=(const LaneBits&) = default;

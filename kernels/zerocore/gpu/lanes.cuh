@@ -23,10 +23,6 @@ struct Thread {
   struct Word {
     std::uint32_t lane[to_size(Width)];
 
-    ZEROCORE_KERNEL friend Word operator+(Word a, std::uint32_t b) {
-      ZEROCORE_DETAIL_EACH a.lane[i] += b;
-      return a;
-    }
     ZEROCORE_KERNEL void operator+=(const Word& b) { ZEROCORE_DETAIL_EACH lane[i] += b.lane[i]; }
     ZEROCORE_KERNEL void operator-=(const Word& b) { ZEROCORE_DETAIL_EACH lane[i] -= b.lane[i]; }
     ZEROCORE_KERNEL void operator&=(const Word& b) { ZEROCORE_DETAIL_EACH lane[i] &= b.lane[i]; }
@@ -36,6 +32,7 @@ struct Thread {
     ZEROCORE_KERNEL void operator>>=(int places) { ZEROCORE_DETAIL_EACH lane[i] >>= places; }
   };
 
+  ZEROCORE_KERNEL static void broadcast(Word& to, std::uint32_t value) { ZEROCORE_DETAIL_EACH to.lane[i] = value; }
   ZEROCORE_KERNEL static void add(Float& a, const Float& b) { ZEROCORE_DETAIL_EACH gpu::add(a.lane[i], b.lane[i]); }
   ZEROCORE_KERNEL static void subtract(Float& a, const Float& b) {
     ZEROCORE_DETAIL_EACH gpu::subtract(a.lane[i], b.lane[i]);

@@ -17,6 +17,7 @@ struct Avx2 : VectorArithmetic {
   using Float = float __attribute__((vector_size(32)));
   using Word = std::uint32_t __attribute__((vector_size(32)));
 
+  ZEROCORE_DETAIL_AVX2 static void broadcast(Word& to, std::uint32_t value) { to = Word{} + value; }
   ZEROCORE_DETAIL_AVX2 static void multiply(Float& a, const Float& b) {
     Float product = a * b;
     asm("" : "+x"(product));  // see keep_unfused

@@ -19,6 +19,7 @@ struct Avx512 : VectorArithmetic {
   using Float = float __attribute__((vector_size(64)));
   using Word = std::uint32_t __attribute__((vector_size(64)));
 
+  ZEROCORE_DETAIL_AVX512 static void broadcast(Word& to, std::uint32_t value) { to = Word{} + value; }
   ZEROCORE_DETAIL_AVX512 static void multiply(Float& a, const Float& b) {
     Float product = a * b;
     asm("" : "+v"(product));  // see keep_unfused

@@ -51,6 +51,8 @@ struct Portable : VectorArithmetic {
   using Float = float __attribute__((vector_size(16)));
   using Word = std::uint32_t __attribute__((vector_size(16)));
 
+  // Each set has its own: g++ fills a register that is wider than the function's target one lane at a time.
+  ZEROCORE_DETAIL_INLINE static void broadcast(Word& to, std::uint32_t value) { to = Word{} + value; }
   ZEROCORE_DETAIL_INLINE static void multiply(Float& a, const Float& b) {
     a *= b;
     keep_unfused(a);
