@@ -136,11 +136,6 @@ class Lanes {
     ZEROCORE_DETAIL_EACH memcpy(&value.floats_[r], &bits.words_[r], sizeof(Float));
     return value;
   }
-  ZEROCORE_KERNEL static Lanes from_lanes(const float (&lanes)[to_size(Size)]) {
-    Lanes value;
-    memcpy(value.floats_, lanes, sizeof(lanes));
-    return value;
-  }
   [[nodiscard]] ZEROCORE_KERNEL Bits bits() const {
     Bits result;
     ZEROCORE_DETAIL_EACH memcpy(&result.words_[r], &floats_[r], sizeof(Float));
@@ -161,6 +156,17 @@ class Lanes {
     } else {
       static_assert(std::same_as<T, std::uint8_t>, "A value loads from float, f16, bf16 or std::uint8_t.");
       value = from_bits(Bits::load(from) | Lanes(integer_ulp).bits()) - integer_ulp;
+    }
+    return value;
+  }
+
+  /// Reads at most `count` values, at any alignment, and fills up with zeros. It assigns each lane in place, since nvcc
+  /// would keep an array of them in local memory.
+  template <class T>
+  ZEROCORE_KERNEL static Lanes load_singly(const T* from, std::int64_t count) requires on_gpu {
+    Lanes value;
+    ZEROCORE_DETAIL_UNROLL for (int i = 0; i < Size; ++i) {
+      value.floats_[i / Isa::width].lane[i % Isa::width] = i < count ? static_cast<float>(from[i]) : 0;
     }
     return value;
   }

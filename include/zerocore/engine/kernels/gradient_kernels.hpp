@@ -52,9 +52,7 @@ struct AddKernel {
   ZEROCORE_KERNEL static V load(const T* from, [[maybe_unused]] std::int64_t remaining) {
     if constexpr (V::on_gpu) {
       if (__builtin_expect(remaining < V::size || reinterpret_cast<std::uintptr_t>(from) % 16 != 0, 0)) {
-        float lanes[to_size(V::size)];
-        for (int lane = 0; lane < V::size; ++lane) lanes[lane] = lane < remaining ? static_cast<float>(from[lane]) : 0;
-        return V::from_lanes(lanes);
+        return V::load_singly(from, remaining);
       }
     }
     return V::load(from);
