@@ -1,7 +1,6 @@
 """prepare.py FOLDER [FLAG...]: fetches the model and tokenises the text. FOLDER gets the task, and the other flags."""
 
 import argparse
-import codecs
 import json
 import math
 import sys
@@ -41,6 +40,7 @@ def whole_number(low: int, high: int) -> Callable[[str], int]:
 def read_flags(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     parser = Parser(allow_abbrev=False)
     parser.add_argument("--data", type=Path)
+    parser.add_argument("--encoding", default="utf-8-sig")  # UTF-8, with or without a byte-order mark
     parser.add_argument("--model", default="openai-community/gpt2")
     parser.add_argument("--out", type=Path)
     parser.add_argument("--lora", type=whole_number(1, 1024), default=0)
@@ -58,15 +58,13 @@ def read_flags(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     return flags, others + ([f"--data={flags.data}"] if flags.data else [])
 
 
-def read_text(path: Path | None) -> str:
+def read_text(path: Path | None, encoding: str) -> str:
     if path is None:
         return "\n".join(page.read_text("utf-8") for page in sorted(Path(__file__).parents[2].glob("docs/*.md")))
-    data = path.read_bytes()
     try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ValueError(f"'{path}' is not UTF-8 or UTF-16: see byte {error.start}") from error
-    return text.replace("\r\n", "\n")
+        return path.read_text(encoding)
+    except (UnicodeError, LookupError) as error:
+        raise ValueError(f"cannot read '{path}': {error}; give its --encoding, such as utf-16 or cp1252") from error
 
 
 def find_model(name: str) -> Path:
@@ -105,7 +103,7 @@ def make_sequences(folder: Path, text: str, length: int) -> numpy.ndarray:
 
 def prepare(work: Path, arguments: list[str]) -> dict[str, Any]:
     flags, others = read_flags(arguments)
-    text = read_text(flags.data)
+    text = read_text(flags.data, flags.encoding)
     model = find_model(flags.model)
     config = read_config(model)
     if flags.length > config["n_positions"]:

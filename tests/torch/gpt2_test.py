@@ -74,15 +74,22 @@ class Gpt2Example(unittest.TestCase):
         self.assertRegex(result.stdout, "Resumed +after step 2")
         self.assertEqual([json.loads(line)["step"] for line in log.read_text().splitlines()], [1, 2, 3])
 
-    def test_text_as_windows_saves_it_gives_the_same_tokens(self) -> None:
+    def test_text_gives_the_same_tokens_however_it_was_saved(self) -> None:
         expected = self.prepare()
-        for encoding in ["utf-8-sig", "utf-16"]:
-            self.data.write_text(TEXT, encoding, newline="\r\n")
-            self.assertEqual(self.prepare(), expected)
+        for encoding, newline, flags in [
+            ("utf-8", "\r", []),
+            ("utf-8-sig", "\r\n", []),
+            ("utf-16", "\r\n", ["--encoding=utf-16"]),
+            ("cp1252", "\r\n", ["--encoding=cp1252"]),
+        ]:
+            with self.subTest(encoding):
+                self.data.write_text(TEXT, encoding, newline=newline)
+                self.assertEqual(self.prepare(*flags), expected)
 
     def test_bad_input_is_refused_with_its_cause(self) -> None:
         (self.folder / "empty").touch()
         (self.folder / "latin").write_text(TEXT, "latin-1")
+        (self.folder / "wide").write_text(TEXT, "utf-16")
         untied = shutil.copytree(self.model, self.folder / "untied")
         GPT2Config.from_pretrained(untied, tie_word_embeddings=False).save_pretrained(untied)
         for flags, cause in [
@@ -92,7 +99,9 @@ class Gpt2Example(unittest.TestCase):
             (["--out", self.model], "must be a new or empty folder"),
             (["--data", self.folder / "absent"], "absent"),
             (["--data", self.folder / "empty"], "too short"),
-            (["--data", self.folder / "latin"], "not UTF-8 or UTF-16: see byte 18"),
+            (["--data", self.folder / "latin"], "byte 0xef in position 18"),
+            (["--data", self.folder / "wide"], "give its --encoding, such as utf-16"),
+            (["--encoding=utf-9"], "unknown encoding: utf-9"),
             (["--model", untied], "tie_word_embeddings is False"),
         ]:
             with self.subTest(cause), self.assertRaisesRegex((OSError, ValueError), re.escape(cause)):
