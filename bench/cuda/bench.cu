@@ -66,9 +66,11 @@ template <class Kernel>
 void measure_kernel(benchmark::State& state, std::int64_t bytes_per_element, const Kernel& kernel) {
   const Array stats(parameters * sizeof(GradientStats), zc::Memory::host);
   gpu::Launcher launcher(cudaStreamLegacy);
-  std::vector<Row> rows;
-  for (std::int64_t at = 0; at < elements; at += parameter_size) rows.push_back({at, parameter_size, at});
-  against_copy(state, bytes_per_element, [&] { launcher.measure(kernel, rows, stats.get<GradientStats>()); });
+  std::vector<Task<Kernel>> tasks;
+  for (std::int64_t p = 0; p < parameters; ++p) {
+    tasks.push_back({kernel, {p * parameter_size, parameter_size, p * parameter_size}, stats.get<GradientStats>() + p});
+  }
+  against_copy(state, bytes_per_element, [&] { launcher.run<true, Kernel>(tasks); });
 }
 
 void kernel_add(benchmark::State& state) {
@@ -82,17 +84,22 @@ void kernel_sum_of_four_ranks(benchmark::State& state) {
                  SumKernel<bf16, float>({own.get(), 0, received.get(), elements, 4, 4}, sum.get(), false));
 }
 
-template <class Rule>
+/// From a gradient in bf16, as a step of one pass leaves it on one rank, or else from an fp32 sum.
+template <class Rule, class Gradient, class Moments = zc::Fp32Moments>
 void kernel_update(benchmark::State& state) {
-  using Kernel = UpdateKernel<StateView<bf16, zc::SplitMaster, zc::Fp32Moments>, float, Rule>;
+  using Kernel = UpdateKernel<StateView<bf16, zc::SplitMaster, Moments>, float, Rule>;
+  constexpr std::int64_t moment_bytes = size_or_zero<typename Moments::Element>;
   const Array weights(2 * elements), master(2 * elements), moments(8 * elements), sum(4 * elements);
-  const Kernel kernel{
-      {{weights.get(), master.get(), moments.get(), 4 * elements}}, sum.get<float>(), Multiplier::of(1)};
+  const Kernel kernel{{{weights.get(), master.get(), moments.get(), 4 * elements, elements, 0b10}},
+                      sum.get(),
+                      Multiplier::of(1),
+                      std::same_as<Gradient, bf16>};
   gpu::Launcher launcher(cudaStreamLegacy);
-  std::vector<typename Kernel::Row> rows;
-  for (std::int64_t at = 0; at < elements; at += parameter_size)
-    rows.push_back({at, parameter_size, Rule().prepare({{}, 1})});
-  against_copy(state, 4 + 2 * 12, [&] { launcher.run(kernel, rows); });
+  std::vector<Task<Kernel>> tasks;
+  for (std::int64_t at = 0; at < elements; at += parameter_size) {
+    tasks.push_back({kernel, {at, parameter_size, Rule().prepare({{}, 1})}});
+  }
+  against_copy(state, size_or_zero<Gradient> + 2 * (4 + 2 * moment_bytes), [&] { launcher.run<false, Kernel>(tasks); });
 }
 
 /// Four parameters to a unit.
@@ -114,7 +121,7 @@ void step(benchmark::State& state, Where placement) {
   zc::ShardedOptimizer<Net, zc::Policies<zc::Device<zc::CudaDevice>, zc::Placement<Where>>> optimizer(
       net, {.max_grad_norm = 1.0}, placement);
   const Array gradient(2 * elements);
-  against_copy(state, (2 + 2) + (2 + 4) + (4 + 2 * 12), [&] {
+  against_copy(state, (2 + 2) + (2 + 2 * 12), [&] {
     zc::Pass pass = optimizer.begin_pass();
     for (std::size_t unit = 0; unit < parameters / 4; ++unit) {
       const zc::Weights weights = optimizer.gather(zc::UnitId(unit));
@@ -131,8 +138,10 @@ void step(benchmark::State& state, Where placement) {
 
 BENCHMARK(kernel_add)->Apply(bench::in_rounds);
 BENCHMARK(kernel_sum_of_four_ranks)->Apply(bench::in_rounds);
-BENCHMARK(kernel_update<zc::AdamW>)->Apply(bench::in_rounds);
-BENCHMARK(kernel_update<AdaBelief>)->Apply(bench::in_rounds);  // a user's rule
+BENCHMARK(kernel_update<zc::AdamW, bf16>)->Apply(bench::in_rounds);
+BENCHMARK(kernel_update<zc::AdamW, float>)->Apply(bench::in_rounds);
+BENCHMARK(kernel_update<zc::AdamW, float, zc::Int8Moments>)->Apply(bench::in_rounds);
+BENCHMARK(kernel_update<AdaBelief, float>)->Apply(bench::in_rounds);  // a user's rule
 BENCHMARK_CAPTURE(step, cuda_placement, zc::CudaPlacement())->Apply(bench::in_rounds);
 BENCHMARK_CAPTURE(step, cpu_placement, zc::CpuPlacement())->Apply(bench::in_rounds);
 BENCHMARK_CAPTURE(step, auto_placement, zc::AutoPlacement())->Apply(bench::in_rounds);

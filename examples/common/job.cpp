@@ -43,7 +43,7 @@ double Job::mean(double value) const {
 
 int run_job(const std::function<void(const Job&)>& body) {
   int threading = 0;
-  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &threading);
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &threading);
   Job job;
   MPI_Comm_rank(MPI_COMM_WORLD, &job.rank);
   MPI_Comm_size(MPI_COMM_WORLD, &job.ranks);

@@ -32,11 +32,11 @@ inline MakeRig maker(MPI_Comm comm) {
 }
 
 /// All the processes. The first call starts MPI.
-inline zc::MpiComm world() {
+inline zc::MpiComm world(int thread_level = MPI_THREAD_MULTIPLE) {
   if (!zc::detail::mpi_running()) {
     int provided = 0;
-    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided);
-    REQUIRE(provided == MPI_THREAD_MULTIPLE);
+    MPI_Init_thread(nullptr, nullptr, thread_level, &provided);
+    REQUIRE(provided == thread_level);
   }
   return {};
 }

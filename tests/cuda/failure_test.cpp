@@ -1,4 +1,5 @@
 // GPUs and networks that fail, and the misuse of either.
+#include <latch>
 #include <thread>
 
 #include <zerocore/nccl.hpp>
@@ -150,6 +151,35 @@ TEST_CASE("NcclComm takes over the user's communicator, if its ranks are the hos
     CHECK(bytes[1] == std::byte(10 + peer));
   });
   CHECK(machine.counters().aborts == 0);
+}
+
+TEST_CASE("NcclComm takes over a communicator that is still initialising, and checks its ranks once it is ready") {
+  for (const bool swapped : {false, true}) {
+    const stand_in::Machine machine;
+    ncclUniqueId id;
+    ncclGetUniqueId(&id);
+    std::latch adopted(1);
+    launch(2, [&](zc::ThreadComm host) {
+      if (host.rank() == 1) adopted.wait();
+      ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+      config.blocking = 0;
+      ncclComm_t own = nullptr;
+      const ncclResult_t state = ncclCommInitRankConfig(&own, 2, id, swapped ? 1 - host.rank() : host.rank(), &config);
+      if (host.rank() == 1 && swapped) {
+        zc::ThreadComm(host).connect({zc::Seconds(60)});
+        return void(ncclCommAbort(own));
+      }
+      zc::NcclComm comm(own, host);
+      if (host.rank() == 0) {
+        CHECK(state == ncclInProgress);
+        adopted.count_down();
+      }
+      const ModelStream stream;
+      const auto connect = [&] { comm.connect({zc::Seconds(60), zc::DeviceQueue{host.rank(), stream.get()}}); };
+      swapped ? check_throws(connect, {"rank 1 of 2 in the NCCL communicator", "rank 0 of 2"}) : connect();
+    });
+    CHECK(machine.counters().aborts == (swapped ? 1 : 0));
+  }
 }
 
 }  // namespace

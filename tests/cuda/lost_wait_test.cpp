@@ -50,11 +50,11 @@ TEST_CASE("a gather does not overwrite released weights that the model has yet t
 TEST_CASE("the host does not overwrite a kernel's table that has yet to be uploaded") {
   const stand_in::Machine machine({.schedule = stand_in::Schedule::stubborn});
   harness::Description model{{{.name = "a", .shape = {256}}, {.name = "b", .shape = {256}}}};
-  for (int p = 0; p < 2000; ++p) model.tensors.push_back({.name = std::to_string(p), .shape = {1}, .unit = 1});
+  for (int p = 0; p < 500; ++p) model.tensors.push_back({.name = std::to_string(p), .shape = {1}, .unit = 1});
   harness::run(composition({}), model, {}, [](harness::Rig& rig) {
     rig.give(1, harness::Values(256, 1));
     const auto pass = rig.begin_pass();
-    for (int table = 0; table < 10; ++table) {  // each nearly fills one of the eight pages
+    for (int table = 0; table < 20; ++table) {  // each takes over half of one of the eight pages
       const auto gradients = pass.open(1);
       static_cast<void>(gradients.address(2));
       gradients.commit();

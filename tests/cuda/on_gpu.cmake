@@ -1,21 +1,29 @@
-# The same suites on the real runtime. Only gpus.cpp goes through nvcc, so each program mixes g++ and nvcc files.
-set_source_files_properties(gpus.cpp PROPERTIES LANGUAGE CUDA)
-target_link_libraries(cuda_compositions PRIVATE zerocore::cuda PUBLIC zerocore::nccl)
-target_compile_options(cuda_compositions PRIVATE --keep --keep-dir=${CMAKE_CURRENT_BINARY_DIR})
+# The same suites on the real runtime. Only the files that launch kernels go through nvcc, so each program mixes g++ and
+# nvcc files.
+add_library(cuda_kernel_suites OBJECT kernels_test.cpp program_test.cpp)
+target_link_libraries(cuda_kernel_suites PUBLIC test_support)
+set_source_files_properties(gpus.cpp kernels_test.cpp program_test.cpp PROPERTIES LANGUAGE CUDA)
+set_source_files_properties(program_test.cpp PROPERTIES COMPILE_OPTIONS "-O2;-Werror=all-warnings")
+foreach(target IN ITEMS cuda_compositions cuda_kernel_suites)
+  target_link_libraries(${target} PRIVATE zerocore::cuda PUBLIC zerocore::nccl)
+  target_compile_options(${target} PRIVATE --keep --keep-dir=${CMAKE_CURRENT_BINARY_DIR})
+endforeach()
 
-zerocore_add_test(cuda SOURCES training_test.cpp LIBRARIES cuda_compositions)
+zerocore_add_test(cuda SOURCES training_test.cpp $<TARGET_OBJECTS:cuda_kernel_suites> LIBRARIES cuda_compositions)
 zerocore_add_test(cuda_engine SOURCES $<TARGET_OBJECTS:engine_suites> LIBRARIES cuda_compositions)
 
 # What can be checked with the Toolkit alone.
 add_executable(no_driver_test no_driver_test.cpp)
 target_link_libraries(no_driver_test PRIVATE test_main cuda_compositions)
-add_custom_target(cuda_checks DEPENDS no_driver_test)
+add_custom_target(cuda_checks DEPENDS no_driver_test cuda_kernel_suites)
 
+find_package(CUDAToolkit REQUIRED)
 add_test(NAME no_driver COMMAND no_driver_test)
 add_test(NAME ptx COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/check_ptx.py ${CMAKE_CURRENT_BINARY_DIR})
-find_package(CUDAToolkit REQUIRED)
+add_test(NAME kernel_sizes COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/check_kernels.py ${CUDAToolkit_BIN_DIR}/ptxas
+                                   ${CMAKE_CURRENT_BINARY_DIR})
 list(TRANSFORM CUDAToolkit_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE toolkit_includes)
 add_test(NAME stand_in_declarations COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/stand_in/check_declarations
                                             ${CMAKE_CXX_COMPILER} ${toolkit_includes} -I${ZEROCORE_NCCL_INCLUDE_DIR})
-set_tests_properties(no_driver ptx stand_in_declarations PROPERTIES LABELS toolkit)
+set_tests_properties(no_driver ptx kernel_sizes stand_in_declarations PROPERTIES LABELS toolkit)
 set_tests_properties(no_driver PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)

@@ -30,18 +30,6 @@ TEST_CASE("a steady step allocates nothing, and under CudaPlacement copies nothi
   }
 }
 
-TEST_CASE("launches are per chunk, however many parameters it has") {
-  const auto launches = [](std::size_t params) {
-    const stand_in::Machine machine;
-    std::size_t count = 0;
-    harness::run(composition({}), harness::sized_model(std::vector<std::int64_t>(params, 10)), {},
-                 [&](Rig& rig) { count = quiet_step(machine, rig).launches; });
-    return count;
-  };
-  CHECK(launches(1) == 2);
-  CHECK(launches(200) == 2);
-}
-
 TEST_CASE("under CpuPlacement a sum goes down at its commit, and a chunk's weights go up before the next is updated") {
   const stand_in::Machine machine({.schedule = stand_in::Schedule::stubborn});
   std::string story;
@@ -76,6 +64,23 @@ TEST_CASE("pinned memory is taken as it is needed, and memory() says what is hel
   CHECK(real - real_when_empty == reported - reported_when_empty);
   CHECK(reported >= wanted);
   CHECK(real < wanted * 11 / 10);
+}
+
+TEST_CASE("NCCL makes all its connections during construction, before a placement measures what is free") {
+  for (const zc::ShardPlan plan : {zc::ShardPlan{.stage = 0}, {.stage = 2}, {.stage = 3}, {.stage = 3, .shards = 2}}) {
+    for (const bool reduce_scatter : {false, true}) {
+      const stand_in::Machine machine({.connection_bytes = 1 << 20});
+      harness::run(composition({Placement::automatic, Arithmetic::bf16_adamw, reduce_scatter}), tower(2, 1000),
+                   {4, plan}, [&](Rig& rig) {
+                     const std::size_t connections = machine.counters(rig.rank()).connections;
+                     CHECK(connections > 0);
+                     quiet_step(machine, rig);
+                     quiet_step(machine, rig, {static_cast<std::size_t>(rig.rank() % 2)});
+                     static_cast<void>(rig.read(0));
+                     CHECK(machine.counters(rig.rank()).connections == connections);
+                   });
+    }
+  }
 }
 
 TEST_CASE("gathers use NCCL's all-gather, and reductions its reduce-scatter only on request") {

@@ -1,4 +1,7 @@
+#include <algorithm>
+#include <array>
 #include <chrono>
+#include <cmath>
 #include <thread>
 
 #include "engine/fixtures.hpp"
@@ -64,6 +67,49 @@ TEST_CASE("a weight that is given 2 and then 3 in one pass has the gradient 5") 
         }
       }
     });
+  });
+}
+
+TEST_CASE("openings are summed in the order of their commits, whichever was opened first") {
+  // In fp32, 2^15 + 2^-10 is 2^15. So the sum is 0 unless the small term comes last.
+  const Values terms{0x1p-10F, 0x1p15F, -0x1p15F};
+  for_each_stage({1}, [&](const Composition& composition, Setup& setup) {
+    if (composition.sums != Format::f32 || composition.precision == Format::f32) return;
+    Indices order{0, 1, 2};
+    do {
+      run(composition, sized_model({1}), setup, [&](Rig& rig) {
+        for (int step = 0; step < 2; ++step) {  // only the first leaves its first gradient in 16 bits
+          const Rig::Pass pass = rig.begin_pass();
+          const std::array openings{pass.open(0), pass.open(0), pass.open(0)};
+          for (std::size_t i = 0; i < 3; ++i) openings.at(i).give(0, Values{terms[i]});
+          for (const std::size_t i : order) openings.at(i).commit();
+          pass.finish();
+          CHECK(rig.step().grad_norm() == (order.back() == 0 ? 0x1p-10 : 0));
+        }
+      });
+    } while (std::ranges::next_permutation(order).found);
+  });
+}
+
+TEST_CASE("a step's only gradient gives the same bits as it does with a second of zeros") {
+  const Description model = sized_model({700});
+  Values gradient(700);
+  for (std::size_t i = 0; i < gradient.size(); ++i) gradient[i] = std::ldexp(model.initial(0, i), -int(i % 140));
+  gradient[1] = -0.0F;
+  for_each_stage({1}, [&](const Composition& composition, Setup& setup) {
+    const auto train = [&](bool with_zeros) {
+      std::pair<std::vector<std::uint32_t>, std::vector<double>> bits_and_norms;
+      run(composition, model, setup, [&](Rig& rig) {
+        for (const By by : {By::add, By::overwrite, By::add}) {
+          rig.give(0, gradient, by);
+          if (with_zeros) rig.give(0, Values(700, 0));
+          bits_and_norms.second.push_back(rig.step().grad_norm());
+        }
+        bits_and_norms.first = bits_of(rig, 0);
+      });
+      return bits_and_norms;
+    };
+    CHECK(train(false) == train(true));
   });
 }
 

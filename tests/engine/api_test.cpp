@@ -55,6 +55,23 @@ TEST_CASE("a loop in f16 at stage 3 reads as the manual has it") {
   });
 }
 
+TEST_CASE("one call adds gradients of both types, sums a parameter that it names twice, or adds none") {
+  Net net;
+  zc::ShardedOptimizer<Net> opt(net);
+  const std::vector<zc::bf16> ones(4, zc::bf16(1.0F));
+  const std::array<float, 2> gain{3, 0};
+  auto pass = opt.begin_pass();
+  auto g = pass.open(net.block);
+  check_throws([&] { g.add({{net.bias, ones}, {net.gain, ones}}); }, {"'h.0.gain'"});
+  check_throws([&] { g.add({{net.gain, gain}, {net.bias, std::span(ones).first(3)}}); }, {"4 elements", "given 3"});
+  check_throws([&] { g.add({{net.gain, gain}, {net.wte, ones}}); }, {"'wte.weight'"});
+  g.add(std::vector<zc::ParamGradient>{});
+  g.add({{net.bias, ones}, {net.gain, gain}, {net.bias, ones}});
+  g.commit();
+  pass.finish();
+  CHECK(opt.step().grad_norm() == 5);
+}
+
 TEST_CASE("with no policies and no options, it is bf16 AdamW on one rank, and still skips what is not finite") {
   Net net;
   zc::ShardedOptimizer<Net> opt(net);

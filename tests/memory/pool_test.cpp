@@ -48,6 +48,9 @@ TEST_CASE("buffers that are borrowed and returned in any order never overlap, an
     model.tensors.push_back({.name = "p" + std::to_string(unit), .shape = {size}, .unit = unit});
   }
   run(compositions().front(), model, {}, [&](Rig& rig) {
+    // A step's first gradient goes straight into the sum, and borrows nothing.
+    for (std::size_t param = 0; param < model.tensors.size(); ++param)
+      rig.give(param, Values(model.tensors[param].size()));
     const Rig::Pass pass = rig.begin_pass();
     std::map<std::size_t, Rig::Gradients> open;
     const auto own_values = [&](std::size_t unit) { return Values(model.tensors[unit].size(), float(unit + 1)); };

@@ -3,6 +3,7 @@
 #include <cfenv>
 #include <cstring>
 #include <random>
+#include <utility>
 
 #include <zerocore/engine/kernels/gradient_kernels.hpp>
 #include <zerocore/engine/kernels/state_kernels.hpp>
@@ -129,6 +130,42 @@ TEST_CASE_TEMPLATE("a sum is the fp32 mean in rank order, at every length", T, z
       CHECK(sum.intact());
     }
   });
+}
+
+TEST_CASE_TEMPLATE("a sum that is written past the caches has the same values, at every length", T, zc::bf16, float) {
+  on_each_instruction_set([](HostLoops& loops) {
+    for (std::size_t size = 1; size <= 70; ++size) {
+      Guarded<zc::bf16> own(size, 1, 100);
+      Guarded<zc::bf16> received(size, 2, -7);
+      Guarded<T> sum(size, 3);
+      const Row row{0, static_cast<std::int64_t>(size)};
+      GradientStats stats;
+      loops.measure(
+          zc::detail::SumKernel<zc::bf16, T>({own.data(), 0, received.data(), 0, 2, 2}, sum.data(), false, true),
+          {&row, 1}, &stats);
+      std::size_t same = 0;
+      while (same < size && sum[same] == static_cast<float>(T((own[same] + received[same]) / 2))) ++same;
+      CHECK(same == size);
+      check_stats(stats, sum.values());
+      CHECK(sum.intact());
+    }
+  });
+}
+
+TEST_CASE("a long copy or clearing is exact, whatever its alignment and its number of threads") {
+  std::vector<std::byte> source((3 << 20) + 200);
+  for (std::size_t i = 0; i < source.size(); ++i) source[i] = static_cast<std::byte>(i % 251 + 1);
+  for (const int threads : {1, 3}) {
+    for (const std::size_t offset : {16U, 17U}) {
+      for (const std::byte* from : {static_cast<const std::byte*>(nullptr), std::as_const(source).data() + 3}) {
+        constexpr std::size_t bytes = (3 << 20) + 77;
+        std::vector<std::byte> target(source.size(), std::byte{0xff}), expected = target;
+        for (std::size_t i = 0; i < bytes; ++i) expected[offset + i] = from == nullptr ? std::byte{} : from[i];
+        HostLoops(zc::InstructionSet::portable, threads).fill(target.data() + offset, from, bytes);
+        CHECK((target == expected));
+      }
+    }
+  }
 }
 
 TEST_CASE_TEMPLATE("AdamW has the bits of PyTorch's scalar arithmetic, at every length", T, zc::f16, zc::bf16, float) {

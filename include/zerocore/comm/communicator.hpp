@@ -52,6 +52,8 @@ struct ConnectContext {
 ///
 /// Optional members: `void connect(const ConnectContext&)` is called first, on all ranks, on the optimizer's own copy.
 /// It keeps that optimizer's messages apart from all others. `bool sums() const` asks for reduce-scatters.
+/// `bool progresses_in_background() const` is false if a transfer stalls, for both sides, while this one is not
+/// polling. Each transfer then ends within the call that starts it.
 template <class C>
 concept Communicator = requires(C& comm, const C& fixed, const Exchange& exchange) {
   { fixed.rank() } -> std::convertible_to<int>;

@@ -1,47 +1,16 @@
 #pragma once
 
-// MPI's C++ bindings were removed from the standard, and would need one more library.
-#ifndef OMPI_SKIP_MPICXX
-#define OMPI_SKIP_MPICXX 1
-#endif
-#ifndef MPICH_SKIP_MPICXX
-#define MPICH_SKIP_MPICXX 1
-#endif
-#include <mpi.h>
-
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
-#include <vector>
 
 #include <zerocore/comm/communicator.hpp>
-#include <zerocore/errors.hpp>
+#include <zerocore/comm/mpi_progress.hpp>
 
 namespace zerocore {
 namespace detail {
-
-inline bool mpi_running() {
-  int initialized = 0;
-  int finalized = 0;
-  MPI_Initialized(&initialized);
-  MPI_Finalized(&finalized);
-  return initialized != 0 && finalized == 0;
-}
-
-inline void require_mpi() {
-  if (!mpi_running()) throw UsageError("MpiComm can only be used between MPI_Init and MPI_Finalize");
-}
-
-template <class... Doing>
-void check_mpi(int status, const Doing&... doing) {
-  if (status == MPI_SUCCESS) return;
-  std::array<char, MPI_MAX_ERROR_STRING> reason{};
-  int length = 0;
-  MPI_Error_string(status, reason.data(), &length);
-  throw CommError(text("MPI failed ", doing..., ": ", reason.data()));
-}
 
 /// MPI counts are int, so a long message goes as several.
 template <class Visit>
@@ -53,65 +22,54 @@ void for_each_mpi_part(std::int64_t bytes, const Visit& visit) {
 }  // namespace detail
 
 /// The ranks of an MPI communicator. Each optimizer works on a duplicate, so the caller's own messages are safe.
-/// Calls from more than one thread need MPI_THREAD_SERIALIZED or better.
+///
+/// With MPI_THREAD_MULTIPLE, a thread keeps transfers moving while the model computes. At a lower thread level, each
+/// ends within the call that starts it. Below MPI_THREAD_SERIALIZED, calls from any thread but MPI's main one throw.
 class MpiComm {
  public:
   class Transfer {
    public:
     [[nodiscard]] std::optional<int> awaited() {
-      detail::require_mpi();
-      for (; completed_ < parts_.size(); ++completed_) {
-        Part& part = parts_[completed_];
-        int done = 0;
-        detail::check_mpi(MPI_Test(&part.request, &done, MPI_STATUS_IGNORE), "in a transfer with rank ", part.peer);
-        if (done == 0) return part.peer;
-      }
-      return std::nullopt;
+      const auto lock = detail::enter_mpi<CommError>();
+      requests_->advance();
+      return requests_->awaited();
     }
 
-    /// MPI cannot take back a message that has begun to move, so its buffers stay unsafe.
     bool cancel() {
       if (!detail::mpi_running()) return true;
-      for (Part& part : parts_) {
-        if (part.request == MPI_REQUEST_NULL) continue;
-        if (!part.sending) MPI_Cancel(&part.request);
-        MPI_Request_free(&part.request);
-      }
-      return completed_ == parts_.size();
+      const std::scoped_lock lock(detail::mpi_mutex());
+      return detail::thread_may_call_mpi() && requests_->cancel();
     }
 
    private:
     friend MpiComm;
 
-    struct Part {
-      MPI_Request request;
-      int peer;
-      bool sending;
-    };
-
-    std::vector<Part> parts_;
-    std::size_t completed_ = 0;
+    std::shared_ptr<detail::MpiRequests> requests_ = std::make_shared<detail::MpiRequests>();
   };
 
   MpiComm() : MpiComm(MPI_COMM_WORLD) {}
 
   explicit MpiComm(MPI_Comm comm) : comm_(comm) {
-    detail::require_mpi();
+    const auto lock = detail::enter_mpi<UsageError>();
     if (comm == MPI_COMM_NULL) throw UsageError("MpiComm was given MPI_COMM_NULL");
     detail::check_mpi(MPI_Comm_rank(comm, &rank_), "to give this rank");
     detail::check_mpi(MPI_Comm_size(comm, &size_), "to count the ranks");
+    has_thread_ = detail::mpi_thread_level() == MPI_THREAD_MULTIPLE;
   }
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
+  [[nodiscard]] bool progresses_in_background() const { return has_thread_; }
 
   void connect(const ConnectContext& context) {
-    detail::require_mpi();
+    auto lock = detail::enter_mpi<UsageError>();
     // MPI may write the handle whenever the request completes, so it is not freed unless that has happened.
     auto* duplicate = new MPI_Comm(MPI_COMM_NULL);
     MPI_Request request = MPI_REQUEST_NULL;
     detail::check_mpi(MPI_Comm_idup(comm_, duplicate, &request), "to duplicate the communicator");
+    lock.unlock();
     const bool arrived = detail::poll_until(context.timeout, [&] {
+      const std::scoped_lock polling(detail::mpi_mutex());
       int done = 0;
       detail::check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "to duplicate the communicator");
       return done != 0;
@@ -122,34 +80,42 @@ class MpiComm {
     }
     comm_ = *duplicate;
     owned_.reset(duplicate, [](MPI_Comm* comm) {
-      if (detail::mpi_running()) MPI_Comm_free(comm);
+      const std::scoped_lock freeing(detail::mpi_mutex());
+      if (detail::mpi_running() && detail::thread_may_call_mpi()) MPI_Comm_free(comm);
       delete comm;
     });
+    lock.lock();
     MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN);
   }
 
   [[nodiscard]] Transfer start(const Exchange& exchange) {
-    detail::require_mpi();
+    const auto lock = detail::enter_mpi<CommError>();
     Transfer transfer;
+    std::int64_t bytes = 0;
     for (const bool sending : {false, true}) {
       for (const Message& message : sending ? exchange.sends : exchange.receives) {
+        bytes += message.bytes;
         detail::for_each_mpi_part(message.bytes, [&](std::int64_t at, int count) {
-          transfer.parts_.push_back({MPI_REQUEST_NULL, message.peer, sending});
-          MPI_Request* request = &transfer.parts_.back().request;
+          MPI_Request* const request = transfer.requests_->add(message.peer, sending);
           detail::check_mpi(sending ? MPI_Isend(message.data + at, count, MPI_BYTE, message.peer, 0, comm_, request)
                                     : MPI_Irecv(message.data + at, count, MPI_BYTE, message.peer, 0, comm_, request),
                             "to start a transfer with rank ", message.peer);
         });
       }
     }
+    if (has_thread_ && bytes > sent_at_once) detail::MpiProgress::drive(transfer.requests_);
     return transfer;
   }
 
  private:
+  /// MPI sends a message of this size without waiting for its receiver, so it is not worth waking the thread for.
+  static constexpr std::int64_t sent_at_once = 2048;
+
   MPI_Comm comm_;
   std::shared_ptr<MPI_Comm> owned_;
   int rank_ = 0;
   int size_ = 1;
+  bool has_thread_ = false;
 };
 
 static_assert(Communicator<MpiComm>);

@@ -30,7 +30,7 @@ class NcclComm {
 
     /// The ranks are out of step from here on, so transfers on the GPU might wait for ever.
     bool cancel() {
-      if (session_) session_->give_up("NCCL was aborted after a failure among the ranks");
+      if (session_) session_->abort("NCCL was aborted after a failure among the ranks");
       return !on_host_ || on_host_->cancel();
     }
 
@@ -50,20 +50,13 @@ class NcclComm {
       : options_(options), copy_host_([host] { return detail::own_transport(host); }), host_(copy_host_()) {}
 
   /// Takes over `comm`, and destroys or aborts it with the last copy of this object. Create it with `blocking = 0`:
-  /// a call that blocks inside NCCL cannot be timed out.
+  /// a call that blocks inside NCCL cannot be timed out. It may still be initialising.
   template <Communicator Host>
   NcclComm(ncclComm_t comm, Host host, const Options& options = Options{false}) : NcclComm(std::move(host), options) {
     if (comm == nullptr) throw UsageError("NcclComm was given a null ncclComm_t");
-    int own = 0;
-    int ranks = 0;
-    detail::check_nccl(ncclCommUserRank(comm, &own), "giving this rank");
-    detail::check_nccl(ncclCommCount(comm, &ranks), "counting the ranks");
-    detail::check_nccl(ncclCommCuDevice(comm, &adopted_device_), "giving its device");
-    if (own != rank() || ranks != size()) {
-      throw UsageError(detail::text("this is rank ", own, " of ", ranks, " in the NCCL communicator, but rank ", rank(),
-                                    " of ", size(), " in the host's: they must have the same ranks"));
-    }
-    session_ = std::make_shared<detail::NcclSession>(comm, adopted_device_);
+    if (detail::nccl_state(comm) != ncclInProgress) require_same_ranks(detail::NcclIdentity::of(comm));
+    session_ = std::make_shared<detail::NcclSession>(comm);
+    adopted_ = true;
   }
 
   [[nodiscard]] int rank() const { return host_->rank(); }
@@ -73,16 +66,18 @@ class NcclComm {
   void connect(const ConnectContext& context) {
     host_ = copy_host_();
     host_->connect(context);
-    if (!context.network || size() == 1) return;
+    if (!context.network || (size() == 1 && !adopted_)) return;
     const int device = context.network->device;
-    stream_ = static_cast<cudaStream_t>(context.network->stream);
-    if (adopted_device_ < 0) {
-      session_ = create_session(device, context.timeout);
-    } else if (adopted_device_ != device) {
+    if (!adopted_) session_ = create_session(device, context.timeout);
+    const detail::NcclIdentity identity = session_->identify(context.timeout);
+    require_same_ranks(identity);
+    if (size() == 1) return;
+    if (identity.device != device) {
       throw UsageError(
-          detail::text("the NCCL communicator is on GPU ", adopted_device_, ", but CudaDevice on GPU ", device));
+          detail::text("the NCCL communicator is on GPU ", identity.device, ", but CudaDevice on GPU ", device));
     }
-    session_->open(context.timeout);
+    stream_ = static_cast<cudaStream_t>(context.network->stream);
+    session_->watch(device, context.timeout);
   }
 
   [[nodiscard]] Transfer start(const Exchange& exchange) {
@@ -99,6 +94,13 @@ class NcclComm {
   }
 
  private:
+  void require_same_ranks(const detail::NcclIdentity& identity) const {
+    if (identity.rank == rank() && identity.ranks == size()) return;
+    throw UsageError(detail::text("this is rank ", identity.rank, " of ", identity.ranks,
+                                  " in the NCCL communicator, but rank ", rank(), " of ", size(),
+                                  " in the host's: they must have the same ranks"));
+  }
+
   std::shared_ptr<detail::NcclSession> create_session(int device, Seconds timeout) {
     const detail::OnDevice current(device);
     const auto id = std::make_shared<ncclUniqueId>();
@@ -117,7 +119,7 @@ class NcclComm {
     config.blocking = 0;
     ncclComm_t comm = nullptr;
     const ncclResult_t result = ncclCommInitRankConfig(&comm, size(), *id, rank(), &config);
-    auto session = std::make_shared<detail::NcclSession>(comm, device);
+    auto session = std::make_shared<detail::NcclSession>(comm);
     detail::check_nccl(result, "connecting the ranks, each of which needs a GPU of its own");
     return session;
   }
@@ -141,10 +143,10 @@ class NcclComm {
   }
 
   Options options_;
-  int adopted_device_ = -1;
+  bool adopted_ = false;
   cudaStream_t stream_ = nullptr;
-  std::shared_ptr<detail::NcclSession>
-      session_;  // outlives the host's side, through which the others learn of a parting
+  /// It outlives the host's side, through which the others learn of a parting.
+  std::shared_ptr<detail::NcclSession> session_;
   std::function<std::shared_ptr<detail::Transport>()> copy_host_;
   std::shared_ptr<detail::Transport> host_;
 };

@@ -3,15 +3,17 @@
 #include <nccl.h>
 
 #include <algorithm>
-#include <chrono>
-#include <condition_variable>
+#include <atomic>
 #include <exception>
+#include <future>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <thread>
 #include <utility>
 
 #include <zerocore/comm/communicator.hpp>
+#include <zerocore/comm/watchdog.hpp>
 #include <zerocore/device/cuda_marks.hpp>
 
 namespace zerocore::detail {
@@ -21,76 +23,121 @@ inline void check_nccl(ncclResult_t result, const char* doing) {
   throw CommError(text("NCCL failed while ", doing, ": ", ncclGetErrorString(result), ". NCCL_DEBUG=WARN tells more"));
 }
 
+/// A communicator's place among its ranks.
+struct NcclIdentity {
+  int rank = 0;
+  int ranks = 0;
+  int device = 0;
+
+  /// NCCL refuses to tell while `comm` is still initialising.
+  static NcclIdentity of(ncclComm_t comm) {
+    NcclIdentity identity;
+    check_nccl(ncclCommUserRank(comm, &identity.rank), "giving this rank");
+    check_nccl(ncclCommCount(comm, &identity.ranks), "counting the ranks");
+    check_nccl(ncclCommCuDevice(comm, &identity.device), "giving its device");
+    return identity;
+  }
+};
+
+inline ncclResult_t nccl_state(ncclComm_t comm) {
+  ncclResult_t state = ncclSuccess;
+  const ncclResult_t asked = ncclCommGetAsyncError(comm, &state);
+  return asked == ncclSuccess ? state : asked;
+}
+
 /// Owns an NCCL communicator, and gives it the deadline that it lacks. A dead peer hangs every stream that waits for a
-/// transfer, and so the user's own waits too, outside the library. So a thread of its own watches, and aborts.
+/// transfer, and so the user's own waits too, outside the library.
+///
+/// It takes two threads. One asks CUDA and NCCL how the transfers are doing. Any CUDA call can block behind a hung
+/// transfer, as when a kernel is being loaded, so the other makes none: it only keeps the deadline, and aborts.
 ///
 /// An aborted transfer ends as if it had succeeded. The failure is noted before the abort, so `check` throws for
 /// whoever has seen such a transfer end.
 class NcclSession {
  public:
-  /// `comm` may still be initializing, and is on `device`.
-  NcclSession(ncclComm_t comm, int device) : comm_(comm), device_(device) {}
+  /// `comm` may still be initialising.
+  explicit NcclSession(ncclComm_t comm) : comm_(comm) {}
   NcclSession(const NcclSession&) = delete;
   NcclSession& operator=(const NcclSession&) = delete;
 
   ~NcclSession() {
-    std::unique_lock lock(mutex_);
-    closing_ = true;
-    lock.unlock();
-    wake_.notify_one();
-    if (watchdog_.joinable()) watchdog_.join();
-    const OnDevice current(device_);
     // A rank that unwinds must not wait for the others, which are still training.
-    if (comm_ != nullptr && (std::uncaught_exceptions() > 0 || !finalize())) abort("it was shut down");
+    if (std::uncaught_exceptions() > 0 || !finalize()) abort("it was shut down");
+    watchdog_.stop();
+    for (std::thread* thread : {&inspector_, &timekeeper_}) {
+      if (thread->joinable()) thread->join();
+    }
     if (comm_ != nullptr) ncclCommDestroy(comm_);
   }
 
-  /// Waits until the communicator is ready, and starts to watch it.
-  void open(Seconds timeout) {
-    guarded([&] {
-      timeout_ = timeout;
-      settle(ncclInProgress, "connecting the ranks", timeout_);
-      if (!watchdog_.joinable()) watchdog_ = std::thread([this] { watch(); });
+  /// Waits until the communicator is ready.
+  NcclIdentity identify(Seconds timeout) {
+    NcclIdentity identity;
+    call([&](ncclComm_t comm) {
+      settle(comm, ncclInProgress, "connecting the ranks", timeout);
+      identity = NcclIdentity::of(comm);
+    });
+    return identity;
+  }
+
+  /// Starts to watch a communicator that is ready.
+  void watch(int device, Seconds timeout) {
+    const std::scoped_lock lock(launching_);
+    timeout_ = timeout;
+    if (timekeeper_.joinable()) return;
+    device_ = device;
+    timekeeper_ = start_thread([this] {
+      if (!watchdog_.is_overdue(timeout_)) return;
+      throw CommError(text("an NCCL transfer timed out after ", timeout_.load().count(),
+                           " s: another rank or its GPU has failed or stalled, or the network has"));
+    });
+    inspector_ = start_thread([this] {
+      call([](ncclComm_t comm) { check_nccl(nccl_state(comm), "transferring"); });
+      note_ends();
     });
   }
 
   /// Queues what `calls(comm)` asks of NCCL on `stream`, as one group. It returns its first failure, if any.
   template <class Calls>
   void launch(cudaStream_t stream, const Calls& calls) {
-    guarded([&] {
+    check();
+    const std::scoped_lock lock(launching_);
+    const OnDevice current(device_);
+    watchdog_.note_start();
+    call([&](ncclComm_t comm) {
       check_nccl(ncclGroupStart(), "starting a transfer");
-      const ncclResult_t called = calls(comm_);
+      const ncclResult_t called = calls(comm);
       const ncclResult_t ended = ncclGroupEnd();
       check_nccl(called, "starting a transfer");
-      settle(ended, "starting a transfer", timeout_);
-      if (ended_ == launches_.latest()) last_progress_ = Clock::now();
-      launches_.record(stream);
+      settle(comm, ended, "starting a transfer", timeout_);
     });
+    abort_on_error([&] { launches_.record(stream); });
   }
 
   void check() const {
-    const std::scoped_lock lock(mutex_);
-    if (comm_ == nullptr) throw CommError(failure_);
+    const std::scoped_lock lock(failing_);
+    if (failure_) throw CommError(*failure_);
   }
 
-  /// Frees this rank's streams of all transfers, for good.
-  void give_up(const std::string& reason) {
-    const std::scoped_lock lock(mutex_);
-    const OnDevice current(device_);
-    abort(reason);
+  /// Frees this rank's streams of all transfers, for good. That can take seconds, so no lock is held meanwhile.
+  void abort(const std::string& reason) {
+    {
+      const std::scoped_lock lock(failing_);
+      if (failure_) return;
+      failure_ = reason;
+    }
+    // A thread that polls NCCL leaves when it sees the failure. One that is blocked inside is freed only by the abort.
+    if (poll_until(time_to_leave, [&] { return calling_.try_lock(); })) calling_.unlock();
+    if (ncclComm_t comm = comm_.exchange(nullptr)) ncclCommAbort(comm);
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
-  static constexpr Seconds watch_period{0.02};
+  static constexpr Seconds time_to_leave{0.5};
   /// How long a rank that leaves normally waits for the others to leave too.
   static constexpr Seconds parting_time{5};
 
   template <class Work>
-  void guarded(const Work& work) {
-    const std::scoped_lock lock(mutex_);
-    if (comm_ == nullptr) throw CommError(failure_);
-    const OnDevice current(device_);
+  void abort_on_error(const Work& work) {
     try {
       work();
     } catch (const Error& error) {
@@ -99,71 +146,82 @@ class NcclSession {
     }
   }
 
-  ncclResult_t state() {
-    ncclResult_t state = ncclSuccess;
-    const ncclResult_t asked = ncclCommGetAsyncError(comm_, &state);
-    return asked == ncclSuccess ? state : asked;
+  template <class Work>
+  void call(const Work& work) {
+    abort_on_error([&] {
+      const std::scoped_lock lock(calling_);
+      ncclComm_t comm = comm_;  // read first: it is null only after a failure, which `check` then sees
+      check();
+      work(comm);
+    });
   }
 
   /// Sees a call to its end. Until then NCCL allows no other call, and has not queued its work.
-  void settle(ncclResult_t result, const char* doing, Seconds timeout) {
-    if (!poll_until(timeout, [&] { return result != ncclInProgress || (result = state()) != ncclInProgress; })) {
+  void settle(ncclComm_t comm, ncclResult_t result, const char* doing, Seconds timeout) const {
+    const auto ended = [&] {
+      check();
+      return result != ncclInProgress || (result = nccl_state(comm)) != ncclInProgress;
+    };
+    if (!poll_until(timeout, ended)) {
       throw CommError(
           text("NCCL timed out after ", timeout.count(), " s while ", doing, ": another rank has failed or left"));
     }
     check_nccl(result, doing);
   }
 
+  /// Says whether all transfers have ended.
+  bool note_ends() {
+    const std::scoped_lock lock(launching_);
+    Mark ended = watchdog_.ended();
+    while (ended < launches_.latest() && launches_.reached(ended + 1)) ++ended;
+    watchdog_.note_ends(ended);
+    return ended == launches_.latest();
+  }
+
   bool finalize() noexcept {
     try {
-      const Seconds patience = std::min(timeout_, parting_time);
-      if (!watched() || !poll_until(patience, [&] { return launches_.reached(launches_.latest()); })) return false;
-      settle(ncclCommFinalize(comm_), "shutting down", patience);
+      check();
+      const Seconds patience = std::min(timeout_.load(), parting_time);
+      if (!timekeeper_.joinable() || !poll_until(patience, [&] { return note_ends(); })) return false;
+      call([&](ncclComm_t comm) { settle(comm, ncclCommFinalize(comm), "shutting down", patience); });
       return true;
     } catch (const std::exception&) {
       return false;
     }
   }
 
-  [[nodiscard]] bool watched() const { return timeout_ > Seconds{}; }
-
-  void abort(const std::string& reason) {
-    if (comm_ == nullptr) return;
-    failure_ = reason;
-    ncclCommAbort(std::exchange(comm_, nullptr));
-  }
-
-  void watch() {
-    cudaSetDevice(device_);
-    std::unique_lock lock(mutex_);
-    while (!wake_.wait_for(lock, watch_period, [&] { return closing_ || comm_ == nullptr; })) {
+  /// Returns once the thread has made its own calls to CUDA. It then calls `look` until that throws, and aborts.
+  template <class Look>
+  std::thread start_thread(Look look) {
+    std::promise<void> ready;
+    const std::future<void> waiting = ready.get_future();
+    std::thread thread([this, look, ready = std::move(ready)]() mutable {
+      cudaSetDevice(device_);
+      // Otherwise its queries would break a graph that any other thread is capturing.
+      cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+      cudaThreadExchangeStreamCaptureMode(&mode);
+      ready.set_value();
       try {
-        inspect();
+        while (watchdog_.next_look()) look();
       } catch (const Error& error) {
         abort(error.what());
       }
-    }
+    });
+    waiting.wait();
+    return thread;
   }
 
-  void inspect() {
-    check_nccl(state(), "transferring");
-    for (; ended_ < launches_.latest() && launches_.reached(ended_ + 1); ++ended_) last_progress_ = Clock::now();
-    if (ended_ == launches_.latest() || Clock::now() - last_progress_ <= timeout_) return;
-    throw CommError(text("an NCCL transfer timed out after ", timeout_.count(),
-                         " s: another rank or its GPU has failed or stalled, or the network has"));
-  }
-
-  mutable std::mutex mutex_;  ///< NCCL allows one thread at a time.
-  std::condition_variable wake_;
-  ncclComm_t comm_;  ///< Null once aborted.
-  int device_;
-  Seconds timeout_{};
-  std::string failure_;
+  std::atomic<ncclComm_t> comm_;  ///< Null once aborted.
+  int device_ = 0;
+  std::atomic<Seconds> timeout_{};
+  std::mutex launching_;  ///< Guards `launches_`. It is held during CUDA calls.
   CudaMarks launches_;
-  Mark ended_ = 0;
-  Clock::time_point last_progress_;
-  bool closing_ = false;
-  std::thread watchdog_;
+  std::mutex calling_;  ///< NCCL allows one thread at a time.
+  mutable std::mutex failing_;
+  std::optional<std::string> failure_;
+  Watchdog watchdog_;
+  std::thread timekeeper_;
+  std::thread inspector_;
 };
 
 }  // namespace zerocore::detail

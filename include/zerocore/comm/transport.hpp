@@ -38,6 +38,7 @@ class Transport {
   [[nodiscard]] virtual int rank() const = 0;
   [[nodiscard]] virtual int size() const = 0;
   [[nodiscard]] virtual bool sums() const = 0;
+  [[nodiscard]] virtual bool progresses_in_background() const = 0;
   virtual void connect(const ConnectContext& context) = 0;
   virtual std::unique_ptr<Transfer> start(const Exchange& exchange, Owners owners) = 0;
 };
@@ -53,6 +54,11 @@ class BoundTransport final : public Transport {
   [[nodiscard]] bool sums() const override {
     if constexpr (requires { comm_.sums(); }) return comm_.sums();
     return false;
+  }
+
+  [[nodiscard]] bool progresses_in_background() const override {
+    if constexpr (requires { comm_.progresses_in_background(); }) return comm_.progresses_in_background();
+    return true;
   }
 
   void connect([[maybe_unused]] const ConnectContext& context) override {

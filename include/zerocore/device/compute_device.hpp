@@ -29,8 +29,8 @@ enum class Queue { compute, upload, download, network, host };
 /// A point in one queue's work. Later marks are larger, and 0 is none.
 using Mark = std::uint64_t;
 
-/// A device with a memory of its own. It also has `run(queue, kernel, rows)` and `measure(queue, kernel, rows, stats)`,
-/// like those of HostLoops: `rows` is valid only during the call, and `stats` is in memory that it gave for the host.
+/// A device with a memory of its own. It also has `run<Measured>(queue, tasks)`, for a span of Task that is valid only
+/// during the call. A task's `stats` is in memory that the device gave for the host.
 template <class D>
 concept Accelerator = ComputeDevice<D> && requires(D& device, Queue queue, Mark mark, void* to, std::int64_t bytes) {
   { device.open() } -> std::same_as<DeviceQueue>;  // before all else, on the optimizer's own copy; gives `network`
@@ -38,6 +38,7 @@ concept Accelerator = ComputeDevice<D> && requires(D& device, Queue queue, Mark 
   device.zero(queue, to, bytes);
   { device.mark(queue) } -> std::same_as<Mark>;
   device.wait(queue, queue, mark);  // the first queue's later work waits for the second's mark
+  device.follow_caller();           // at each call from outside, in case each thread has a `compute` of its own
   { device.reached(queue, mark) } -> std::same_as<bool>;
   { device.free_bytes() } -> std::same_as<std::int64_t>;
   { device.can_read(to) } -> std::same_as<bool>;

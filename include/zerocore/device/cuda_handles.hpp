@@ -13,7 +13,7 @@
 
 namespace zerocore::detail {
 
-/// Clears the runtime's record of a failure, which the next kernel launch, ours or the user's, would take for its own.
+/// Clears the runtime's record of our own failure, which the user's next kernel launch would take for its own.
 inline bool cuda_succeeded(cudaError_t result) {
   if (result != cudaSuccess) cudaGetLastError();
   return result == cudaSuccess;

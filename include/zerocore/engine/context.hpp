@@ -46,7 +46,7 @@ struct Context {
   Queues queues;
   Allocator allocator{policies.hardware(), queues, policies.device_budget(), peers.rank()};
   Pool pool{allocator, queues.device_memory(), SlabSizes::of(layout)};
-  Transfers transfers{peers, queues, reporter, settings.overlap};
+  Transfers transfers{peers, queues, reporter, settings.overlap&& policies.transport().progresses_in_background()};
 
   ZEROCORE_DETAIL_RARE Context(std::shared_ptr<Connection> ranks, const Settings& options, Manifest model, int threads)
       : connection(std::move(ranks)),

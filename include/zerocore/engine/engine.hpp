@@ -11,6 +11,7 @@
 
 #include <zerocore/device/host_threads.hpp>
 #include <zerocore/engine/flow/masters.hpp>
+#include <zerocore/engine/flow/warm_up.hpp>
 #include <zerocore/engine/step/stepper.hpp>
 
 namespace zerocore {
@@ -58,6 +59,7 @@ class Engine {
             state_step_settings(facts, engine->context.policies, engine->context.manifest, engine->progress.frozen);
           },
           "Build every rank's optimizer from the same model, policies and options");
+      warm_up_links(engine->context);
       engine->masters.initialize(model.initialize);
     });
     engine->model = std::move(model);
@@ -92,6 +94,7 @@ class Engine {
     if (!failure_.empty()) throw CommError("this optimizer has failed, and must be destroyed: " + failure_);
     interrupted_ = false;
     try {
+      context.queues.follow_caller();
       if (veto_owed_ || stall_owed_) settle_dropped_step();
       return call();
     } catch (...) {

@@ -1,13 +1,36 @@
 #pragma once
 
+#include <initializer_list>
 #include <memory>
 #include <span>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include <zerocore/handles/handle.hpp>
 
 namespace zerocore {
+
+/// A parameter and a gradient for it that the caller owns, in the device's memory: `{weight, weight_gradient}`.
+class ParamGradient {
+ public:
+  template <Number T>
+  ParamGradient(ParamId param, std::span<const T> gradient)
+      : given_{param, gradient.data()}, size_(std::ssize(gradient)), type_(detail::data_type<T>) {}
+
+  /// From a vector, an array or a mutable span.
+  template <class Range>
+  requires requires(const Range& range) { std::span(range); }
+  ParamGradient(ParamId param, const Range& gradient)
+      : ParamGradient(param, std::span<const std::remove_cvref_t<decltype(*std::data(gradient))>>(gradient)) {}
+
+ private:
+  friend class Gradients;
+
+  detail::GivenGradient given_;
+  std::int64_t size_;
+  detail::DataType type_;
+};
 
 /// One opening of a unit's gradients. It starts at zeros. Dropping it without `commit` spoils the step.
 class Gradients : detail::Handle<Gradients> {
@@ -35,27 +58,38 @@ class Gradients : detail::Handle<Gradients> {
   /// Adds a gradient that the caller owns, in the device's memory. The parameter now has a gradient.
   template <Number T>
   void add(ParamId param, std::span<const T> gradient) {
-    detail::Engine& owner = checked("add()", param, detail::data_type<T>);
-    if (const std::int64_t size = owner.context.layout.size(param); std::ssize(gradient) != size) {
-      throw UsageError(detail::text("parameter ", detail::in_quotes(owner.context.manifest.name(param)), " has ", size,
-                                    " elements, but add() was given ", gradient.size()));
-    }
-    owner.run([&] {
-      if (!gradient.empty() && !owner.context.queues.can_read(gradient.data())) {
-        throw UsageError("add() was given a gradient for " + detail::in_quotes(owner.context.manifest.name(param)) +
-                         " that is not in the memory of the optimizer's GPU");
-      }
-      owner.gradients.add(opening_, param, gradient.data());
-    });
+    add({ParamGradient(param, gradient)});
   }
 
   /// The same, for a vector, an array or a mutable span.
   template <class Range>
   requires requires(const Range& range) { std::span(range); }
-  void add(ParamId param, const Range& gradient) {
-    using T = std::remove_cvref_t<decltype(*std::data(gradient))>;
-    add<T>(param, std::span<const T>(gradient));
+  void add(ParamId param, const Range& gradient) { add({ParamGradient(param, gradient)}); }
+
+  /// Adds several at once, which on a GPU takes one launch and not one for each. If one is refused, none is added.
+  void add(std::span<const ParamGradient> gradients) {
+    detail::Engine& owner = *engine("add()");
+    given_.clear();
+    for (const ParamGradient& gradient : gradients) {
+      const ParamId param = gradient.given_.param;
+      checked("add()", param, gradient.type_);
+      if (const std::int64_t size = owner.context.layout.size(param); gradient.size_ != size) {
+        throw UsageError(detail::text("parameter ", detail::in_quotes(owner.context.manifest.name(param)), " has ",
+                                      size, " elements, but add() was given ", gradient.size_));
+      }
+      given_.push_back(gradient.given_);
+    }
+    owner.run([&] {
+      for (const auto& [param, data] : given_) {
+        if (owner.context.layout.size(param) == 0 || owner.context.queues.can_read(data)) continue;
+        throw UsageError("add() was given a gradient for " + detail::in_quotes(owner.context.manifest.name(param)) +
+                         " that is not in the memory of the optimizer's GPU");
+      }
+      owner.gradients.add(opening_, given_);
+    });
   }
+
+  void add(std::initializer_list<ParamGradient> gradients) { add(std::span(gradients)); }
 
   /// Drops what this opening holds for a parameter. Earlier commits stand.
   void mark_unused(ParamId param) {
@@ -98,6 +132,7 @@ class Gradients : detail::Handle<Gradients> {
   }
 
   detail::Opening opening_;
+  std::vector<detail::GivenGradient> given_;  ///< Kept for its capacity.
 };
 
 /// One backward pass. A step may have any number, and ranks need not have the same. Dropping it without `finish`

@@ -8,6 +8,7 @@
 
 #include <zerocore/numeric/instruction_set.hpp>
 #include <zerocore/numeric/kernel.hpp>
+#include <zerocore/numeric/streaming.hpp>
 
 namespace zerocore::detail {
 
@@ -54,9 +55,11 @@ class HostLoops {
   void fill(std::byte* to, const std::byte* from, std::int64_t bytes) const {
     const std::int64_t parts = bytes < 8 * tile_size ? 1 : threads_;
     const std::int64_t part = round_up(divide_up(bytes, parts), 4096);
+    const bool streaming = is_worth_streaming(bytes) && reinterpret_cast<std::uintptr_t>(to) % 16 == 0;
     share({to_size(parts), bytes}, [&](std::size_t i) {
       const std::int64_t begin = std::min(bytes, static_cast<std::int64_t>(i) * part);
       const std::size_t size = to_size(std::min(part, bytes - begin));
+      if (from != nullptr && streaming) return stream_copy(to + begin, from + begin, size);
       from == nullptr ? std::memset(to + begin, 0, size) : std::memcpy(to + begin, from + begin, size);
     });
   }
@@ -110,9 +113,7 @@ class HostLoops {
         stats += detail::measure<V>(kernel, row, {at, std::min(at + measured_together, last), V::size});
       }
       tile.stats = stats;
-#if defined(__x86_64__)
-      _mm_sfence();  // streaming stores are not ordered by the end of a parallel region
-#endif
+      end_streaming();
     }
   };
 

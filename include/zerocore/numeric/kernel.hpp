@@ -47,6 +47,14 @@ struct GradientStats {
   }
 };
 
+/// One row with a kernel of its own, so that one launch on a GPU can work on rows of different arrays.
+template <class Kernel>
+struct Task {
+  Kernel kernel;
+  typename Kernel::Row row;
+  GradientStats* stats = nullptr;  ///< Where a measured kernel's statistics go, if anywhere.
+};
+
 /// The blocks of a row that start at begin, begin + step, ... and before end.
 struct Blocks {
   std::int64_t begin;
@@ -54,10 +62,25 @@ struct Blocks {
   std::int64_t step;
 };
 
+/// A GPU's kernel reads its pointers from a table, so nvcc has to be told that they lead to global memory.
+template <class T>
+ZEROCORE_KERNEL T* in_global_memory(T* pointer) {
+#if defined(__CUDA_ARCH__)
+  __builtin_assume(__isGlobal(pointer));
+#endif
+  return pointer;
+}
+
 /// Clears the lanes that lie past the end of a row, where `remaining` elements were left.
 template <class V>
 ZEROCORE_KERNEL void clear_padding(V& block, std::int64_t remaining) {
   if (__builtin_expect(remaining < V::size, 0)) block = block.first(static_cast<int>(remaining));
+}
+
+/// The power of two by which values up to `peak` must be multiplied for their squares to stay within fp32's range.
+ZEROCORE_KERNEL float scale_for_squares(std::uint32_t peak) {
+  const std::uint32_t exponent = peak >> 23;
+  return exponent > 127 + 50 ? 0x1p-80F : exponent != 0 && exponent < 127 - 30 ? 0x1p80F : 1;
 }
 
 template <class V>
@@ -85,10 +108,9 @@ ZEROCORE_KERNEL GradientStats measure(const Kernel& kernel, const typename Kerne
 
   // Squares of very large or small values leave fp32's range. Such blocks are rare, and are read again to be scaled.
   const std::uint32_t peak = largest(peaks);
-  const std::uint32_t exponent = peak >> 23;
+  const float scale = scale_for_squares(peak);
   double unscale = 1;
-  if (__builtin_expect(exponent != 0 && (exponent < 127 - 30 || exponent > 127 + 50), 0)) {
-    const float scale = exponent < 127 ? 0x1p80F : 0x1p-80F;
+  if (__builtin_expect(scale != 1, 0)) {
     unscale = 1 / static_cast<double>(scale);
     squares = magnitudes = 0.0F;
     for (std::int64_t at = blocks.begin; at < blocks.end; at += blocks.step) {

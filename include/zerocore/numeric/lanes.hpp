@@ -13,6 +13,9 @@ namespace zerocore::detail {
 template <class Isa, int Size>
 class Lanes;
 
+template <class Isa>
+concept IsGpu = Isa::is_gpu;
+
 /// Kernels walk their arrays upwards. A processor's own prefetch does not get far enough ahead of a long chain of
 /// arithmetic, so each load also asks for what lies some blocks on. That may be past the array's end, which is
 /// harmless.
@@ -54,6 +57,10 @@ class LaneBits {
   ZEROCORE_KERNEL void store(T* to) const {
     if constexpr (sizeof(T) == 4) {
       ZEROCORE_DETAIL_EACH Isa::write(to + r * stride, words_[r]);
+    } else if constexpr (requires { Isa::narrow(to, words_[0], words_[0]); }) {
+      static_assert(registers % 2 == 0);
+      ZEROCORE_DETAIL_UNROLL for (int r = 0; r < registers; r += 2)
+          Isa::narrow(to + r * stride, words_[r], words_[r + 1]);
     } else {
       ZEROCORE_DETAIL_EACH Isa::narrow(to + r * stride, words_[r]);
     }
@@ -98,11 +105,15 @@ class LaneBits {
   ZEROCORE_KERNEL friend std::uint32_t largest(const LaneBits& bits) {
     LaneBits folded = bits;
     ZEROCORE_DETAIL_EACH Isa::max(folded.words_[0], bits.words_[r]);
-    std::uint32_t lanes[Isa::width];
-    memcpy(lanes, &folded.words_[0], sizeof(lanes));
-    std::uint32_t result = 0;
-    for (const std::uint32_t lane : lanes) result = lane > result ? lane : result;
-    return result;
+    if constexpr (IsGpu<Isa>) {
+      return Isa::largest(folded.words_[0]);
+    } else {
+      std::uint32_t lanes[Isa::width];
+      memcpy(lanes, &folded.words_[0], sizeof(lanes));
+      std::uint32_t result = 0;
+      for (const std::uint32_t lane : lanes) result = lane > result ? lane : result;
+      return result;
+    }
   }
 
  private:
@@ -123,8 +134,8 @@ class Lanes {
  public:
   using Bits = LaneBits<Isa, Size>;
   static constexpr int size = Size;
-  /// On a GPU, every load and store must be aligned to 16 bytes.
-  static constexpr bool on_gpu = requires { Isa::is_gpu; };
+  /// On a GPU, every load and store must be aligned to its size, up to 16 bytes.
+  static constexpr bool on_gpu = IsGpu<Isa>;
 
   Lanes() = default;
   ZEROCORE_KERNEL Lanes(float value) : Lanes(from_bits(bit_cast<std::uint32_t>(value))) {}
@@ -145,11 +156,12 @@ class Lanes {
   /// Reads `size` values of float, f16, bf16 or std::uint8_t.
   template <class T>
   ZEROCORE_KERNEL static Lanes load(const T* from) {
-    if constexpr (std::same_as<T, float> || std::same_as<T, f16>) fetch_ahead<Size>(from);
     Lanes value;
     if constexpr (std::same_as<T, float>) {
+      fetch_ahead<Size>(from);
       ZEROCORE_DETAIL_EACH Isa::read(value.floats_[r], from + r * stride);
-    } else if constexpr (std::same_as<T, f16>) {
+    } else if constexpr (requires(Float & to) { Isa::widen(to, from); }) {
+      fetch_ahead<Size>(from);
       ZEROCORE_DETAIL_EACH Isa::widen(value.floats_[r], from + r * stride);
     } else if constexpr (std::same_as<T, bf16>) {
       value = from_bits(Bits::load(reinterpret_cast<const std::uint16_t*>(from)) << 16);
@@ -241,14 +253,33 @@ class Lanes {
 
   /// Replaces every NaN by one whose low bits are clear, so that rounding by integer addition cannot carry out of it.
   ZEROCORE_KERNEL friend Lanes with_plain_nan(const Lanes& a) {
-    return select(a.operator==(a), a, from_bits(0x7fc00000U));
+    const Lanes plain = from_bits(0x7fc00000U);
+    if constexpr (requires(Float & value) { Isa::replace_nan(value, value); }) {
+      Lanes result = a;
+      ZEROCORE_DETAIL_EACH Isa::replace_nan(result.floats_[r], plain.floats_[r]);
+      return result;
+    } else {
+      return select(a.operator==(a), a, plain);
+    }
   }
 
   /// Zero in all lanes but the first `count`.
   [[nodiscard]] ZEROCORE_KERNEL Lanes first(int count) const {
-    alignas(16) std::uint32_t mask[to_size(Size)];
-    for (int lane = 0; lane < Size; ++lane) mask[lane] = lane < count ? 0xffffffffU : 0;
-    return from_bits(bits() & Bits::load(mask));
+    if constexpr (on_gpu) {
+      Lanes kept = *this;
+      ZEROCORE_DETAIL_EACH Isa::keep_first(kept.floats_[r], count - r * Isa::width);
+      return kept;
+    } else {
+      alignas(16) std::uint32_t mask[to_size(Size)];
+      for (int lane = 0; lane < Size; ++lane) mask[lane] = lane < count ? 0xffffffffU : 0;
+      return from_bits(bits() & Bits::load(mask));
+    }
+  }
+
+  /// The sum of the lanes, in fp32.
+  [[nodiscard]] ZEROCORE_KERNEL float sum() const requires on_gpu {
+    static_assert(registers == 1);
+    return Isa::sum(floats_[0]);
   }
 
  private:

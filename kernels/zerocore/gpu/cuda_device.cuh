@@ -19,7 +19,8 @@ class CudaDevice {
 
  public:
   struct Options {
-    /// Where the model's own work runs. It must outlive the optimizer.
+    /// Where the model's own work runs. It must outlive the optimizer. With cudaStreamPerThread, each call works on the
+    /// stream of the thread that makes it, after what earlier calls queued on other threads' streams.
     cudaStream_t stream = cudaStreamLegacy;
   };
 
@@ -59,6 +60,7 @@ class CudaDevice {
   }
 
   Mark mark(Queue queue) {
+    if (queue == Queue::compute) follow_caller();
     const detail::OnDevice current(index_);
     return marks(queue).record(stream(queue));
   }
@@ -66,6 +68,13 @@ class CudaDevice {
   void wait(Queue waiting, Queue awaited, Mark mark) {
     const detail::OnDevice current(index_);
     marks(awaited).make_wait(stream(waiting), mark);
+    if (waiting == Queue::compute && is_per_thread()) marks(waiting).record(model_stream_);  // for `follow_caller`
+  }
+
+  void follow_caller() {
+    if (!is_per_thread()) return;
+    const detail::OnDevice current(index_);
+    marks(Queue::compute).make_wait(model_stream_, marks(Queue::compute).latest());
   }
 
   bool reached(Queue queue, Mark mark) {
@@ -88,17 +97,10 @@ class CudaDevice {
     return where.type == cudaMemoryTypeDevice ? where.device == index_ : where.type != cudaMemoryTypeUnregistered;
   }
 
-  template <class Kernel>
-  void run(Queue queue, const Kernel& kernel, std::span<const typename Kernel::Row> rows) {
+  template <bool Measured, class Kernel>
+  void run(Queue queue, std::span<const detail::Task<Kernel>> tasks) {
     const detail::OnDevice current(index_);
-    launcher(queue).run(kernel, rows);
-  }
-
-  template <class Kernel>
-  void measure(Queue queue, const Kernel& kernel, std::span<const typename Kernel::Row> rows,
-               detail::GradientStats* stats) {
-    const detail::OnDevice current(index_);
-    launcher(queue).measure(kernel, rows, stats);
+    launcher(queue).run<Measured>(tasks);
   }
 
  private:
@@ -113,6 +115,13 @@ class CudaDevice {
     detail::gpu::Launcher on_compute;
     detail::gpu::Launcher on_network{network.get()};
   };
+
+  [[nodiscard]] bool is_per_thread() const {
+#if defined(CUDA_API_PER_THREAD_DEFAULT_STREAM)
+    if (model_stream_ == nullptr) return true;
+#endif
+    return model_stream_ == cudaStreamPerThread;
+  }
 
   [[nodiscard]] cudaStream_t stream(Queue queue) const {
     const std::array streams{model_stream_, own_->upload.get(), own_->download.get(), own_->network.get()};

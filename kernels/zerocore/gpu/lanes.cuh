@@ -1,19 +1,20 @@
-// One GPU thread as an instruction set, so that it runs the very kernels that the host does.
+// GPU threads as an instruction set, so that they run the very kernels that the host does.
 #pragma once
 
 #include <cstdint>
 
 #include <zerocore/gpu/instructions.cuh>
+#include <zerocore/gpu/tuning.cuh>
 #include <zerocore/numeric/lanes.hpp>
 
 #define ZEROCORE_DETAIL_EACH ZEROCORE_DETAIL_UNROLL for (int i = 0; i < Width; ++i)
 
 namespace zerocore::detail::gpu {
 
-/// A "register" is `Width` of the thread's own: enough that its narrowest values fill a 128-bit access.
-template <int Width>
-struct Thread {
-  static constexpr int width = Width;
+/// A "register" is `Width` values in each of `Team` neighbouring threads, which all run the same code.
+template <int Width, int Team>
+struct Threads {
+  static constexpr int width = Width * Team;
   static constexpr bool is_gpu = true;
 
   struct Float {
@@ -54,6 +55,24 @@ struct Thread {
     ZEROCORE_DETAIL_EACH a.lane[i] = a.lane[i] < b.lane[i] ? b.lane[i] : a.lane[i];
   }
 
+  ZEROCORE_KERNEL static std::uint32_t largest(const Word& a) {
+    std::uint32_t result = 0;
+    ZEROCORE_DETAIL_EACH result = a.lane[i] > result ? a.lane[i] : result;
+    ZEROCORE_DETAIL_UNROLL for (int distance = 1; distance < Team; distance *= 2) {
+      const std::uint32_t other = swap_in_team<Team>(result, distance);
+      result = other > result ? other : result;
+    }
+    return result;
+  }
+  ZEROCORE_KERNEL static float sum(const Float& a) requires(Team == 1) {
+    float total = a.lane[0];
+    ZEROCORE_DETAIL_UNROLL for (int i = 1; i < Width; ++i) gpu::add(total, a.lane[i]);
+    return total;
+  }
+  ZEROCORE_KERNEL static void keep_first(Float& a, int count) {
+    ZEROCORE_DETAIL_EACH a.lane[i] = first_lane() + i < count ? a.lane[i] : 0;
+  }
+
   template <class Register, class T>
   ZEROCORE_KERNEL static void read(Register& to, const T* from) {
     Word word;
@@ -69,7 +88,9 @@ struct Thread {
   ZEROCORE_KERNEL static void widen(Word& to, const Narrow* from) {
     using P = Packed<Narrow>;
     std::uint32_t words[to_size(P::words)];
-    ZEROCORE_DETAIL_UNROLL for (int w = 0; w < P::words; w += 4) load(words + w, from + std::int64_t{w} * P::per_word);
+    ZEROCORE_DETAIL_UNROLL for (int w = 0; w < P::words; w += P::at_once) {
+      load<P::at_once>(words + w, from + (first_lane() + w * P::per_word));
+    }
     ZEROCORE_DETAIL_EACH to.lane[i] = static_cast<Narrow>(words[i / P::per_word] >> (i % P::per_word * P::bits));
   }
   template <class Narrow>
@@ -77,7 +98,9 @@ struct Thread {
     using P = Packed<Narrow>;
     std::uint32_t words[to_size(P::words)] = {};
     ZEROCORE_DETAIL_EACH words[i / P::per_word] |= from.lane[i] << (i % P::per_word * P::bits);
-    ZEROCORE_DETAIL_UNROLL for (int w = 0; w < P::words; w += 4) store(to + std::int64_t{w} * P::per_word, words + w);
+    ZEROCORE_DETAIL_UNROLL for (int w = 0; w < P::words; w += P::at_once) {
+      store<P::at_once>(to + (first_lane() + w * P::per_word), words + w);
+    }
   }
 
   ZEROCORE_KERNEL static void widen(Float& to, const f16* from) {
@@ -95,13 +118,16 @@ struct Thread {
   template <class Narrow>
   struct Packed {
     static constexpr int bits = 8 * sizeof(Narrow), per_word = 32 / bits, words = Width / per_word;
-    static_assert(words % 4 == 0, "On a GPU, a storage of single bytes needs a granule of 16 or more.");
+    static constexpr int at_once = words < 4 ? words : 4;
   };
+
+  /// Where this thread's values start among its team's.
+  ZEROCORE_KERNEL static int first_lane() { return Team == 1 ? 0 : thread_index() % Team * Width; }
 };
 
-/// The block of elements that one thread works on at a time.
-template <class Kernel>
-using ThreadLanes = Lanes<Thread<Kernel::granule == 1 ? 8 : 16>, Kernel::granule == 1 ? 8 : Kernel::granule>;
+/// The values that one thread, or one team of them, works on at a time.
+template <class Kernel, int Items = Tuning<Kernel>::items_per_thread, int Team = Tuning<Kernel>::threads_per_granule>
+using ThreadLanes = Lanes<Threads<Items, Team>, Items * Team>;
 
 }  // namespace zerocore::detail::gpu
 

@@ -14,6 +14,7 @@ enum cudaError {
   cudaErrorECCUncorrectable = 214,
   cudaErrorNotReady = 600,
   cudaErrorIllegalAddress = 700,
+  cudaErrorStreamCaptureUnsupported = 900,
 };
 
 enum cudaMemcpyKind {
@@ -30,6 +31,11 @@ enum cudaMemoryType {
   cudaMemoryTypeManaged = 3,
 };
 
+enum cudaStreamCaptureMode {
+  cudaStreamCaptureModeGlobal = 0,
+  cudaStreamCaptureModeRelaxed = 2,
+};
+
 enum : unsigned {
   cudaHostAllocDefault = 0,
   cudaStreamNonBlocking = 1,
@@ -42,11 +48,18 @@ struct cudaPointerAttributes {
   int device;
 };
 
+struct dim3 {
+  dim3(unsigned count) : x(count) {}
+
+  unsigned x;
+};
+
 using cudaError_t = cudaError;
 using cudaStream_t = struct CUstream_st*;
 using cudaEvent_t = struct CUevent_st*;
 
-#define cudaStreamLegacy (reinterpret_cast<cudaStream_t>(1))  // NOLINT(performance-no-int-to-ptr)
+#define cudaStreamLegacy (reinterpret_cast<cudaStream_t>(1))     // NOLINT(performance-no-int-to-ptr)
+#define cudaStreamPerThread (reinterpret_cast<cudaStream_t>(2))  // NOLINT(performance-no-int-to-ptr)
 
 extern "C" {
 const char* cudaGetErrorString(cudaError_t error);
@@ -67,6 +80,10 @@ cudaError_t cudaDeviceSynchronize();
 cudaError_t cudaMemset(void* to, int value, std::size_t bytes);
 
 cudaError_t cudaMemsetAsync(void* to, int value, std::size_t bytes, cudaStream_t stream);
+
+cudaError_t cudaLaunchKernel(const void* kernel, dim3 blocks, dim3 threads, void** arguments, std::size_t shared_bytes,
+                             cudaStream_t stream);
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode);
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest);
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int priority);

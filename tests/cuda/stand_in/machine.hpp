@@ -30,6 +30,10 @@ struct Config {
   std::size_t phantom_bytes = 0;  ///< Reported as free on each device, but never to be had.
   std::uint64_t seed = 0;
   Schedule schedule = Schedule::hostile;
+  std::size_t connection_bytes = 0;  ///< What NCCL takes at its first use of each peer, and of each collective.
+  /// Kernels, copies and memsets are counted but not run, and pinned memory starts as zeros. So gradients measure as
+  /// zeros, and a model of full size takes no time.
+  bool hollow = false;
 };
 
 /// What one device has done so far.
@@ -38,8 +42,10 @@ struct Counters {
   std::size_t device_bytes = 0, peak_device_bytes = 0, pinned_bytes = 0;
   std::size_t uploaded_bytes = 0, downloaded_bytes = 0, pageable_copies = 0;
   std::size_t launches = 0;
-  std::size_t host_waits = 0;  ///< Waits with no work queued between them count as one.
-  std::size_t transfers = 0, collectives = 0, aborts = 0;
+  std::size_t kernel_bytes = 0;  ///< Read or written by kernels that have run. A kernel's repeated reads count once.
+  std::size_t local_bytes = 0;   ///< Read or written by memsets, and by copies within the device.
+  std::size_t host_waits = 0;    ///< Waits with no work queued between them count as one.
+  std::size_t transfers = 0, collectives = 0, aborts = 0, connections = 0;
 };
 
 /// A call of cudaStreamWaitEvent. A device numbers its live streams in order of creation; the default stream is 0.
@@ -68,6 +74,13 @@ class Machine {
   void break_network(int device, ncclResult_t error);
   /// The device's transfers never start from now on, and nobody is told.
   void cut_off(int device);
+  /// As when a kernel is loaded lazily: every CUDA call on the device blocks until all its queued work has ended.
+  void load_a_kernel(int device);
+  /// Runs inside each ncclCommAbort, once the transfers have been freed, as NCCL's own slow clean-up does.
+  void while_aborting(std::function<void()> work);
+  /// Runs `work` as if this thread were capturing a graph in the global mode. Returns false if a query or a wait on
+  /// any thread whose mode is not relaxed has broken the capture.
+  [[nodiscard]] bool capture_survives(const std::function<void()>& work);
   /// Ignores the waits for which `lost` is true.
   void lose_waits(std::function<bool(Wait)> lost);
 
@@ -75,7 +88,10 @@ class Machine {
   std::unique_ptr<World> world_;
 };
 
-/// Queues a kernel on a stream of the current device.
+/// What cudaLaunchKernel takes the address of. It copies a launch's arguments, and returns the work to queue.
+using KernelCode = std::function<std::function<void()>(int blocks, int threads, void** arguments)>;
+
+/// Queues a kernel on a stream of the current device, as `<<<>>>` does: it returns the thread's last error.
 cudaError_t launch(cudaStream_t stream, std::function<void()> kernel);
 
 enum class Access { read, write };

@@ -115,11 +115,19 @@ ncclResult_t add(Verb verb, const void* from, void* to, std::size_t count, ncclD
         return misuse(world, "a collective's buffers overlap, but not in place");
       }
     }
+    Counters& counters = world.device(comm.device).counters;
+    if (!comm.connections.contains({verb, peer})) {
+      if (world.config.connection_bytes > world.config.device_bytes - counters.device_bytes) {
+        return ncclUnhandledCudaError;
+      }
+      comm.connections.emplace(verb, peer);
+      counters.device_bytes += world.config.connection_bytes;
+      ++counters.connections;
+    }
     if (!open_group) open_group = std::make_shared<Group>(Group{&comm, stream, {}});
     if (open_group->comm != &comm || open_group->stream != stream) return misuse(world, "a group of mixed streams");
     transfer.group = open_group.get();
     open_group->transfers.push_back(transfer);
-    Counters& counters = world.device(comm.device).counters;
     ++(collective ? counters.collectives : counters.transfers);
     return group_depth == 0 ? end_group(world) : ncclSuccess;
   });
@@ -136,6 +144,7 @@ void retire(World& world, Communicator& comm) {
   if (comm.launching) comm.launching->stream->awaits_nccl = false;
   comm.state = State::gone;
   comm.lines.clear();
+  world.device(comm.device).counters.device_bytes -= comm.connections.size() * world.config.connection_bytes;
   --world.communicators;
 }
 
@@ -210,11 +219,15 @@ ncclResult_t ncclCommDestroy(ncclComm_t handle) {
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t handle) {
-  return comm_call(handle, [](World& world, Communicator& comm) {
+  std::function<void()> clean_up;
+  const ncclResult_t result = comm_call(handle, [&](World& world, Communicator& comm) {
     ++world.device(comm.device).counters.aborts;
     retire(world, comm);
+    clean_up = world.while_aborting;
     return ncclSuccess;
   });
+  if (clean_up) clean_up();
+  return result;
 }
 
 ncclResult_t ncclGroupStart() {

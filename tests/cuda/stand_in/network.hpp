@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <set>
 
 #include "world.hpp"
 
@@ -48,6 +49,8 @@ struct Communicator {
   Point last_launch{};
   /// Transfers that are not done, oldest first, by verb and peer. All collectives share one line.
   std::map<std::pair<Verb, int>, std::deque<Transfer*>> lines{};
+
+  std::set<std::pair<Verb, int>> connections{};
 
   std::deque<Transfer*>& line(Verb verb, int peer) { return lines[{peer < 0 ? Verb::all_gather : verb, peer}]; }
   [[nodiscard]] Communicator& member(int index) const { return *(*clique)[static_cast<std::size_t>(index)]; }

@@ -12,12 +12,21 @@ namespace {
 constexpr int poison = 0xff;  // NaN in f16, bf16 and float
 
 thread_local cudaError_t last_error = cudaSuccess;
+thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
+
+/// For the calls that a capture in the global mode forbids.
+bool breaks_capture(World& world) {
+  const bool forbidden = world.capturing && capture_mode != cudaStreamCaptureModeRelaxed;
+  world.capture_broken = world.capture_broken || forbidden;
+  return forbidden;
+}
 
 /// Makes a call that works on a dead context too, and remembers its failure as the runtime does.
 template <class Body>
 cudaError_t driver_call(Body body) {
   const Call call;
   const bool has_driver = current_world != nullptr && !current_world->devices.empty();
+  if (has_driver) current_world->await_loading();
   const cudaError_t result = has_driver ? body(*current_world) : cudaErrorInsufficientDriver;
   if (result != cudaSuccess && result != cudaErrorNotReady) last_error = result;
   return result;
@@ -56,7 +65,8 @@ cudaError_t allocate(void** pointer, std::size_t bytes, bool pinned) {
                         : device.arena.find_room(bytes, world.allocations);
     if (data == nullptr) return cudaErrorMemoryAllocation;
     if (!pinned) device.arena.set_accessible(true);
-    *pointer = std::memset(data, poison, bytes);
+    *pointer = data;
+    if (pinned || !world.config.hollow) std::memset(data, world.config.hollow ? 0 : poison, bytes);
     world.allocations.emplace(data, Allocation{data, bytes, current_device, pinned});
     used += bytes;
     ++device.counters.allocations;
@@ -102,17 +112,17 @@ void check_touches(World& world, Stream& stream) {
     for (; next != world.touches.end() && next->access == first.access && next->address <= end; ++next) {
       end = std::max(end, next->address + next->bytes);
     }
+    world.device(stream.device).counters.kernel_bytes += static_cast<std::size_t>(end - first.address);
     world.access(stream, first.address, static_cast<std::size_t>(end - first.address), first.access, "a kernel");
   }
   world.touches.clear();
 }
 
-}  // namespace
-
-cudaError_t launch(cudaStream_t handle, std::function<void()> kernel) {
-  const cudaError_t result = stream_call(handle, [&](World& world, Stream& stream) {
+cudaError_t enqueue_kernel(cudaStream_t handle, std::function<void()> kernel) {
+  return stream_call(handle, [&](World& world, Stream& stream) {
     ++world.device(stream.device).counters.launches;
     world.enqueue(stream, [&world, &stream, kernel = std::move(kernel)](auto&) {
+      if (world.config.hollow) return true;
       world.device(stream.device).arena.set_accessible(true);
       run_kernel(world, kernel);
       check_touches(world, stream);
@@ -120,6 +130,12 @@ cudaError_t launch(cudaStream_t handle, std::function<void()> kernel) {
     });
     return cudaSuccess;
   });
+}
+
+}  // namespace
+
+cudaError_t launch(cudaStream_t handle, std::function<void()> kernel) {
+  const cudaError_t result = enqueue_kernel(handle, std::move(kernel));
   // A launch has no result of its own, so it takes the blame for an earlier failure that nobody cleared.
   return result != cudaSuccess ? result : cudaGetLastError();
 }
@@ -208,7 +224,9 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
     const bool from_pageable = !from_device && world.find(from, 1) == nullptr;
     Counters& counters = world.device(stream.device).counters;
     if (to_device != from_device) (to_device ? counters.uploaded_bytes : counters.downloaded_bytes) += bytes;
+    if (to_device && from_device) counters.local_bytes += 2 * bytes;
     world.enqueue(stream, [=, &world, &stream](auto&) {
+      if (world.config.hollow) return true;
       if ((from_pageable || world.access(stream, from, bytes, Access::read, "a copy")) &&
           (to_pageable || world.access(stream, to, bytes, Access::write, "a copy"))) {
         std::memcpy(to, from, bytes);
@@ -223,10 +241,26 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
 
 cudaError_t cudaMemsetAsync(void* to, int value, std::size_t bytes, cudaStream_t handle) {
   return stream_call(handle, [&](World& world, Stream& stream) {
+    world.device(stream.device).counters.local_bytes += bytes;
     world.enqueue(stream, [=, &world, &stream](auto&) {
+      if (world.config.hollow) return true;
       if (bytes != 0 && world.access(stream, to, bytes, Access::write, "a memset")) std::memset(to, value, bytes);
       return true;
     });
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaLaunchKernel(const void* kernel, dim3 blocks, dim3 threads, void** arguments, std::size_t,
+                             cudaStream_t stream) {
+  if (blocks.x == 0) return driver_call([](World& world) { return world.violate("a launch of no thread blocks"); });
+  const KernelCode& code = *static_cast<const KernelCode*>(kernel);
+  return enqueue_kernel(stream, code(static_cast<int>(blocks.x), static_cast<int>(threads.x), arguments));
+}
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  return driver_call([&](World&) {
+    std::swap(*mode, capture_mode);
     return cudaSuccess;
   });
 }
@@ -307,12 +341,14 @@ cudaError_t cudaEventRecord(cudaEvent_t event_handle, cudaStream_t stream_handle
 
 cudaError_t cudaEventQuery(cudaEvent_t handle) {
   return driver_call([&](World& world) {
+    if (breaks_capture(world)) return cudaErrorStreamCaptureUnsupported;
     return event_call(world, handle, [&](Event& event) { return world.poll(event.point, event.point.polls); });
   });
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t handle) {
   return driver_call([&](World& world) {
+    if (breaks_capture(world)) return cudaErrorStreamCaptureUnsupported;
     return event_call(world, handle, [&](const Event& event) { return world.synchronize(Point(event.point)); });
   });
 }

@@ -23,7 +23,7 @@ bool passed(const Point& point) { return point.stream == nullptr || point.stream
 World::World(const Config& settings) : config(settings), random_(settings.seed) {
   for (int index = 0; index < config.devices; ++index) {
     devices.emplace_back(config.device_bytes);
-    add_stream(index);
+    add_stream(index).built_in = true;
   }
 }
 
@@ -42,6 +42,13 @@ Stream& World::add_stream(int index) {
 }
 
 Stream* World::usable_stream(cudaStream_t handle) {
+  if (handle == cudaStreamPerThread) {
+    static std::uint64_t threads = 0;
+    thread_local const std::uint64_t thread = ++threads;  // unlike a thread's id, it is never used again
+    Stream*& stream = per_thread_[{thread, current_device}];
+    if (stream == nullptr) (stream = &add_stream(current_device))->built_in = true;
+    return stream;
+  }
   const auto& own = device(current_device).streams;
   const auto found = handle == nullptr || handle == cudaStreamLegacy
                          ? own.begin()
@@ -155,6 +162,22 @@ cudaError_t World::synchronize(const Point& point) {
   return observe(point);
 }
 
+void World::await_loading() {
+  Device& own = device(current_device);
+  const auto deadline = std::chrono::steady_clock::now() + hang_limit;
+  while (own.loading) {
+    const auto busy = std::ranges::find_if(own.streams, [](const Stream* stream) { return !stream->queue.empty(); });
+    if (busy == own.streams.end()) {
+      own.loading = false;
+    } else if (std::chrono::steady_clock::now() > deadline) {
+      violate("a CUDA call hangs behind a kernel that is being loaded");
+      own.loading = false;
+    } else if (!pull(**busy)) {
+      let_others_run();
+    }
+  }
+}
+
 void World::let_others_run() {
   close_memory();
   world_mutex.unlock();
@@ -191,7 +214,7 @@ Machine::~Machine() {
   if (!world.events.empty()) world.violate(std::to_string(world.events.size()) + " events leaked");
   if (world.communicators != 0) world.violate("a communicator was neither destroyed nor aborted");
   for (const Stream& stream : world.streams) {
-    if (stream.ordinal != 0 && !stream.destroyed) world.violate(name_of(stream) + " leaked");
+    if (!stream.built_in && !stream.destroyed) world.violate(name_of(stream) + " leaked");
   }
   if (world.violations.empty()) return;
   for (const std::string& what : world.violations) {
@@ -235,6 +258,27 @@ void Machine::break_network(int device, ncclResult_t error) {
 void Machine::cut_off(int device) {
   const Call call;
   world_->device(device).cut_off = true;
+}
+
+void Machine::load_a_kernel(int device) {
+  const Call call;
+  world_->device(device).loading = true;
+}
+
+void Machine::while_aborting(std::function<void()> work) {
+  const Call call;
+  world_->while_aborting = std::move(work);
+}
+
+bool Machine::capture_survives(const std::function<void()>& work) {
+  const auto set_capturing = [&](bool capturing) {
+    const Call call;
+    world_->capturing = capturing;
+    return !std::exchange(world_->capture_broken, false);
+  };
+  set_capturing(true);
+  work();
+  return set_capturing(false);
 }
 
 void Machine::lose_waits(std::function<bool(Wait)> lost) {

@@ -35,7 +35,7 @@ struct Stream {
   std::uint64_t ended = 0;
   Clock clock{};
   int polls = 0;
-  bool eager = false, destroyed = false;
+  bool eager = false, destroyed = false, built_in = false;
   bool awaits_nccl = false;  ///< NCCL has accepted work for this stream and has not yet queued it.
 
   [[nodiscard]] std::uint64_t issued() const { return ended + queue.size(); }
@@ -50,7 +50,7 @@ struct Device {
   Counters counters;
   cudaError_t error = cudaSuccess;
   ncclResult_t network_error = ncclSuccess;
-  bool cut_off = false;
+  bool cut_off = false, loading = false;
   bool host_waiting = false;  ///< The host has waited, and has queued nothing since.
 
   void count_host_wait() { counters.host_waits += std::exchange(host_waiting, true) ? 0U : 1U; }
@@ -85,7 +85,9 @@ class World {
   const void* kernel_frame = nullptr;
   std::vector<std::string> violations;
   std::function<bool(Wait)> lost_wait;
+  std::function<void()> while_aborting;
   int allocations_until_failure = -1;
+  bool capturing = false, capture_broken = false;
 
   Device& device(int index) { return devices[static_cast<std::size_t>(index)]; }
   /// True once in `n` times.
@@ -106,6 +108,8 @@ class World {
   /// One query by the host, of a point that it has asked about `polls` times before.
   cudaError_t poll(const Point& point, int& polls);
   cudaError_t synchronize(const Point& point);
+  /// Blocks while the current device is loading a kernel.
+  void await_loading();
   /// Runs one operation that `stream` needs in order to advance, if any can run.
   bool pull(Stream& stream);
   /// Lets the other threads in, for a host that is blocked on them.
@@ -120,6 +124,7 @@ class World {
   cudaError_t observe(const Point& point);
 
   std::mt19937_64 random_;
+  std::map<std::pair<std::uint64_t, int>, Stream*> per_thread_;  ///< By thread and device.
 };
 
 inline std::mutex world_mutex;

@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
+#include <zerocore/engine/binding/kernel_batch.hpp>
 #include <zerocore/engine/kernels/gradient_kernels.hpp>
 #include <zerocore/engine/kernels/state_kernels.hpp>
-#include <zerocore/engine/memory/queues.hpp>
 #include <zerocore/layout/footprint.hpp>
 
 namespace zerocore::detail {
@@ -26,18 +26,35 @@ struct UpdateRow {
   std::int64_t step;
 };
 
-/// The kernels of one kind of trainable chunk. A null `stats` asks for none.
+/// One shard's part in an update.
+struct ShardUpdate {
+  StateArrays state;
+  const std::byte* sum;
+  bool narrow;  ///< See SumState.
+  std::vector<UpdateRow> rows;
+};
+
+/// One gradient of the framework's, and where it goes.
+struct Addition {
+  std::byte* target;
+  const void* source;
+  std::int64_t size;
+  bool keep;  ///< Adds to the target, instead of replacing it.
+  GradientStats* stats;
+};
+
+/// The kernels of one kind of trainable chunk. On a GPU each call is one launch. A null `stats` asks for none.
 class ChunkKernels {
  public:
   virtual ~ChunkKernels() = default;
-  virtual void add(Launch launch, std::byte* target, const void* source, std::int64_t size, bool keep,
-                   GradientStats* stats) = 0;
+  /// No two may have the same target.
+  virtual void add(Launch launch, std::span<const Addition> additions) = 0;
   /// The terms have the weights' type, or the sum's if `of_sums`.
   virtual void sum(Launch launch, std::byte* sum, const Terms& terms, bool of_sums, bool keep,
                    std::span<const Row> rows, GradientStats* stats) = 0;
-  virtual void measure(Launch launch, const std::byte* sum, std::span<const Row> rows, GradientStats* stats) = 0;
-  virtual void update(Launch launch, const StateArrays& state, const std::byte* sum, double factor,
-                      std::span<const UpdateRow> rows) = 0;
+  virtual void measure(Launch launch, const std::byte* sum, bool narrow, std::span<const Row> rows,
+                       GradientStats* stats) = 0;
+  virtual void update(Launch launch, std::span<const ShardUpdate> shards, double factor) = 0;
   virtual void cast(Launch launch, std::byte* weights, const StateArrays& state, std::span<const Row> rows) = 0;
 };
 
@@ -61,65 +78,70 @@ class BoundKernels final : public ChunkKernels {
   BoundKernels(Device& device, const Rule& rule, const std::vector<typename Rule::Hyper>& groups)
       : device_(device), rule_(rule), groups_(groups) {}
 
-  void add(Launch launch, std::byte* target, const void* source, std::int64_t size, bool keep,
-           GradientStats* stats) override {
-    const bool stream = launch.queue == Queue::host && size * size_or_zero<Weight> >= streamed_from;
-    const Row row{0, size};
-    run_measured(launch,
-                 AddKernel<Weight>{static_cast<const Weight*>(source), reinterpret_cast<Weight*>(target), keep, stream},
-                 {&row, 1}, stats);
+  void add(Launch launch, std::span<const Addition> additions) override {
+    KernelBatch<Device, AddKernel<Weight>, true> batch(device_, launch);
+    for (const auto& [target, source, size, keep, stats] : additions) {
+      const bool stream = launch.queue == Queue::host && is_worth_streaming(size * size_or_zero<Weight>);
+      const Row row{0, size};
+      batch.add({static_cast<const Weight*>(source), reinterpret_cast<Weight*>(target), keep, stream}, {&row, 1},
+                stats);
+    }
+    batch.finish();
   }
 
   void sum(Launch launch, std::byte* sum, const Terms& terms, bool of_sums, bool keep, std::span<const Row> rows,
            GradientStats* stats) override {
+    const bool stream = launch.queue == Queue::host && !keep && !rows.empty() &&
+                        is_worth_streaming((rows.back().offset + rows.back().size) * size_or_zero<Sum>);
     // NOLINTNEXTLINE(bugprone-branch-clone): they are the same only where the sum has the weights' type
     of_sums ? run_measured(launch, SumKernel<Sum, Sum>(terms, sum, keep), rows, stats)
-            : run_measured(launch, SumKernel<Weight, Sum>(terms, sum, keep), rows, stats);
+            : run_measured(launch, SumKernel<Weight, Sum>(terms, sum, keep, stream), rows, stats);
   }
 
-  void measure(Launch launch, const std::byte* sum, std::span<const Row> rows, GradientStats* stats) override {
-    run_measured(launch, AddKernel<Sum>{reinterpret_cast<const Sum*>(sum), nullptr, false, false}, rows, stats);
+  void measure(Launch launch, const std::byte* sum, bool narrow, std::span<const Row> rows,
+               GradientStats* stats) override {
+    // NOLINTNEXTLINE(bugprone-branch-clone): as above
+    narrow ? run_measured(launch, reader<Weight>(sum), rows, stats)
+           : run_measured(launch, reader<Sum>(sum), rows, stats);
   }
 
-  void update(Launch launch, const StateArrays& state, const std::byte* sum, double factor,
-              std::span<const UpdateRow> rows) override {
-    table_.clear();
-    for (std::size_t i = 0; i < rows.size(); ++i) {
-      const auto& [row, group, step] = rows[i];
-      const bool as_before = i > 0 && rows[i - 1].group == group && rows[i - 1].step == step;
-      table_.push_back({row.offset, row.size,
-                        as_before ? table_.back().coefficients : rule_.prepare({groups_[to_size(group)], step})});
+  void update(Launch launch, std::span<const ShardUpdate> shards, double factor) override {
+    KernelBatch<Device, Update, false> batch(device_, launch);
+    for (const auto& [state, sum, narrow, rows] : shards) {
+      table_.clear();
+      for (std::size_t i = 0; i < rows.size(); ++i) {
+        const auto& [row, group, step] = rows[i];
+        const bool as_before = i > 0 && rows[i - 1].group == group && rows[i - 1].step == step;
+        table_.push_back({row.offset, row.size,
+                          as_before ? table_.back().coefficients : rule_.prepare({groups_[to_size(group)], step})});
+      }
+      batch.add({{state}, sum, Multiplier::of(factor), narrow}, table_);
     }
-    run(launch, Update{{state}, reinterpret_cast<const Sum*>(sum), Multiplier::of(factor)}, table_);
+    batch.finish();
   }
 
   void cast([[maybe_unused]] Launch launch, [[maybe_unused]] std::byte* weights,
             [[maybe_unused]] const StateArrays& state, [[maybe_unused]] std::span<const Row> rows) override {
     if constexpr (!keeps_weights<Master>) {
-      run(launch, CastKernel<View, Weight>{{state}, reinterpret_cast<Weight*>(weights)}, rows);
+      KernelBatch<Device, CastKernel<View, Weight>, false> batch(device_, launch);
+      batch.add({{state}, reinterpret_cast<Weight*>(weights)}, rows);
+      batch.finish();
     }
   }
 
  private:
   using Update = UpdateKernel<View, Sum, Rule>;
-  static constexpr std::int64_t streamed_from = 4 << 20;
 
-  template <class Kernel>
-  void run(Launch launch, const Kernel& kernel, std::span<const typename Kernel::Row> rows) {
-    if constexpr (Accelerator<Device>) {
-      if (launch.queue != Queue::host) return device_.run(launch.queue, kernel, rows);
-    }
-    launch.loops.run(kernel, rows);
+  template <class T>
+  static AddKernel<T> reader(const std::byte* sum) {
+    return {reinterpret_cast<const T*>(sum), nullptr, false, false};
   }
 
-  /// Gradients are only ever summed where the model computes.
   template <class Kernel>
   void run_measured(Launch launch, const Kernel& kernel, std::span<const Row> rows, GradientStats* stats) {
-    if constexpr (Accelerator<Device>) {
-      device_.measure(launch.queue, kernel, rows, stats);
-    } else {
-      launch.loops.measure(kernel, rows, stats);
-    }
+    KernelBatch<Device, Kernel, true> batch(device_, launch);
+    batch.add(kernel, rows, stats);
+    batch.finish();
   }
 
   Device& device_;

@@ -15,6 +15,7 @@ class AcceleratorQueues {
   virtual void zero(Queue queue, void* to, std::int64_t bytes) = 0;
   virtual Mark mark(Queue queue) = 0;
   virtual void wait(Queue waiting, Queue awaited, Mark mark) = 0;
+  virtual void follow_caller() = 0;
   virtual bool reached(Queue queue, Mark mark) = 0;
   virtual std::int64_t free_bytes() = 0;
   virtual bool can_read(const void* pointer) = 0;
@@ -40,6 +41,7 @@ class BoundQueues final : public AcceleratorQueues {
   void zero(Queue queue, void* to, std::int64_t bytes) override { device_.zero(queue, to, bytes); }
   Mark mark(Queue queue) override { return device_.mark(queue); }
   void wait(Queue waiting, Queue awaited, Mark mark) override { device_.wait(waiting, awaited, mark); }
+  void follow_caller() override { device_.follow_caller(); }
   bool reached(Queue queue, Mark mark) override { return device_.reached(queue, mark); }
   std::int64_t free_bytes() override { return device_.free_bytes(); }
   bool can_read(const void* pointer) override { return device_.can_read(pointer); }

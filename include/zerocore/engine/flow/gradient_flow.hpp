@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
+#include <utility>
 #include <vector>
 
 #include <zerocore/engine/flow/sums.hpp>
@@ -12,7 +14,12 @@ namespace zerocore::detail {
 /// One unit's gradients, while the model writes them.
 struct Opening {
   /// Memory is cleared only where it has to be: `add` into a stale parameter is a plain copy.
-  enum class Content : char { stale, zeros, gradient };
+  enum class Content : char {
+    stale,
+    zeros,
+    gradient,
+    queued,  ///< A gradient that `add` has yet to launch the kernel for.
+  };
 
   struct Part {
     Buffer buffer;  ///< Null until a parameter of this chunk is touched.
@@ -23,6 +30,12 @@ struct Opening {
 
   UnitId unit;
   std::vector<Part> parts;  ///< One for each of the unit's chunks.
+};
+
+/// A gradient that the framework owns, of the size and type of its parameter.
+struct GivenGradient {
+  ParamId param;
+  const void* data;
 };
 
 /// Takes gradients from the model, and hands them to the sums.
@@ -56,20 +69,19 @@ class GradientFlow {
     return part.buffer->data + location.offset * bytes_of(chunk.type);
   }
 
-  void add(Opening& opening, ParamId param, const void* gradient) {
-    if (progress_.frozen.contains(param.index())) return;
-    const Location& location = context_.layout.locate(param);
-    const Chunk& chunk = context_.layout.chunk(location.chunk);
-    Opening::Part& part = touch(opening, location.chunk);
-    const bool keep = std::exchange(part.content[location.in_list], Content::gradient) == Content::gradient;
-    const std::int64_t size = context_.layout.size(param);
-    if (size == 0) return;
-    GradientStats* const stats = is_final(part) ? sums_.stats(param) : nullptr;
-    context_.queues.submit(Queue::compute, {part.buffer.get()}, [&](Launch launch) {
-      context_.policies.kernels(chunk).add(launch, part.buffer->data + location.offset * bytes_of(chunk.type), gradient,
-                                           size, keep, stats);
-    });
-    if (stats != nullptr) context_.queues.note_last_work(Queue::compute, sums_.stats_block());
+  /// On a GPU it takes one launch for each type of parameter, unless a parameter is given twice.
+  void add(Opening& opening, std::span<const GivenGradient> gradients) {
+    const auto counts = [&](ParamId param) { return !progress_.frozen.contains(param.index()); };
+    for (const GivenGradient& given : gradients) {  // so that nothing has been added if memory runs out
+      if (counts(given.param)) touch(opening, context_.layout.locate(given.param).chunk);
+    }
+    for (const bool fp32 : {false, true}) {
+      for (const GivenGradient& given : gradients) {
+        const Chunk& chunk = context_.layout.chunk(context_.layout.locate(given.param).chunk);
+        if (counts(given.param) && (chunk.type == DataType::f32) == fp32) enqueue(opening, given);
+      }
+      launch_queued();
+    }
   }
 
   void mark_unused(Opening& opening, ParamId param) const {
@@ -131,11 +143,53 @@ class GradientFlow {
     const Shard& shard = shards_[index];
     SumState& sum = step_.sums[index];
     part.content.assign(shard.chunk.params.size(), Content::stale);
+    const bool narrow = shard.format.sum_type != shard.chunk.type;
     part.is_sum = !sum.filled && !sum.lent && !shard.offloaded && !shard.chunk.reduces_at_commit() &&
-                  shard.format.sum_type == shard.chunk.type;
-    part.buffer = part.is_sum ? shard.home.sum : weights_.borrow(shard.chunk, "the open gradients");
-    sum.lent = sum.lent || part.is_sum;
+                  (!narrow || sums_.may_stay_narrow(index));
+    if (part.is_sum) {
+      part.buffer = shard.home.sum;
+      sum.lent = true;
+      sum.narrow = narrow;
+    } else {
+      if (sum.narrow && sum.lent && !sum.spare) sum.spare = weights_.borrow(shard.chunk, "the open gradients");
+      part.buffer = weights_.borrow(shard.chunk, "the open gradients");
+      if (sum.narrow && !sum.lent) {  // A sum cannot be widened in place, and this buffer holds nothing yet.
+        sums_.take_narrow(index, part.buffer);
+        sums_.accumulate(index, part.buffer);
+      }
+    }
+    ++sum.openings;
     return part;
+  }
+
+  void enqueue(Opening& opening, const GivenGradient& given) {
+    const Location& location = context_.layout.locate(given.param);
+    const Chunk& chunk = context_.layout.chunk(location.chunk);
+    Opening::Part& part = touch(opening, location.chunk);
+    Content& content = part.content[location.in_list];
+    if (content == Content::queued) launch_queued();
+    const bool keep = std::exchange(content, Content::gradient) == Content::gradient;
+    const std::int64_t size = context_.layout.size(given.param);
+    if (size == 0) return;
+    content = Content::queued;
+    queued_.kernels = &context_.policies.kernels(chunk);
+    queued_.contents.push_back(&content);
+    queued_.blocks.push_back(part.buffer.get());
+    queued_.additions.push_back({part.buffer->data + location.offset * bytes_of(chunk.type), given.data, size, keep,
+                                 is_final(part) ? sums_.stats(given.param) : nullptr});
+  }
+
+  void launch_queued() {
+    if (queued_.additions.empty()) return;
+    for (Content* content : queued_.contents) *content = Content::gradient;
+    context_.queues.submit(Queue::compute, queued_.blocks,
+                           [&](Launch launch) { queued_.kernels->add(launch, queued_.additions); });
+    if (std::ranges::any_of(queued_.additions, [](const Addition& added) { return added.stats != nullptr; })) {
+      context_.queues.note_last_work(Queue::compute, sums_.stats_block());
+    }
+    queued_.contents.clear();
+    queued_.blocks.clear();
+    queued_.additions.clear();
   }
 
   /// Zeroes the stale parameters in [first, last) of a chunk's list, a run at a time.
@@ -170,11 +224,16 @@ class GradientFlow {
     if (part.is_sum) {
       sum.lent = false;
       sum.filled = any;
+      sum.narrow = sum.narrow && any;
       sum.measured = any && is_final(part) && !part.viewed;
     } else if (any) {
       sum.parked.push_back(part.buffer);
     }
     if (sum.lent) return;
+    if (Buffer spare = std::move(sum.spare); spare && sum.narrow) {  // It goes last: fp32 sums are in order of commit.
+      sums_.take_narrow(index, spare);
+      sum.parked.push_back(std::move(spare));
+    }
     for (const Buffer& opening : sum.parked) sums_.accumulate(index, opening);
     sum.parked.clear();
   }
@@ -185,6 +244,13 @@ class GradientFlow {
   Sums& sums_;
   StepState& step_;
   const Progress& progress_;
+  /// Empty between calls, and kept for its capacity.
+  struct {
+    ChunkKernels* kernels = nullptr;
+    std::vector<Content*> contents;
+    std::vector<Block*> blocks;
+    std::vector<Addition> additions;
+  } queued_;
 };
 
 }  // namespace zerocore::detail

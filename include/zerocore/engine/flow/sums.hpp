@@ -23,7 +23,8 @@ class Sums {
         collector_(context, shards),
         staged_(context.allocator, context.transfers, context.queues.device_memory(), shards.staging().sum,
                 "staging gradient sums"),
-        stats_index_(context.manifest.parameter_count()) {
+        stats_index_(context.manifest.parameter_count()),
+        accumulated_(shards.size()) {
     std::size_t count = 0;
     for (std::size_t chunk = 0; chunk < shards.size(); ++chunk) {
       for (const Piece& piece : shards[chunk].measured) stats_index_[piece.param.index()] = count++;
@@ -38,6 +39,19 @@ class Sums {
     return reinterpret_cast<GradientStats*>(stats_->data) + stats_index_[param.index()];
   }
   [[nodiscard]] Block& stats_block() const { return *stats_; }
+
+  /// Whether an opening may leave its 16-bit gradient in a chunk's fp32 sum. Widening it later costs a copy, so a chunk
+  /// that had several openings in its last step is widened from the first. The results are the same either way.
+  [[nodiscard]] bool may_stay_narrow(std::size_t chunk) const {
+    return context_.peers.size() == 1 && step_.sums[chunk].openings == 0 && !accumulated_[chunk];
+  }
+
+  /// Moves a narrow gradient to a buffer of an opening's size, and leaves the sum empty.
+  void take_narrow(std::size_t chunk, const Buffer& to) {
+    const Shard& shard = shards_[chunk];
+    context_.copy(shard.chunk, {to}, {shard.home.sum}, shard.chunk.size() * shard.weight_bytes());
+    step_.sums[chunk].narrow = step_.sums[chunk].filled = false;
+  }
 
   /// Adds an opening to a sum that is whole on this rank.
   void accumulate(std::size_t chunk, const Buffer& opening) {
@@ -82,6 +96,7 @@ class Sums {
   void complete(std::span<const std::size_t> chunks) {
     for (const std::size_t chunk : chunks) {
       const Shard& shard = shards_[chunk];
+      accumulated_[chunk] = step_.sums[chunk].openings > 1;
       if (!std::exchange(step_.sums[chunk].filled, true)) {
         context_.queues.zero({shard.home.sum}, shard.home.sum->bytes, Queue::network);
       }
@@ -94,7 +109,7 @@ class Sums {
     context_.transfers.finish_all();
     for (const std::size_t chunk : chunks) {
       if (shards_[chunk].chunk.replicas > 1) share_with_replicas(shards_[chunk]);
-      if (!step_.sums[chunk].measured) measure(shards_[chunk]);
+      if (!step_.sums[chunk].measured) measure(shards_[chunk], step_.sums[chunk].narrow);
     }
     context_.transfers.finish_all();
     context_.queues.order(Queue::host, *stats_);
@@ -163,10 +178,10 @@ class Sums {
                               }});
   }
 
-  void measure(const Shard& shard) {
+  void measure(const Shard& shard, bool narrow) {
     const Buffer sum = bring(shard, true);
     submit(shard, sum, nullptr, nullptr, true, [&](Launch launch, GradientStats* stats) {
-      kernels(shard).measure(launch, sum->data + shard.measured_offset(), shard.measured_rows, stats);
+      kernels(shard).measure(launch, sum->data + shard.measured_offset(), narrow, shard.measured_rows, stats);
     });
   }
 
@@ -177,6 +192,7 @@ class Sums {
   Staging staged_;
   Buffer stats_;
   std::vector<std::size_t> stats_index_;
+  std::vector<bool> accumulated_;  ///< For each chunk, whether its last step summed several openings.
   Transfers::Ticket last_reduction_ = 0;
 };
 

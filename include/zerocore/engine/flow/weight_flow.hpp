@@ -106,6 +106,7 @@ class WeightFlow {
   [[nodiscard]] const std::byte* address(ParamId param) const {
     const Location& location = context_.layout.locate(param);
     const Chunk& chunk = context_.layout.chunk(location.chunk);
+    if (const std::byte* const own = in_own_shard(shards_[location.chunk], param)) return own;
     const Buffer& buffer = units_[chunk.unit.index()].chunks[location.chunk - context_.layout.first_chunk(chunk.unit)];
     return buffer->data + location.offset * bytes_of(chunk.type);
   }
@@ -200,9 +201,30 @@ class WeightFlow {
                                 own.buffer, gathered});
     }
     if (!gathered || own.buffer == gathered) return;
+    if (shows_own_shard(shard)) {
+      for (const Piece& piece : shard.pieces) {
+        if (piece.size == context_.layout.size(piece.param)) continue;
+        context_.queues.copy({gathered, piece.in_chunk * bytes}, own + piece.in_shard * bytes, piece.size * bytes);
+      }
+      return;
+    }
     division.for_each_slice(division.own(), [&](std::int64_t in_whole, std::int64_t in_share, std::int64_t size) {
       context_.queues.copy({gathered, in_whole * bytes}, own + in_share * bytes, size * bytes);
     });
+  }
+
+  /// Whether a parameter that lies wholly in this rank's shard is seen there, and not copied beside the others. On a
+  /// GPU the all-gather makes that copy anyway, and a placement may move the shard.
+  [[nodiscard]] bool shows_own_shard(const Shard& shard) const {
+    return !context_.queues.accelerated() && !shard.chunk.weights_resident() && shard.format.keeps_weights;
+  }
+
+  /// Null if the parameter is seen in the gathered buffer.
+  [[nodiscard]] const std::byte* in_own_shard(const Shard& shard, ParamId param) const {
+    if (!shows_own_shard(shard)) return nullptr;
+    const Piece own = context_.layout.piece(param, shard.among_shards.own());
+    const bool whole = own.size > 0 && own.size == context_.layout.size(param);
+    return whole ? shard.home.weights->data + own.in_shard * shard.weight_bytes() : nullptr;
   }
 
   /// Puts a shard's weights in device memory.

@@ -3,10 +3,7 @@
 #include <cstdint>
 
 #include <zerocore/numeric/kernel.hpp>
-
-#if defined(__x86_64__)
-#include <emmintrin.h>
-#endif
+#include <zerocore/numeric/streaming.hpp>
 
 namespace zerocore::detail {
 
@@ -23,7 +20,7 @@ struct AddKernel {
 
   template <class V>
   ZEROCORE_KERNEL V block(const Row& row, std::int64_t at) const {
-    const T* from = source + row.offset + at;
+    const T* from = in_global_memory(source) + row.offset + at;
     alignas(16) T padded[to_size(V::size)];
     const std::int64_t remaining = row.size - at;
     if (__builtin_expect(!V::on_gpu && remaining < V::size, 0)) {
@@ -32,7 +29,7 @@ struct AddKernel {
     }
     const V value = load<V>(from, remaining);
     if (target == nullptr) return value;
-    T* to = target + row.offset + at;
+    T* to = in_global_memory(target) + row.offset + at;
     if (!keep) {
       copy<V>(to, from, value);
       return value;
@@ -62,15 +59,7 @@ struct AddKernel {
   ZEROCORE_KERNEL void copy(T* to, const T* from, const V& value) const {
     if constexpr (V::on_gpu) return value.store(to);
     constexpr std::size_t bytes = sizeof(T) * V::size;
-#if defined(__x86_64__) && !defined(__CUDA_ARCH__)
-    if (stream) {
-      ZEROCORE_DETAIL_UNROLL for (std::size_t i = 0; i < bytes / 16; ++i) {
-        _mm_stream_si128(reinterpret_cast<__m128i*>(to) + i,
-                         _mm_loadu_si128(reinterpret_cast<const __m128i*>(from) + i));
-      }
-      return;
-    }
-#endif
+    if (stream) return stream_to<bytes>(to, from);
     memcpy(to, from, bytes);
   }
 };
@@ -92,7 +81,9 @@ class SumKernel {
   using Row = detail::Row;
   static constexpr int granule = 1;
 
-  SumKernel(const Terms& terms, void* sum, bool keep) : terms_(terms), sum_(static_cast<To*>(sum)), keep_(keep) {
+  /// `keep` and `stream` are as in AddKernel.
+  SumKernel(const Terms& terms, void* sum, bool keep, bool stream = false)
+      : terms_(terms), sum_(static_cast<To*>(sum)), keep_(keep), stream_(stream) {
     while (shrink_ * static_cast<float>(terms.divisor) > 1) shrink_ /= 2;
     divisor_ = shrink_ * static_cast<float>(terms.divisor);
   }
@@ -101,26 +92,35 @@ class SumKernel {
   ZEROCORE_KERNEL V block(const Row& row, std::int64_t at) const {
     const From* received = static_cast<const From*>(terms_.received);
     V total = 0.0F;
-    for (int position = 0, others = 0; position < terms_.count; ++position) {
+    ZEROCORE_DETAIL_KEEP_ROLLED for (int position = 0, others = 0; position < terms_.count; ++position) {
       const From* term = position == terms_.own_position ? static_cast<const From*>(terms_.own) + row.source
                                                          : received + others++ * terms_.stride + row.offset;
-      total = total + V::load(term + at) * shrink_;
+      total = total + V::load(in_global_memory(term) + at) * shrink_;
     }
     if (divisor_ != 1) total = total / divisor_;
     if (keep_) total = result<V>(row, at) + total;
-    total.store(sum_ + row.offset + at);
+    if constexpr (!V::on_gpu) {
+      if (stream_) {
+        alignas(64) To rounded[to_size(V::size)];
+        total.store(rounded);
+        stream_to<sizeof(rounded)>(sum_ + row.offset + at, rounded);
+        return V::load(rounded);
+      }
+    }
+    total.store(in_global_memory(sum_) + row.offset + at);
     return result<V>(row, at);
   }
 
   template <class V>
   ZEROCORE_KERNEL V result(const Row& row, std::int64_t at) const {
-    return V::load(sum_ + row.offset + at);
+    return V::load(in_global_memory(sum_) + row.offset + at);
   }
 
  private:
   Terms terms_;
   To* sum_;
   bool keep_;
+  bool stream_;
   /// A power of two that each term is multiplied by, exactly, so that no sum of finite terms overflows.
   float shrink_ = 1;
   float divisor_ = 1;

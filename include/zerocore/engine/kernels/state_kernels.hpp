@@ -23,6 +23,7 @@ struct StateArrays {
 /// Reads and writes blocks of a shard's state as fp32, through its storages.
 template <class Weight, class Master, class Moments>
 struct StateView {
+  using WeightType = Weight;
   static constexpr int granule = granule_of<Moments>;
 
   StateArrays arrays;
@@ -54,14 +55,14 @@ struct StateView {
   using Scale = typename ScaleOf<Moments>::Type;
 
   [[nodiscard]] ZEROCORE_KERNEL bool has_weights() const { return keeps_weights<Master> || arrays.weights != nullptr; }
-  [[nodiscard]] ZEROCORE_KERNEL Weight* weights() const { return reinterpret_cast<Weight*>(arrays.weights); }
+  [[nodiscard]] ZEROCORE_KERNEL Weight* weights() const { return element<Weight>(arrays.weights, 0); }
 
   template <class T>
   ZEROCORE_KERNEL static T* element([[maybe_unused]] std::byte* array, [[maybe_unused]] std::int64_t index) {
     if constexpr (std::is_void_v<T>) {
       return nullptr;
     } else {
-      return reinterpret_cast<T*>(array) + index;
+      return in_global_memory(reinterpret_cast<T*>(array)) + index;
     }
   }
 
@@ -107,14 +108,15 @@ struct UpdateKernel {
   static constexpr int moments = static_cast<int>(count);
 
   View state;
-  const Sum* gradients;
+  const void* gradients;
   Multiplier multiplier;
+  bool narrow = false;  ///< The gradients have the weights' type, not the sum's. See SumState.
 
   template <class V>
   ZEROCORE_KERNEL void block(const Row& row, std::int64_t at) const {
     const std::int64_t index = row.offset + at;
     UpdateBlock<V, count> values;
-    values.gradient = V::load(gradients + index) * multiplier.power_of_two * multiplier.rest;
+    values.gradient = gradient<V>(index) * multiplier.power_of_two * multiplier.rest;
     values.weight = state.template master<V>(index);
     ZEROCORE_DETAIL_UNROLL for (int m = 0; m < moments; ++m) values.moment[m] = state.template moment<V>(m, index);
 
@@ -127,20 +129,31 @@ struct UpdateKernel {
       state.set_moment(m, index, values.moment[m]);
     }
   }
+
+ private:
+  template <class V>
+  [[nodiscard]] ZEROCORE_KERNEL V gradient(std::int64_t index) const {
+    using Weight = typename View::WeightType;
+    if constexpr (!std::is_same_v<Weight, Sum>) {
+      // Adding zero does what widening into a sum does: it turns -0 into 0.
+      if (narrow) return V::load(in_global_memory(static_cast<const Weight*>(gradients)) + index) + 0.0F;
+    }
+    return V::load(in_global_memory(static_cast<const Sum*>(gradients)) + index);
+  }
 };
 
 /// Rounds masters into weights, for a storage that keeps none.
 template <class View, class Weight>
 struct CastKernel {
   using Row = detail::Row;
-  static constexpr int granule = View::granule;
+  static constexpr int granule = 1;
 
   View state;
   Weight* weights;
 
   template <class V>
   ZEROCORE_KERNEL void block(const Row& row, std::int64_t at) const {
-    state.template master<V>(row.offset + at).store(weights + row.offset + at);
+    state.template master<V>(row.offset + at).store(in_global_memory(weights) + row.offset + at);
   }
 };
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <initializer_list>
+#include <span>
 
 #include <zerocore/deadline.hpp>
 #include <zerocore/engine/binding/hardware.hpp>
@@ -34,9 +35,19 @@ class Queues {
   [[nodiscard]] std::int64_t free_bytes() const { return accelerator_->free_bytes(); }
   [[nodiscard]] bool can_read(const void* pointer) const { return !accelerated() || accelerator_->can_read(pointer); }
 
+  /// See Accelerator.
+  void follow_caller() {
+    if (accelerated()) accelerator_->follow_caller();
+  }
+
   /// Calls `work(Launch)`, which is to enqueue on the launch's queue. Null blocks are passed over.
   template <class Work>
   void submit(Queue queue, std::initializer_list<Block*> blocks, const Work& work) {
+    submit(queue, std::span(blocks), work);
+  }
+
+  template <class Work>
+  void submit(Queue queue, std::span<Block* const> blocks, const Work& work) {
     if (accelerated()) order_all(queue, blocks);
     work(Launch{accelerated() ? queue : Queue::host, loops_});
     if (accelerated() && queue != Queue::host) mark_all(queue, blocks);
@@ -84,13 +95,13 @@ class Queues {
   }
 
  private:
-  __attribute__((noinline)) void order_all(Queue queue, std::initializer_list<Block*> blocks) {
+  __attribute__((noinline)) void order_all(Queue queue, std::span<Block* const> blocks) {
     for (Block* block : blocks) {
       if (block != nullptr) order(queue, *block);
     }
   }
 
-  __attribute__((noinline)) void mark_all(Queue queue, std::initializer_list<Block*> blocks) {
+  __attribute__((noinline)) void mark_all(Queue queue, std::span<Block* const> blocks) {
     latest_[queue] = accelerator_->mark(queue);
     for (Block* block : blocks) {
       if (block != nullptr) note_last_work(queue, *block);

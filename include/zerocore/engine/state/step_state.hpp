@@ -15,6 +15,11 @@ struct SumState {
   /// An opening writes straight into it, which saves a pass. Other openings that commit meanwhile wait in `parked`.
   bool lent = false;
   std::vector<Buffer> parked;
+  /// The fp32 buffer starts with the step's only gradient so far, still in 16 bits. That is exact, and saves widening
+  /// it and reading it wide.
+  bool narrow = false;
+  Buffer spare;  ///< Room for a narrow gradient that was still being written when a second one began.
+  std::int64_t openings = 0;
 };
 
 /// All that one step gathers. However the step ends, this is replaced whole, so nothing leaks into the next.

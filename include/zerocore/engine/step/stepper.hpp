@@ -12,6 +12,7 @@
 #include <zerocore/engine/step/settings_check.hpp>
 #include <zerocore/engine/step/stall.hpp>
 #include <zerocore/engine/step/survey.hpp>
+#include <zerocore/engine/step/updater.hpp>
 
 namespace zerocore::detail {
 
@@ -204,33 +205,11 @@ class Stepper : StepParts {
     const std::optional<double> limit = context.settings.max_grad_norm;
     const double factor = prepared.unscale * (limit ? std::min(1.0, *limit / (prepared.record.grad_norm + 1e-6)) : 1);
     for (const ParamId param : step.present.list<ParamId>()) ++progress.steps[param.index()];
-    for (const std::size_t chunk : prepared.chunks) {
-      update(shards[chunk], factor);
-      weights.publish(shards[chunk]);
-    }
-    context.transfers.finish_all();
-  }
-
-  void update(const Shard& shard, double factor) {
-    const auto scope = context.reporter.begin(Activity::update, context.unit_name(shard.chunk));
-    rows_.clear();
-    for (std::size_t i = 0; i < shard.pieces.size(); ++i) {
-      const ParamId param = shard.pieces[i].param;
-      if (!step.present.contains(param.index())) continue;
-      rows_.push_back({shard.rows[i], context.manifest.spec(param).group, progress.steps[param.index()]});
-    }
-    const HomeBuffers& home = shard.home;
-    context.queues.submit(
-        shard.queue(), {shard.weights().buffer.get(), home.sum.get(), home.master.get(), home.moments.get()},
-        [&](Launch launch) {
-          context.policies.kernels(shard.chunk)
-              .update(launch, shards.arrays(shard), home.sum->data + shard.sum_offset(), factor, rows_);
-        });
+    Updater(context, shards, weights, step, progress, factor).update(prepared.chunks);
   }
 
   Survey survey_;
   std::optional<Prepared> prepared_;
-  std::vector<UpdateRow> rows_;
 };
 
 }  // namespace zerocore::detail

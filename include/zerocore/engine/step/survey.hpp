@@ -33,7 +33,9 @@ class Survey {
     Tally own;
     BitSet bad(context_.manifest.parameter_count());
     for_each_piece(chunks, [&](const Shard&, const Piece& piece, const GradientStats& stats) {
-      const double largest = stats.finite() ? static_cast<double>(bit_cast<float>(stats.largest_bits)) : 0;
+      // A denormal can only be one that was copied, not summed. The update takes it as zero.
+      const bool counts = stats.finite() && (stats.largest_bits & float_infinity) != 0;
+      const double largest = counts ? static_cast<double>(bit_cast<float>(stats.largest_bits)) : 0;
       if (!stats.finite() || largest * unscale > static_cast<double>(std::numeric_limits<float>::max())) {
         bad.insert(piece.param.index());
         own.non_finite = 1;
@@ -92,17 +94,21 @@ class Survey {
     }
   }
 
+  /// As the update sees them: denormal floats, and so denormal bf16 values, are zeros.
   std::int64_t count_zeros(const Shard& shard, const Piece& piece) {
+    const bool narrow = step_.sums[context_.layout.locate(piece.param).chunk].narrow;
+    const DataType type = narrow ? shard.chunk.type : shard.format.sum_type;
+    const std::uint32_t telling = type == DataType::f32 ? float_infinity : type == DataType::bf16 ? 0x7f80 : 0x7fff;
     std::int64_t zeros = 0;
     const auto count = [&]<class Word>(std::span<const std::byte> bytes, Word word) {
       for (std::size_t at = 0; at < bytes.size(); at += sizeof(Word)) {
         std::memcpy(&word, &bytes[at], sizeof(Word));
-        zeros += static_cast<Word>(word << 1) == 0 ? 1 : 0;  // the shift drops the sign
+        zeros += (word & telling) == 0 ? 1 : 0;
       }
     };
-    windows_.inspect({shard.home.sum, shard.sum_offset() + piece.in_shard * shard.sum_bytes()},
-                     piece.size * shard.sum_bytes(), [&](std::span<const std::byte> bytes) {
-                       shard.sum_bytes() == 4 ? count(bytes, std::uint32_t{}) : count(bytes, std::uint16_t{});
+    windows_.inspect({shard.home.sum, shard.sum_offset() + piece.in_shard * bytes_of(type)},
+                     piece.size * bytes_of(type), [&](std::span<const std::byte> bytes) {
+                       type == DataType::f32 ? count(bytes, std::uint32_t{}) : count(bytes, std::uint16_t{});
                      });
     return zeros;
   }

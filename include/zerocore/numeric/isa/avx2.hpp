@@ -27,6 +27,9 @@ struct Avx2 : VectorArithmetic {
   ZEROCORE_DETAIL_AVX2 static void less(Word& mask, const Float& a, const Float& b) { mask = Word(a < b); }
   ZEROCORE_DETAIL_AVX2 static void equal(Word& mask, const Float& a, const Float& b) { mask = Word(a == b); }
   ZEROCORE_DETAIL_AVX2 static void max(Word& a, const Word& b) { a = Word(_mm256_max_epu32(__m256i(a), __m256i(b))); }
+  ZEROCORE_DETAIL_AVX2 static void replace_nan(Float& a, const Float& by) {
+    a = _mm256_blendv_ps(a, by, _mm256_cmp_ps(a, a, _CMP_UNORD_Q));
+  }
 
   ZEROCORE_DETAIL_AVX2 static void widen(Word& to, const std::uint16_t* from) {
     to = Word(_mm256_cvtepu16_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
@@ -38,11 +41,22 @@ struct Avx2 : VectorArithmetic {
     to = _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
   }
 
-  ZEROCORE_DETAIL_AVX2 static void narrow(std::uint16_t* to, const Word& from) {
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(to), pack(from));
+  /// One shuffle, in place of a widening and a shift.
+  ZEROCORE_DETAIL_AVX2 static void widen(Float& to, const bf16* from) {
+    const __m256i both = _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+    constexpr Word upper_halves{0x01008080, 0x03028080, 0x05048080, 0x07068080,
+                                0x09088080, 0x0b0a8080, 0x0d0c8080, 0x0f0e8080};
+    to = Float(_mm256_shuffle_epi8(both, __m256i(upper_halves)));
+  }
+
+  /// Two registers take as many instructions as one would.
+  ZEROCORE_DETAIL_AVX2 static void narrow(std::uint16_t* to, const Word& first, const Word& second) {
+    const __m256i interleaved = _mm256_packus_epi32(__m256i(first), __m256i(second));
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm256_permute4x64_epi64(interleaved, 0b11'01'10'00));
   }
   ZEROCORE_DETAIL_AVX2 static void narrow(std::uint8_t* to, const Word& from) {
-    const __m128i halves = pack(from);
+    const __m128i halves =
+        _mm_packus_epi32(_mm256_castsi256_si128(__m256i(from)), _mm256_extracti128_si256(__m256i(from), 1));
     _mm_storel_epi64(reinterpret_cast<__m128i*>(to), _mm_packus_epi16(halves, halves));
   }
   ZEROCORE_DETAIL_AVX2 static void narrow(f16* to, const Float& from) {
@@ -52,11 +66,6 @@ struct Avx2 : VectorArithmetic {
   template <class Loop>
   ZEROCORE_DETAIL_AVX2 __attribute__((noinline, flatten)) static void run(const Loop& loop) {
     loop.template operator()<Avx2>();
-  }
-
- private:
-  ZEROCORE_DETAIL_AVX2 static __m128i pack(const Word& words) {
-    return _mm_packus_epi32(_mm256_castsi256_si128(__m256i(words)), _mm256_extracti128_si256(__m256i(words), 1));
   }
 };
 

@@ -8,6 +8,7 @@
 #include <zerocore/numeric/isa/portable.hpp>
 
 #include "../../machine.hpp"
+#include "../../team.hpp"
 
 namespace zerocore::detail::gpu {
 
@@ -22,14 +23,30 @@ inline void equal(std::uint32_t& mask, float a, float b) { mask = a == b ? ~0U :
 __attribute__((noinline)) inline float from_f16(std::uint16_t bits) { return float(f16::from_bits(bits)); }
 __attribute__((noinline)) inline std::uint16_t to_f16(float value) { return f16(value).bits(); }
 
-inline void load(std::uint32_t* words, const void* from) {
-  stand_in::touch(from, 16, 16, stand_in::Access::read);
-  std::memcpy(words, from, 16);
+template <int Words>
+void load(std::uint32_t* words, const void* from) {
+  constexpr std::size_t bytes = sizeof(std::uint32_t) * Words;
+  stand_in::touch(from, bytes, bytes, stand_in::Access::read);
+  std::memcpy(words, from, bytes);
 }
 
-inline void store(void* to, const std::uint32_t* words) {
-  stand_in::touch(to, 16, 16, stand_in::Access::write);
-  std::memcpy(to, words, 16);
+template <int Words>
+void store(void* to, const std::uint32_t* words) {
+  constexpr std::size_t bytes = sizeof(std::uint32_t) * Words;
+  stand_in::touch(to, bytes, bytes, stand_in::Access::write);
+  std::memcpy(to, words, bytes);
+}
+
+inline int thread_index() { return stand_in::Team::thread(); }
+
+template <int Team>
+std::uint32_t swap_in_team(std::uint32_t value, int distance) {
+  return stand_in::Team::swap(value, distance);
+}
+
+inline bool arrives_last(unsigned* counter, int count) {
+  *counter = *counter >= static_cast<unsigned>(count - 1) ? 0 : *counter + 1;
+  return *counter == 0;
 }
 
 template <class T>

@@ -1,0 +1,55 @@
+// The shapes of the thread blocks. tests/cuda/check_kernels.py holds what ptxas makes of them to limits.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+
+#include <zerocore/engine/kernels/state_kernels.hpp>
+#include <zerocore/storage/cast_on_gather.hpp>
+#include <zerocore/storage/int8_moments.hpp>
+#include <zerocore/storage/split_master.hpp>
+#include <zerocore/update/adam.hpp>
+#include <zerocore/update/lion.hpp>
+#include <zerocore/update/sgd.hpp>
+
+namespace zerocore::detail::gpu {
+
+inline constexpr int threads_per_block = 256;
+
+/// In a kernel that measures gradients, a thread takes at least this many turns before its block adds up the results,
+inline constexpr int least_measured_turns = 4;
+/// and more where a row would otherwise need more thread blocks than this. One block adds up all of theirs.
+inline constexpr int most_measured_blocks_per_row = 2048;
+
+template <class T, class... Types>
+concept OneOf = (std::same_as<T, Types> || ...);
+
+/// Whether neighbouring threads may share a granule, each holding a few of its values. A user's policy may store a
+/// value in an array of its own and index that, which needs the whole granule in one thread.
+template <class Kernel>
+inline constexpr bool shares_granules = false;
+template <class Weight, OneOf<SplitMaster, Fp32Master, CastOnGather, WeightsAreMaster> Master, class Sum,
+          OneOf<AdamW, Adam, Sgd, Lion> Rule>
+inline constexpr bool shares_granules<UpdateKernel<StateView<Weight, Master, Int8Moments>, Sum, Rule>> = true;
+
+template <class Kernel>
+inline constexpr bool is_update = false;
+template <class View, class Sum, class Rule>
+inline constexpr bool is_update<UpdateKernel<View, Sum, Rule>> = true;
+
+template <class Kernel>
+struct Tuning {
+  static constexpr bool thread_holds_granule = Kernel::granule > 1 && !shares_granules<Kernel>;
+
+  /// Eight 16-bit values fill a 128-bit access. An update reads five arrays at once, so four fp32 values of each keep
+  /// enough loads in flight, and leave registers for a user's rule.
+  static constexpr int items_per_thread = thread_holds_granule ? Kernel::granule : is_update<Kernel> ? 4 : 8;
+  static constexpr int threads_per_granule = shares_granules<Kernel> ? Kernel::granule / items_per_thread : 1;
+  /// Four blocks on an SM leave each thread 64 registers. A whole granule would spill from those.
+  static constexpr int blocks_per_sm = thread_holds_granule ? 1 : 4;
+
+  /// What a thread block takes in one turn.
+  static constexpr std::int64_t items_per_block = std::int64_t{threads_per_block} * items_per_thread;
+};
+
+}  // namespace zerocore::detail::gpu
