@@ -9,30 +9,28 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-MEASURED = ("SumKernel", "AddKernel")
-KINDS = ("UpdateKernel", "CastKernel", *MEASURED)
+KINDS = ("UpdateKernel", "CastKernel", "SumKernel", "AddKernel")
 ACCESS = re.compile(r"\b(ld|st)((?:\.[a-z]+)*?)(?:\.v(\d))?\.[a-z]+(\d+)\s")
 F16_SUBNORMAL = re.compile(r"mul\.f32\s[^;]*0f33800000;")  # a whole number times 2^-24, which is exact
-PACK = 128
-STATISTICS = 192  # the bits of a GradientStats
 
 
 def faults(kind: str, body: str) -> list[str]:
-    packed: Counter[str] = Counter()
-    loose: Counter[str] = Counter()
+    widths: dict[str, list[int]] = {"ld": [], "st": []}
     found = []
     for verb, space, lanes, bits in ACCESS.findall(body):
-        width = int(lanes or 1) * int(bits)
         if "global" in space:
-            (packed if width == PACK else loose)[verb] += width
-        elif "param" not in space and "shared" not in space:
-            found.append(f"uses {space or 'generic'} memory")
+            widths[verb].append(int(lanes or 1) * int(bits))
+        elif "local" in space or (verb == "st" and not space):  # a generic load reads the launch's table
+            found.append(f"has a {verb} in {space or 'generic'} memory")
 
-    # Narrow loads are for a row's entry in the table, and for the ragged end of a user's gradient.
-    if loose["ld"] >= packed["ld"]:
-        found.append(f"loads {packed['ld']} bits in packs and {loose['ld']} otherwise")
-    if packed["st"] == 0 or loose["st"] > (STATISTICS if kind in MEASURED else 0):
-        found.append(f"stores {packed['st']} bits in packs and {loose['st']} otherwise")
+    # A thread takes four values of each array in an update, and eight elsewhere.
+    widest = 64 if kind == "UpdateKernel" else 128
+    for verb, seen in widths.items():
+        if max(seen, default=0) < widest:
+            found.append(f"has no {verb} of {widest} bits")
+        ragged_end = kind == "AddKernel" and verb == "ld"  # of a user's gradient
+        if min(seen, default=32) < 32 and not ragged_end:
+            found.append(f"has a {verb} of {min(seen)} bits")
     if re.search(r"\b(fma|mad)\.[a-z.]*f32", body):
         found.append("fuses a multiplication with an addition")
     if re.search(r"\b(add|sub|mul|div|sqrt)(?!\.rn\.ftz)[a-z.]*\.f32", F16_SUBNORMAL.sub("", body)):
