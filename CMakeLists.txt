@@ -7,8 +7,11 @@ project(zerocore VERSION ${version} LANGUAGES CXX
         DESCRIPTION "A header-only core for ZeRO sharding and mixed-precision training")
 
 option(ZEROCORE_TORCH "Find LibTorch, and build the tests and the example that need it" OFF)
-if(ZEROCORE_TORCH)
-  find_package(Torch 2.14 REQUIRED)
+set(ZEROCORE_PYTORCH "" CACHE PATH "With ZEROCORE_TORCH, the folder of a Python torch package for CUDA to take it from")
+if(ZEROCORE_TORCH AND ZEROCORE_PYTORCH)
+  include(cmake/pytorch.cmake)
+elseif(ZEROCORE_TORCH)
+  find_package(Torch 2.11 REQUIRED)
 endif()
 
 set(zerocore_include_dir ${PROJECT_SOURCE_DIR}/include)
@@ -38,7 +41,7 @@ endforeach()
 option(BUILD_TESTING "Build the tests" ON)
 option(ZEROCORE_BUILD_EXAMPLES "Build the examples" ${BUILD_TESTING})
 option(ZEROCORE_BUILD_BENCHMARKS "Build the benchmarks" OFF)
-option(ZEROCORE_GPU "Build the GPU tests, example and benchmarks with nvcc, in place of the others" OFF)
+option(ZEROCORE_GPU "Build the GPU tests, examples and benchmarks with nvcc, in place of the others" OFF)
 option(ZEROCORE_WERROR "Treat warnings in the project's own programs as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)

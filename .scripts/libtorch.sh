@@ -33,9 +33,15 @@ with_pytorch_and() {
   fi
 }
 
-# with_transformers: the same, with what reads and writes Hugging Face's models.
-with_transformers() {
-  with_pytorch_and transformers transformers==5.27.1 peft matplotlib
+transformers_packages=(transformers==5.27.1 matplotlib)
+
+quiet_transformers() {
   export TRANSFORMERS_VERBOSITY=${TRANSFORMERS_VERBOSITY:-error} HF_HUB_VERBOSITY=${HF_HUB_VERBOSITY:-error}
   export HF_HUB_DISABLE_PROGRESS_BARS=1
+}
+
+# with_transformers: the same, with what reads and writes Hugging Face's models.
+with_transformers() {
+  with_pytorch_and transformers "${transformers_packages[@]}" peft
+  quiet_transformers
 }

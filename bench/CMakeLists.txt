@@ -2,16 +2,24 @@ find_package(benchmark REQUIRED)
 
 if(ZEROCORE_GPU)
   add_subdirectory(cuda)
+  if(ZEROCORE_TORCH)
+    add_subdirectory(training)
+  endif()
   return()
 endif()
 
-# Each NAME.cpp here is the program NAME_bench.
+# Each NAME.cpp here is the program NAME_bench. bench_all holds them all, so that one run writes one report.
+add_executable(bench_all)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM name)
-  add_executable(${name}_bench ${source})
-  target_include_directories(${name}_bench PRIVATE ${PROJECT_SOURCE_DIR})
-  target_link_libraries(${name}_bench PRIVATE zerocore::checkpoint benchmark::benchmark_main)
+  add_library(${name}_benchmarks OBJECT ${source})
+  target_include_directories(${name}_benchmarks PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${name}_benchmarks PUBLIC zerocore::checkpoint benchmark::benchmark_main)
+  add_executable(${name}_bench)
+  foreach(program IN ITEMS ${name}_bench bench_all)
+    target_link_libraries(${program} PRIVATE ${name}_benchmarks)
+  endforeach()
 endforeach()
 
 if(TARGET zerocore::mpi)

@@ -6,21 +6,24 @@
 namespace bench {
 namespace {
 
+BENCHMARK(step<zc::Policies<>>)->Name("step/bf16/fp32_sums")->Apply(in_rounds);  // the default policies
 BENCHMARK(step<Bf16<>>)->Name("step/bf16")->Apply(in_rounds);
 BENCHMARK(step<Bf16<zc::Storage<zc::Fp32Master>>>)->Name("step/bf16/Fp32Master")->Apply(in_rounds);
 BENCHMARK(step<Bf16<zc::Storage<zc::SplitMaster, zc::Int8Moments>>>)->Name("step/bf16/Int8Moments")->Apply(in_rounds);
-BENCHMARK(step<zc::Policies<>>)->Name("step/bf16/fp32_sums")->Apply(in_rounds);
 BENCHMARK(step<zc::Policies<zc::Precision<zc::f16, zc::f16>>>)->Name("step/f16")->Apply(in_rounds);
 
+template <class P>
 void on_instruction_set(benchmark::State& state, zc::InstructionSet set) {
-  Trainee<Bf16<>> ours({}, {.max_grad_norm = 1.0, .instruction_set = set});
+  Trainee<P> ours({}, {.max_grad_norm = 1.0, .instruction_set = set});
   against_the_limit(state, ours);
 }
 
 [[maybe_unused]] const bool each_instruction_set = [] {
   for (const zc::InstructionSet set : zc::available_instruction_sets()) {
-    const std::string name = std::string("step/bf16/") + to_string(set);
-    benchmark::RegisterBenchmark(name.c_str(), on_instruction_set, set)->Apply(in_rounds);
+    const std::string name = to_string(set);
+    benchmark::RegisterBenchmark(("step/bf16/fp32_sums/" + name).c_str(), on_instruction_set<zc::Policies<>>, set)
+        ->Apply(in_rounds);
+    benchmark::RegisterBenchmark(("step/bf16/" + name).c_str(), on_instruction_set<Bf16<>>, set)->Apply(in_rounds);
   }
   return true;
 }();
@@ -47,8 +50,8 @@ template <class P>
 void small_parameters(benchmark::State& state) {
   speed(state, Trainee<P>({.elements = 1000, .parameters = 100, .units = 100}), Trainee<P>({.elements = 10'000'000}));
 }
-BENCHMARK(small_parameters<Bf16<>>)->Name("small_parameters/bf16")->Apply(in_rounds);
 BENCHMARK(small_parameters<zc::Policies<>>)->Name("small_parameters/bf16/fp32_sums")->Apply(in_rounds);
+BENCHMARK(small_parameters<Bf16<>>)->Name("small_parameters/bf16")->Apply(in_rounds);
 
 }  // namespace
 }  // namespace bench

@@ -66,7 +66,8 @@ function(zerocore_provide name)
     set(needs "the CUDA Toolkit and NCCL")
     find_package(CUDAToolkit QUIET)
     find_path(ZEROCORE_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_BIN_DIR}/../include)
-    find_library(ZEROCORE_NCCL_LIBRARY nccl HINTS ${CUDAToolkit_BIN_DIR}/../lib)
+    # NCCL's Python package has only the versioned name.
+    find_library(ZEROCORE_NCCL_LIBRARY NAMES nccl libnccl.so.2 NAMES_PER_DIR HINTS ${CUDAToolkit_BIN_DIR}/../lib)
     if(CUDAToolkit_FOUND AND ZEROCORE_NCCL_INCLUDE_DIR AND ZEROCORE_NCCL_LIBRARY)
       zerocore_add_target(nccl INCLUDES ${ZEROCORE_NCCL_INCLUDE_DIR}
                           LINKS zerocore::zerocore CUDA::cudart ${ZEROCORE_NCCL_LIBRARY})

@@ -25,6 +25,20 @@ function(zerocore_add_test name)
   endforeach()
 endfunction()
 
+# The cases of comm/processes_test.cpp, as PREFIX_processes_NAME. With recovery on, Open MPI lets the other processes live
+# when one fails, so it is the library that has to end them.
+function(zerocore_add_process_tests prefix program)
+  foreach(name IN ITEMS train lose_a_killed_rank lose_a_stalled_rank)
+    set(test ${prefix}_processes_${name})
+    add_test(NAME ${test} COMMAND ${MPIEXEC_EXECUTABLE} -n 3 $<TARGET_FILE:${program}> --test-case=processes_${name}*)
+    set_tests_properties(${test} PROPERTIES TIMEOUT 300 FAIL_REGULAR_EXPRESSION "FAILURE!;test cases: +0 ")
+    if(NOT name STREQUAL "train")
+      set_tests_properties(${test} PROPERTIES ENVIRONMENT OMPI_MCA_orte_enable_recovery=1
+                           PASS_REGULAR_EXPRESSION "outlived the victim.*outlived the victim")
+    endif()
+  endforeach()
+endfunction()
+
 # For suites that leave the proof of the optimised kernels to the engine's and the numeric ones.
 function(zerocore_build_quickly target)
   if(CMAKE_CXX_FLAGS_RELEASE STREQUAL "-O2")
@@ -37,7 +51,7 @@ add_custom_target(threads_tests)
 
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
 if(ZEROCORE_GPU) # which is built offline, with few dependencies
-  list(FILTER folders INCLUDE REGEX "/(cuda|engine|support)/CMakeLists.txt$")
+  list(FILTER folders INCLUDE REGEX "/(cuda|engine|support|torch)/CMakeLists.txt$")
 endif()
 foreach(folder IN LISTS folders)
   cmake_path(GET folder PARENT_PATH folder)

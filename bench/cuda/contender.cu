@@ -25,18 +25,18 @@ void compete(const std::filesystem::path& folder) {
   Net net;
   zc::ShardedOptimizer<Net, zc::Policies<zc::Precision<zc::bf16, Sum>, zc::Device<zc::CudaDevice>>> optimizer(
       net, {.max_grad_norm = 1.0});
-  bench::serve(folder, 0, [&] {
+  bench::serve(folder, 0, [&](const std::string&) {
     zc::Pass pass = optimizer.begin_pass();
     zc::Gradients gradients = pass.open(zc::UnitId(0));
     const std::span<zc::bf16> view = gradients.view<zc::bf16>(zc::ParamId(0));
     require(cudaMemset(view.data(), 0x3a, view.size_bytes()));  // about 0.0007 in each element
     require(cudaDeviceSynchronize());
-    return bench::seconds_of([&] {
+    return bench::Reply{bench::seconds_of([&] {
       gradients.commit();
       pass.finish();
       if (!optimizer.step().applied()) throw std::runtime_error("a step was skipped, so its time means nothing");
       require(cudaDeviceSynchronize());
-    });
+    })};
   });
 }
 
@@ -44,5 +44,5 @@ void compete(const std::filesystem::path& folder) {
 
 int main(int argc, char** argv) {
   if (argc != 3) return 2;
-  std::string(argv[1]) == "fp32 sums" ? compete<float>(argv[2]) : compete<zc::bf16>(argv[2]);
+  std::string(argv[1]) == "16-bit sums" ? compete<zc::bf16>(argv[2]) : compete<float>(argv[2]);
 }

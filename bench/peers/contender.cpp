@@ -73,7 +73,7 @@ void compete(const std::string& variant, const std::filesystem::path& folder) {
   zc::Options<zc::AdamW::Hyper> options{.max_grad_norm = 1.0};
   if (variant == "AVX2") options.instruction_set = zc::InstructionSet::avx2;
   zc::ShardedOptimizer<Task, Policies> optimizer(task, options, zc::ZeroStage(given.at("stage").get<int>()));
-  bench::serve(folder, optimizer.rank(), [&] { return step<Weight>(optimizer); });
+  bench::serve(folder, optimizer.rank(), [&](const std::string&) { return bench::Reply{step<Weight>(optimizer)}; });
 }
 
 }  // namespace
@@ -84,14 +84,14 @@ int main(int argc, char** argv) {
   MPI_Init(nullptr, nullptr);
   const std::string variant = argv[1];
   const std::filesystem::path folder = argv[2];
-  if (variant == "fp32 sums") {
-    compete<bf16, float>(variant, folder);
+  if (variant == "16-bit sums") {
+    compete<bf16, bf16>(variant, folder);
   } else if (variant == "f16") {
     compete<f16, f16>(variant, folder);
   } else if (variant == "8-bit moments") {
     compete<bf16, bf16, zc::Storage<zc::SplitMaster, zc::Int8Moments>>(variant, folder);
   } else {
-    compete<bf16, bf16>(variant, folder);
+    compete<bf16, float>(variant, folder);
   }
   MPI_Finalize();
 }

@@ -13,12 +13,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from compare import whole_steps
 from race import Contender, race, warm_up
 from report import Row, draw_chart, print_table
 
 HERE = Path(__file__).resolve().parent
-MAIN, TCP = "16-bit sums", "loopback TCP"
-VARIANTS = [MAIN, "fp32 sums", "f16", "8-bit moments", *(["AVX2"] if platform.machine() == "x86_64" else [])]
+DEFAULT, NARROW, TCP = "default", "16-bit sums", "loopback TCP"
+VARIANTS = [DEFAULT, NARROW, "f16", "8-bit moments", *(["AVX2"] if platform.machine() == "x86_64" else [])]
 AT_ONCE = 3  # of ours beside the peers, so that all fit in 20 GB
 
 ONE_TENSOR = [[[2**27]]]
@@ -80,12 +81,14 @@ class Course:
 
 def one_rank(programs: Path, rounds: int) -> Iterator[Row]:
     speeds, _ = Course(programs / "contender", ONE_TENSOR).run(["PyTorch", "DeepSpeed"], VARIANTS, 3 * rounds)
-    yield Row("One rank: speed against fused AdamW or CPUAdam", 2, speeds)
+    yield Row("One rank: speed against fused AdamW or CPUAdam", speeds, 2, NARROW)
 
 
 def on_gpu(programs: Path, rounds: int) -> Iterator[Row]:
     course = Course(programs / "cuda" / "cuda_contender", ONE_TENSOR, device="cuda")
-    yield Row("One GPU: speed against fused AdamW", 1.5, course.run(["PyTorch"], VARIANTS[:2], 3 * rounds)[0])
+    speeds, _ = course.run(["PyTorch"], VARIANTS[:2], rounds)
+    yield Row("One tensor: speed against fused AdamW", speeds, 1.5, DEFAULT)
+    yield from whole_steps(programs / "training" / "torch_contender", rounds)
 
 
 def two_ranks(programs: Path, rounds: int) -> Iterator[Row]:
@@ -93,12 +96,12 @@ def two_ranks(programs: Path, rounds: int) -> Iterator[Row]:
     for stage in [2, 3]:
         course = Course(programs / "contender", GPT2, ranks=2, stage=stage)
         speeds, peaks = course.run(peers, [*VARIANTS, TCP], rounds)
-        yield Row(f"Stage {stage}: speed against FSDP2 or DeepSpeed", 5, speeds)
+        yield Row(f"Stage {stage}: speed against FSDP2 or DeepSpeed", speeds, 5, NARROW)
         peaks |= {name: course.peak_of(name) for name in peers}
         print("  peak MB:", ", ".join(f"{name} {peak / 1e6:.0f}" for name, peak in peaks.items()), flush=True)
         leaner = min(peaks.pop(name) for name in peers)
         shares = {name: peak / leaner for name, peak in peaks.items()}
-        yield Row(f"Stage {stage}: peak memory against the leaner", 0.55, shares, at_most=True)
+        yield Row(f"Stage {stage}: peak memory against the leaner", shares, 0.55, NARROW, at_most=True)
 
 
 def counters(programs: Path, counter: str, names: dict[str, str]) -> dict[str, float]:
@@ -111,16 +114,16 @@ def counters(programs: Path, counter: str, names: dict[str, str]) -> dict[str, f
 
 
 def limit(programs: Path, rounds: int) -> Iterator[Row]:
-    names = ["step/bf16", "step/bf16/fp32_sums", "step/f16", "step/bf16/Int8Moments", "step/bf16/avx2"]
+    names = ["step/bf16/fp32_sums", "step/bf16", "step/f16", "step/bf16/Int8Moments", "step/bf16/fp32_sums/avx2"]
     shares = counters(programs, "share_of_limit", dict(zip(VARIANTS, names, strict=False)))
-    yield Row("One rank: speed against the memory limit", 0.95, shares)
+    yield Row("One rank: speed against the streaming loop", shares, 1.05, DEFAULT)
 
 
 def small_parameters(programs: Path, rounds: int) -> Iterator[Row]:
-    names = ["small_parameters/bf16", "small_parameters/bf16/fp32_sums"]
+    names = ["small_parameters/bf16/fp32_sums", "small_parameters/bf16"]
     speeds = counters(programs, "relative_speed", dict(zip(VARIANTS, names, strict=False)))
     times = {variant: 1 / speed for variant, speed in speeds.items()}
-    yield Row("10,000 small parameters: time against one large", 2, times, at_most=True)
+    yield Row("10,000 small parameters: time against one large", times, 2, NARROW, at_most=True)
 
 
 def example(programs: Path, rounds: int) -> Iterator[Row]:
@@ -131,13 +134,13 @@ def example(programs: Path, rounds: int) -> Iterator[Row]:
         return statistics.median(int(row.replace(",", "")) for row in rows)
 
     share = statistics.median(tokens_per_second(3) / tokens_per_second(0) for _ in range(rounds))
-    yield Row("The example GPT: stage 3 against stage 0", 0.9, {"fp32 sums": share})
+    yield Row("The example GPT: stage 3 against stage 0", {DEFAULT: share}, 0.9, DEFAULT)
 
 
 def main() -> None:
     parts = {part.__name__: part for part in [one_rank, limit, two_ranks, example, small_parameters]}
     parser = argparse.ArgumentParser(prog="bench/run --peers", description=__doc__)
-    parser.add_argument("--gpu", action="store_true", help="measure the first row on a GPU instead")
+    parser.add_argument("--gpu", action="store_true", help="measure the update and whole training steps on a GPU instead")
     parser.add_argument("--only", choices=parts, nargs="+", default=list(parts), help="measure only these parts")
     parser.add_argument("--rounds", type=int, choices=range(1, 100), metavar="N", default=5, help="default: 5")
     parser.add_argument("--chart", type=Path, help="where to draw the chart (default: in the build folder)")
@@ -148,7 +151,7 @@ def main() -> None:
     for part in [on_gpu] if flags.gpu else [parts[name] for name in flags.only]:
         print(f"Measuring {part.__name__}", flush=True)
         rows += part(programs, flags.rounds)
-    print_table(rows, [*VARIANTS, TCP])
+    print_table(rows)
     chart = flags.chart or programs / "peers.svg"
     draw_chart(rows, chart)
     print(f"\nThe chart is in {chart}")

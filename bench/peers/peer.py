@@ -156,7 +156,7 @@ def main(name: str, folder: Path) -> None:
         step = fsdp2(*model) if name == "FSDP2" else deepspeed_zero(*model, task["lean"])
     with open(folder / f"orders-{rank}") as orders, open(folder / "replies", "w") as replies:
         for _ in orders:
-            print(step(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024, file=replies, flush=True)
+            print(step(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024, 0, file=replies, flush=True)
 
 
 if __name__ == "__main__":

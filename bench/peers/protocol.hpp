@@ -3,6 +3,7 @@
 
 #include <sys/resource.h>
 
+#include <cstdint>
 #include <filesystem>
 #include <fstream>
 #include <functional>
@@ -10,15 +11,25 @@
 
 namespace bench {
 
-/// Answers each order with the seconds that `step` returns and the process's peak memory, until the orders end.
-inline void serve(const std::filesystem::path& folder, int rank, const std::function<double()>& step) {
+inline std::int64_t peak_resident_bytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_maxrss * 1024;
+}
+
+struct Reply {
+  double seconds;
+  std::int64_t peak_bytes = peak_resident_bytes();
+  double loss = 0;
+};
+
+/// Answers each order, until the orders end.
+inline void serve(const std::filesystem::path& folder, int rank, const std::function<Reply(const std::string&)>& step) {
   std::ifstream orders(folder / ("orders-" + std::to_string(rank)));
   std::ofstream replies(folder / "replies");
   for (std::string order; std::getline(orders, order);) {
-    const double seconds = step();
-    rusage usage{};
-    getrusage(RUSAGE_SELF, &usage);
-    replies << seconds << ' ' << usage.ru_maxrss * 1024 << std::endl;
+    const Reply reply = step(order);
+    replies << reply.seconds << ' ' << reply.peak_bytes << ' ' << reply.loss << std::endl;
   }
 }
 

@@ -1,7 +1,8 @@
 """Lets programs take steps in turn, since a shared machine's speed drifts.
 
 A contender is given a folder. It reads task.json there, and takes a step for each line of the pipe orders-RANK. It
-answers on the pipe `replies`, with a line of its seconds and its peak resident bytes. Between steps it sleeps.
+answers on the pipe `replies`, with a line of its seconds, its peak memory in bytes and its loss, if it has one.
+Between steps it sleeps.
 """
 
 import json
@@ -23,6 +24,7 @@ class Contender:
     def __init__(self, name: str, command: list[str], ranks: int, task: dict[str, Any], **environment: str) -> None:
         self.name = name
         self.peak_bytes = 0
+        self.loss = 0.0
         self._folder = tempfile.TemporaryDirectory()
         self._path = Path(self._folder.name)
         (self._path / "task.json").write_text(json.dumps(task))
@@ -41,11 +43,11 @@ class Contender:
         os.mkfifo(self._path / name)
         return os.open(self._path / name, os.O_RDWR)  # which does not wait for the other end
 
-    def step(self) -> float:
+    def step(self, order: str = "step") -> float:
         """The seconds of the slowest rank."""
         time.sleep(SPINNING)
         for pipe in self._orders:
-            os.write(pipe, b"step\n")
+            os.write(pipe, f"{order}\n".encode())
         received = b""
         while received.count(b"\n") < len(self._orders):
             if select.select([self._replies], [], [], 1)[0]:
@@ -53,8 +55,9 @@ class Contender:
             elif self._process.poll() is not None:
                 raise RuntimeError(f"{self.name} failed:\n{(self._path / 'output').read_text()[-4000:]}")
         replies = [line.split() for line in received.splitlines()]
-        self.peak_bytes = max(int(peak) for _, peak in replies)
-        return max(float(seconds) for seconds, _ in replies)
+        self.peak_bytes = max(int(peak) for _, peak, _ in replies)
+        self.loss = float(replies[0][2])
+        return max(float(seconds) for seconds, _, _ in replies)
 
     def __enter__(self) -> "Contender":
         return self

@@ -11,6 +11,7 @@
 #include <utility>
 #include <zerocore/checkpoint.hpp>
 
+#include "common/any_optimizer.hpp"
 #include "common/job.hpp"
 
 namespace example {
@@ -33,10 +34,8 @@ class Checkpoints {
     return now.step == now.steps || now.step % std::clamp<std::int64_t>(now.steps / 10, 1, 1000) == 0;
   }
 
-  template <class Optimizer>
-  void save(Optimizer& optimizer, const Position& now) const {
-    zerocore::save(optimizer, root_ / ("step-" + std::to_string(now.step)),
-                   {.user_data = std::as_bytes(std::span(&now, 1))});
+  void save(const AnyOptimizer& optimizer, const Position& now) const {
+    optimizer.save(root_ / ("step-" + std::to_string(now.step)), {.user_data = std::as_bytes(std::span(&now, 1))});
     if (job_.leads()) zerocore::keep_last_checkpoints(root_, 2);
   }
 

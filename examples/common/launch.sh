@@ -45,17 +45,27 @@ read_flags() {
   fi
 }
 
+# last_value FLAG ARGUMENT...: prints the value that the arguments give that flag, if any.
+last_value() {
+  local flag=$1 value=
+  while shift && (($#)); do
+    [[ $1 != "$flag" ]] || value=${2-}
+    [[ $1 != "$flag="* ]] || value=${1#*=}
+  done
+  echo "$value"
+}
+
 need_example_packages() {
   need "${build_packages[@]}" "${mpi_packages[@]}" libcxxopts-dev libeigen3-dev nlohmann-json3-dev libxxhash-dev
 }
 
-# prepare NAME: installs what is missing and builds the program NAME, a target of examples/NAME/CMakeLists.txt.
+# prepare NAME [TARGET]: installs what is missing and builds a target of examples/NAME/CMakeLists.txt, by default NAME.
 prepare() {
   [[ -z ${ZEROCORE_EXAMPLE_PROGRAMS-} ]] || return 0
   need_example_packages
-  [[ -x $programs/$1/$1 ]] || echo "Building the example, which takes a minute or two" >&2
+  compgen -G "$programs/$1/$1*" >/dev/null || echo "Building the example, which takes a minute or two" >&2
   [[ -f $builds/examples/build.ninja ]] || configure examples -DBUILD_TESTING=OFF -DZEROCORE_BUILD_EXAMPLES=ON
-  quietly build examples "$1"
+  quietly build examples "${2:-$1}"
 }
 
 # launch NAME: runs that program on `ranks` ranks, with `flags`. Unless it is `stoppable`, this process becomes it.

@@ -36,7 +36,7 @@ void train_with(const Job& job, const Flags& flags, const Corpus& corpus) {
   const Config config;
   Model model(config);
   Trainer<T, Moments> trainer(job, flags, model, corpus);
-  Training training(job, flags, trainer.optimizer());
+  Training training(job, flags, AnyOptimizer(trainer.optimizer()));
   if (job.leads()) {
     print_fact("Text", corpus.name() + ", " + as_size(corpus.size()));
     print_fact("Model", "a GPT of " + std::to_string(config.blocks) + " blocks and " +

@@ -1,2 +1,10 @@
+add_library(gpt2_optimizer OBJECT optimizer.cpp)
+target_link_libraries(gpt2_optimizer PUBLIC example_common zerocore::checkpoint zerocore::mpi zerocore::trace)
+if(ZEROCORE_GPU)
+  set_source_files_properties(optimizer.cpp PROPERTIES LANGUAGE CUDA)
+  target_compile_definitions(gpt2_optimizer PRIVATE GPT2_WITH_CUDA)
+  target_link_libraries(gpt2_optimizer PUBLIC zerocore::cuda zerocore::nccl)
+endif()
+
 add_executable(gpt2 main.cpp)
-target_link_libraries(gpt2 PRIVATE example_common zerocore::checkpoint zerocore::mpi zerocore::torch zerocore::trace)
+target_link_libraries(gpt2 PRIVATE gpt2_optimizer zerocore::torch)

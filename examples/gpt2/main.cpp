@@ -12,7 +12,6 @@
 #include <zerocore/checkpoint.hpp>
 #include <zerocore/mpi.hpp>
 #include <zerocore/torch.hpp>
-#include <zerocore/trace.hpp>
 
 #include "common/flags.hpp"
 #include "common/job.hpp"
@@ -23,6 +22,7 @@
 #include "common/text.hpp"
 #include "common/training.hpp"
 #include "gpt2/model.hpp"
+#include "gpt2/optimizer.hpp"
 #include "gpt2/task.hpp"
 
 namespace gpt2 {
@@ -32,9 +32,8 @@ namespace zc = zerocore;
 using namespace example;
 
 constexpr std::int64_t default_steps = 50;
-constexpr int decayed = 0, undecayed = 1;
 
-int group_of(const std::string&, const Tensor& tensor) { return tensor.dim() > 1 ? decayed : undecayed; }
+int group_of(const std::string&, const Tensor& tensor) { return tensor.dim() > 1 ? decayed_group : undecayed_group; }
 bool in_layer_norm(const std::string& name, const Tensor&) { return name.find(".ln_") != std::string::npos; }
 
 /// The ranks take the sequences in turn, and start over at the end.
@@ -95,32 +94,32 @@ void print_result(const Progress& progress, std::int64_t peak) {
             << " nats per token. The peak memory of a rank was " << as_size(peak) << "." << std::endl;
 }
 
-template <class T, class Moments>
-void train_with(const Job& job, const Flags& flags, const Task& task) {
-  using Master = typename zc::Policies<zc::Precision<T>>::Master;
-  using Policies = zc::Policies<zc::Precision<T>, zc::Storage<Master, Moments>, zc::Sharding<zc::ZeroStage>,
-                                zc::Comm<zc::MpiComm>, zc::Observer<zc::ChromeTrace>>;
-  const zc::Options<zc::AdamW::Hyper> options{.groups = {{.weight_decay = 0.1}, {.weight_decay = 0}},
-                                              .max_grad_norm = 1.0};
+void print_gpu_memory(const zc::MemoryUsage& memory) {
+  std::cout << "That is on the host. The optimizer holds " << as_size(memory.bytes(zc::Memory::device))
+            << " on each GPU, and " << as_size(memory.bytes(zc::Memory::host)) << " of pinned memory." << std::endl;
+}
 
+void train(const Job& job, const Flags& flags, const Task& task) {
+  choose_device(job, task);
+  const at::Device device = task.on_gpu ? at::Device(at::kCUDA, static_cast<at::DeviceIndex>(job.rank)) : at::kCPU;
   Gpt2 net(task.config, task.lora);
+  net.move_to(device);
   zc::TorchModel model(net, {.group = group_of, .keep_fp32 = in_layer_norm});
-  zc::ShardedOptimizer<zc::TorchModel, Policies> optimizer(model, options, zc::MpiComm{MPI_COMM_WORLD},
-                                                           zc::ZeroStage{flags.stage},
-                                                           zc::ChromeTrace(flags.trace ? 200'000 : 0));
+  Erased erased(model);
+  const Optimizer built = make_optimizer(erased, flags, task);
+  zc::OptimizerBase& optimizer = built.calls.base;
   import_pretrained(optimizer, task);
-  Training training(job, flags, optimizer);
+  Training training(job, flags, built.calls);
   if (job.leads()) {
     print_model(optimizer.manifest(), task, flags);
-    print_sharding(job, flags, optimizer.memory().state_bytes(),
-                   zc::plan<Policies>(optimizer.manifest(), job.ranks, options, zc::ZeroStage{0}).state_bytes());
+    print_sharding(job, flags, optimizer.memory().state_bytes(), built.unsharded_bytes);
   }
 
   const auto take_step = [&](Position now) -> StepRecord {
     const double rate = task.rate * rate_factor(now.step, now.steps);
-    optimizer.group(decayed).lr = optimizer.group(undecayed).lr = rate;
+    built.calls.set_rate(rate);
 
-    const Tensor loss = net.loss(read_batch(task, job, now.step));
+    const Tensor loss = net.loss(read_batch(task, job, now.step).to(device));
     model.backward(loss);
     const zc::StepResult result = optimizer.step();
 
@@ -136,13 +135,9 @@ void train_with(const Job& job, const Flags& flags, const Task& task) {
 
   export_trained(optimizer, task);
   const std::int64_t peak = peak_bytes();
-  if (training.progress()) print_result(*training.progress(), peak);
-}
-
-template <class T>
-void train(const Job& job, const Flags& flags, const Task& task) {
-  flags.moments == "int8" ? train_with<T, zc::Int8Moments>(job, flags, task)
-                          : train_with<T, zc::Fp32Moments>(job, flags, task);
+  if (!training.progress()) return;
+  print_result(*training.progress(), peak);
+  if (task.on_gpu) print_gpu_memory(optimizer.memory());
 }
 
 }  // namespace
@@ -156,8 +151,6 @@ int main(int argc, char** argv) {
     if (flags.checkpoint) example::catch_stop_signals();
     at::set_num_threads(std::max(static_cast<int>(std::thread::hardware_concurrency()) / job.ranks, 1));
     at::manual_seed(0);
-    if (flags.precision == "bf16") gpt2::train<zerocore::bf16>(job, flags, task);
-    if (flags.precision == "f16") gpt2::train<zerocore::f16>(job, flags, task);
-    if (flags.precision == "f32") gpt2::train<float>(job, flags, task);
+    gpt2::train(job, flags, task);
   });
 }

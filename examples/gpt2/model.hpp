@@ -18,7 +18,9 @@ using at::Tensor;
 using torch::nn::Module;
 
 /// Takes no memory, so that no rank ever holds the whole model: the values come from `import_weights`.
-inline Tensor placeholder(at::IntArrayRef shape) { return torch::zeros({}).expand(shape).detach(); }
+inline Tensor placeholder(at::IntArrayRef shape, at::Device device = at::kCPU) {
+  return torch::zeros({}, device).expand(shape).detach();
+}
 
 struct Matrix : Module {
   explicit Matrix(const Tensor& values) : weight(register_parameter("weight", values)) {}
@@ -32,7 +34,11 @@ struct LayerNorm : Module {
         bias(register_parameter("bias", placeholder({config.n_embd}))),
         epsilon(config.layer_norm_epsilon) {}
 
-  Tensor forward(const Tensor& x) const { return torch::layer_norm(x, weight.sizes(), weight, bias, epsilon); }
+  /// Its parameters stay in fp32, which only the CPU's kernel can mix with 16-bit activations.
+  Tensor forward(const Tensor& x) const {
+    const at::ScalarType type = x.is_cpu() ? weight.scalar_type() : x.scalar_type();
+    return torch::layer_norm(x, weight.sizes(), weight.to(type), bias.to(type), epsilon);
+  }
 
   Tensor weight, bias;
   double epsilon;
@@ -50,8 +56,8 @@ struct Dense : Module {
   }
 
   Tensor forward(const Tensor& x) const {
-    Tensor y = Product::apply(x, weight) + bias;
-    if (lora_a) y = y + Product::apply(Product::apply(x, lora_a->weight.t()), lora_b->weight.t());
+    Tensor y = x.is_cpu() ? product(x, weight) + bias : torch::addmm(bias, x, weight);
+    if (lora_a) y = y + product(product(x, lora_a->weight.t()), lora_b->weight.t());
     return y.to(x.scalar_type());
   }
 
@@ -78,8 +84,10 @@ struct Block : Module {
   }
 
   Tensor attend(const Tensor& packed, std::int64_t sequences) const {
-    const std::vector<Tensor> parts =
-        packed.to(torch::kFloat).view({sequences, packed.size(0) / sequences, 3, heads, -1}).transpose(1, 3).unbind(2);
+    const std::vector<Tensor> parts = packed.to(packed.is_cpu() ? torch::kFloat : packed.scalar_type())
+                                          .view({sequences, packed.size(0) / sequences, 3, heads, -1})
+                                          .transpose(1, 3)
+                                          .unbind(2);
     const Tensor mixed = torch::scaled_dot_product_attention(parts[0], parts[1], parts[2], {}, 0, /*is_causal=*/true);
     return mixed.transpose(1, 2).reshape({packed.size(0), -1}).to(packed.scalar_type());
   }
@@ -107,12 +115,21 @@ struct Gpt2 : Module {
     for (const auto& named : named_parameters()) named->set_requires_grad(lora == 0 || is_adapter(named.key()));
   }
 
+  /// As `to`, which would give each placeholder memory of its own.
+  void move_to(at::Device device) const {
+    for (const Tensor& parameter : parameters()) {
+      const bool is_placeholder = parameter.stride(0) == 0;
+      parameter.set_data(is_placeholder ? placeholder(parameter.sizes(), device) : parameter.detach().to(device));
+    }
+  }
+
   /// The mean cross-entropy of each token after the first, in rows of tokens.
   Tensor loss(const Tensor& tokens) const {
     const Tensor inputs = tokens.slice(1, 0, -1);
     Tensor x = (torch::embedding(wte->weight, inputs) + wpe->weight.slice(0, 0, inputs.size(1))).flatten(0, 1);
     for (const auto& block : blocks) x = block->forward(x, tokens.size(0));
-    return torch::cross_entropy_loss(Product::apply(ln_f->forward(x), wte->weight.t()), tokens.slice(1, 1).flatten());
+    const Tensor logits = product(ln_f->forward(x), wte->weight.t()).to(torch::kFloat);
+    return torch::cross_entropy_loss(logits, tokens.slice(1, 1).flatten());
   }
 
   std::shared_ptr<Matrix> wte, wpe;

@@ -21,10 +21,10 @@ RANKS, STEPS = 2, 20
 F32_DIFFERENCE, BF16_SHARE = 1e-3, 0.02
 
 
-def train_with_zerocore(flags: list[str], precision: str) -> list[dict[str, Any]]:
+def train_with_zerocore(flags: list[str], precision: str, ranks: int = RANKS) -> list[dict[str, Any]]:
     """Returns the run's log."""
     with tempfile.NamedTemporaryFile("r") as log:
-        fixed = [f"--ranks={RANKS}", "--stage=3", f"--steps={STEPS}", f"--precision={precision}", f"--log={log.name}"]
+        fixed = [f"--ranks={ranks}", "--stage=3", f"--steps={STEPS}", f"--precision={precision}", f"--log={log.name}"]
         subprocess.run([str(RUN), "gpt2", "--sample=0", *flags, *fixed], check=True)
         return [json.loads(line) for line in log]
 
@@ -40,8 +40,8 @@ def with_adapters(model: Any, rank: int) -> Any:  # noqa: ANN401
     return model
 
 
-def train_with_pytorch(flags: list[str], rates: list[float]) -> tuple[list[float], Any]:
-    """One process takes both ranks' batches. Returns the losses and the model."""
+def train_with_pytorch(flags: list[str], rates: list[float], ranks: int = RANKS) -> tuple[list[float], Any]:
+    """One process takes all ranks' batches. Returns the losses and the model."""
     with tempfile.TemporaryDirectory() as work:
         task = prepare(Path(work), flags)
         rows = torch.from_numpy(numpy.fromfile(task["tokens"], numpy.int32)).long().view(task["sequences"], -1)
@@ -55,7 +55,7 @@ def train_with_pytorch(flags: list[str], rates: list[float]) -> tuple[list[float
         ]
     )
     losses = []
-    size = RANKS * task["batch"]
+    size = ranks * task["batch"]
     for step, rate in enumerate(rates):
         tokens = rows[torch.arange(step * size, (step + 1) * size) % len(rows)]
         loss = torch.nn.functional.cross_entropy(model(tokens[:, :-1]).logits.flatten(0, 1), tokens[:, 1:].flatten())

@@ -48,7 +48,11 @@ def read_flags(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("--length", type=whole_number(1, 1_000_000), default=64)
     parser.add_argument("--sample", type=whole_number(0, 10_000), default=300)
     parser.add_argument("--rate", type=float)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--placement", choices=["cuda", "cpu", "auto"])
     flags, others = parser.parse_known_args(arguments)
+    if flags.placement and flags.device != "cuda":
+        raise ValueError("--placement needs --device cuda")
     if flags.rate is None:
         flags.rate = 1e-3 if flags.lora else 5e-5
     if not 0 < flags.rate < math.inf:
@@ -121,6 +125,8 @@ def prepare(work: Path, arguments: list[str]) -> dict[str, Any]:
         "sequences": len(sequences),
         "base": str(model) if Path(flags.model).is_dir() else flags.model,
         "kept": flags.out is not None,
+        "on_gpu": flags.device == "cuda",
+        "placement": flags.placement or "cuda",
     } | {key: getattr(flags, key) for key in ["length", "batch", "lora", "rate", "sample"]}
     (work / "task.json").write_text(json.dumps(task))
     (work / "flags").write_text("".join(f"{flag}\0" for flag in [work, *others]), errors="surrogateescape")

@@ -28,4 +28,9 @@ struct Product : torch::autograd::Function<Product> {
   }
 };
 
+/// A GPU multiplies in the matrices' own precision.
+inline at::Tensor product(const at::Tensor& x, const at::Tensor& weight) {
+  return x.is_cpu() ? Product::apply(x, weight) : x.mm(weight);
+}
+
 }  // namespace gpt2

@@ -25,9 +25,11 @@ struct Task {
   bool bare_names;      ///< Whether the pretrained weights' names lack "transformer.", as the original's do.
   std::int64_t sequences, length, batch, lora;
   double rate;
+  bool on_gpu;
+  std::string placement;  ///< On a GPU: "cuda", "cpu" or "auto".
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Task, config, weights, output, tokens, bare_names, sequences, length, batch, lora,
-                                   rate)
+                                   rate, on_gpu, placement)
 
 inline Task read_task(const std::filesystem::path& folder) {
   return nlohmann::json::parse(std::ifstream(folder / "task.json")).get<Task>();

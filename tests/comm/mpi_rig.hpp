@@ -2,6 +2,7 @@
 
 #include <zerocore/mpi.hpp>
 
+#include "comm/mpi_world.hpp"
 #include "comm/scenarios.hpp"
 #include "support/rig_of.hpp"
 
@@ -29,16 +30,6 @@ inline MakeRig maker(MPI_Comm comm) {
     return std::make_unique<RigOf<OnMpi>>(mpi_composition(), model, setup,
                                           AskingHost{{}, ranks.rank(), setup.may_allocate}, ranks);
   };
-}
-
-/// All the processes. The first call starts MPI.
-inline zc::MpiComm world(int thread_level = MPI_THREAD_MULTIPLE) {
-  if (!zc::detail::mpi_running()) {
-    int provided = 0;
-    MPI_Init_thread(nullptr, nullptr, thread_level, &provided);
-    REQUIRE(provided == thread_level);
-  }
-  return {};
 }
 
 }  // namespace harness

@@ -7,10 +7,7 @@ if(ZEROCORE_GPU)
   return()
 endif()
 
-add_library(cuda_stand_in STATIC stand_in/world.cpp stand_in/runtime.cpp stand_in/nccl.cpp stand_in/cublas.cpp)
-target_include_directories(cuda_stand_in BEFORE PUBLIC stand_in ${PROJECT_SOURCE_DIR}/kernels)
-target_link_libraries(cuda_stand_in PUBLIC zerocore::zerocore)
-set_target_properties(cuda_stand_in PROPERTIES UNITY_BUILD ON)
+add_subdirectory(stand_in)
 target_link_libraries(cuda_compositions PUBLIC cuda_stand_in)
 
 zerocore_add_test(cuda LIBRARIES cuda_compositions

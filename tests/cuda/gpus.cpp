@@ -80,8 +80,9 @@ Composition compose(const std::string& name, const Choice& choice) {
       name + (choice.reduce_scatter ? ", reduce-scatter" : ""),
       [=](const Composition& self, const harness::Description& model, const harness::Setup& setup,
           zc::ThreadComm comm) -> std::unique_ptr<harness::Rig> {
-        return std::make_unique<GpuRig<P>>(self, model, setup, placement(comm.rank()),
-                                           zc::NcclComm(comm, {.reduce_scatter = choice.reduce_scatter}));
+        const zc::NcclComm::Options options{.reduce_scatter = choice.reduce_scatter};
+        const zc::NcclComm ranks = choice.connect ? choice.connect(options) : zc::NcclComm(comm, options);
+        return std::make_unique<GpuRig<P>>(self, model, setup, placement(ranks.rank()), ranks);
       },
       placement(0));
   result.launch = launch;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include <zerocore/comm/thread_comm.hpp>
+#include <zerocore/nccl.hpp>
 #include <zerocore/placement/auto_placement.hpp>
 
 #include "support/setup.hpp"
@@ -33,6 +34,8 @@ struct Choice {
   Arithmetic arithmetic = Arithmetic::bf16_adamw;
   bool reduce_scatter = false;
   zc::AutoPlacement::Options automatic{};
+  /// Gives the ranks, if they are not the harness's threads.
+  std::function<zc::NcclComm(const zc::NcclComm::Options&)> connect{};
 };
 
 /// CudaDevice and NcclComm, with the model on a stream of its own.

@@ -11,6 +11,14 @@ endforeach()
 
 zerocore_add_test(cuda SOURCES training_test.cpp $<TARGET_OBJECTS:cuda_kernel_suites> LIBRARIES cuda_compositions)
 zerocore_add_test(cuda_engine SOURCES $<TARGET_OBJECTS:engine_suites> LIBRARIES cuda_compositions)
+set_tests_properties(cuda_engine PROPERTIES ENVIRONMENT ZEROCORE_PROGRAMS=200)
+
+find_package(MPI REQUIRED COMPONENTS CXX)
+add_executable(cuda_processes_test ../comm/processes_test.cpp processes_on_one_gpu.cpp)
+target_link_libraries(cuda_processes_test PRIVATE test_main cuda_compositions zerocore::mpi)
+zerocore_add_process_tests(cuda cuda_processes_test)
+
+add_custom_target(gpu_tests DEPENDS cuda_test cuda_engine_test cuda_processes_test)
 
 # What can be checked with the Toolkit alone.
 add_executable(no_driver_test no_driver_test.cpp)

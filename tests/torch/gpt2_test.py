@@ -1,4 +1,4 @@
-"""Runs examples/run gpt2 on a tiny random model, against transformers. CTest sets ZEROCORE_EXAMPLE_PROGRAMS."""
+"""Runs examples/run gpt2 on a tiny random model, against transformers. CTest names a class, and the programs."""
 
 import json
 import re
@@ -22,6 +22,8 @@ TEXT = "".join(f"{n} squared is {n * n}, naïvely.\n" for n in range(40))
 
 
 class Gpt2Example(unittest.TestCase):
+    ranks = parity.RANKS
+
     def setUp(self) -> None:
         folder = tempfile.TemporaryDirectory()
         self.addCleanup(folder.cleanup)
@@ -40,21 +42,13 @@ class Gpt2Example(unittest.TestCase):
         return Path(prepare.prepare(self.folder, [*self.flags, *flags])["tokens"]).read_bytes()
 
     def assert_trains_as_pytorch(self, *flags: str) -> None:
-        log = parity.train_with_zerocore([*self.flags, *flags, "--out", str(self.out)], "f32")
-        losses, expected = parity.train_with_pytorch([*self.flags, *flags], [line["learning_rate"] for line in log])
+        log = parity.train_with_zerocore([*self.flags, *flags, "--out", str(self.out)], "f32", self.ranks)
+        rates = [line["learning_rate"] for line in log]
+        losses, expected = parity.train_with_pytorch([*self.flags, *flags], rates, self.ranks)
         torch.testing.assert_close([line["loss"] for line in log], losses, rtol=0, atol=1e-4)
         tokens = torch.arange(30).view(2, 15)
         loaded = AutoModelForCausalLM.from_pretrained(self.out)
         torch.testing.assert_close(loaded(tokens).logits, expected(tokens).logits, rtol=0, atol=1e-3)
-
-    def test_fine_tuning_matches_pytorch_and_transformers_loads_the_result(self) -> None:
-        self.assert_trains_as_pytorch()
-
-    def test_adapters_match_peft_on_weights_that_are_named_as_the_original_model_names_them(self) -> None:
-        file = self.model / "model.safetensors"
-        tensors = {name.removeprefix("transformer."): tensor.clone() for name, tensor in load_file(file).items()}
-        save_file(tensors | {"h.0.attn.bias": torch.ones(1, 1, 32, 32).tril()}, file, {"format": "pt"})
-        self.assert_trains_as_pytorch("--lora=2")
 
     def test_bf16_learns_and_then_writes(self) -> None:
         log = self.folder / "log"
@@ -64,6 +58,17 @@ class Gpt2Example(unittest.TestCase):
         losses = [json.loads(line)["loss"] for line in log.read_text().splitlines()]
         self.assertLess(losses[-1], 0.8 * losses[0])
         self.assertRegex(result.stdout, r"It writes:\n  \| ")
+
+
+class OnCpus(Gpt2Example):
+    def test_fine_tuning_matches_pytorch_and_transformers_loads_the_result(self) -> None:
+        self.assert_trains_as_pytorch()
+
+    def test_adapters_match_peft_on_weights_that_are_named_as_the_original_model_names_them(self) -> None:
+        file = self.model / "model.safetensors"
+        tensors = {name.removeprefix("transformer."): tensor.clone() for name, tensor in load_file(file).items()}
+        save_file(tensors | {"h.0.attn.bias": torch.ones(1, 1, 32, 32).tril()}, file, {"format": "pt"})
+        self.assert_trains_as_pytorch("--lora=2")
 
     def test_a_run_resumes_from_its_checkpoint(self) -> None:
         log = self.folder / "log"
@@ -94,6 +99,8 @@ class Gpt2Example(unittest.TestCase):
         GPT2Config.from_pretrained(untied, tie_word_embeddings=False).save_pretrained(untied)
         for flags, cause in [
             (["--lora=0"], "--lora: must be a whole number from 1"),
+            (["--placement=auto"], "--placement needs --device cuda"),
+            (["--device=tpu"], "--device: invalid choice"),
             (["--rate=nan"], "--rate must be positive"),
             (["--length=33"], "only 32 positions"),
             (["--out", self.model], "must be a new or empty folder"),
@@ -106,6 +113,22 @@ class Gpt2Example(unittest.TestCase):
         ]:
             with self.subTest(cause), self.assertRaisesRegex((OSError, ValueError), re.escape(cause)):
                 self.prepare(*map(str, flags))
+
+
+class OnGpus(Gpt2Example):
+    def setUp(self) -> None:
+        super().setUp()
+        self.flags.append("--device=cuda")
+        self.ranks = torch.cuda.device_count()
+
+    def test_cuda_placement_matches_pytorch(self) -> None:
+        self.assert_trains_as_pytorch("--placement=cuda")
+
+    def test_cpu_placement_matches_pytorch(self) -> None:
+        self.assert_trains_as_pytorch("--placement=cpu")
+
+    def test_auto_placement_matches_pytorch(self) -> None:
+        self.assert_trains_as_pytorch("--placement=auto")
 
 
 if __name__ == "__main__":

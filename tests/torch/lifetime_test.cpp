@@ -9,7 +9,11 @@
 namespace {
 
 bool is_gathered(const Tensor& weight) {
-  return !weight.storage().unsafeGetStorageImpl()->throw_on_immutable_data_ptr();
+  try {
+    return weight.const_data_ptr() != nullptr;
+  } catch (const c10::Error&) {
+    return false;
+  }
 }
 
 struct Folder {

@@ -7,12 +7,13 @@
 #include <optional>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include <zerocore/torch/binding.hpp>
 
 namespace zerocore::detail::libtorch {
 
-/// Moves each gradient into the optimizer as soon as autograd has it, so that a module's gradients never exist all at
+/// Moves each gradient into the optimizer soon after autograd has it, so that a module's gradients never exist all at
 /// once. A unit is committed when all that it expects have come, or else at the end of the pass.
 class GradientCollector {
  public:
@@ -35,15 +36,15 @@ class GradientCollector {
     const UnitId unit = binding_.optimizer->manifest().unit(param);
     auto open = open_.find(unit);
     if (open == open_.end()) open = open_.emplace(unit, Open{pass_->open(unit), expected(unit)}).first;
-    if (gradient.defined()) add(open->second.gradients, param, gradient.detach().to_dense().contiguous());
+    if (gradient.defined()) add(open->second, param, gradient.detach().to_dense().contiguous());
     if (--open->second.awaited > 0) return;
-    open->second.gradients.commit();
+    open->second.commit();
     open_.erase(open);
   }
 
   void finish() {
     const std::scoped_lock lock(binding_.mutex);
-    for (auto& [unit, open] : open_) open.gradients.commit();
+    for (auto& [unit, open] : open_) open.commit();
     open_.clear();
     pass_->finish();
     pass_.reset();
@@ -57,9 +58,28 @@ class GradientCollector {
   }
 
  private:
+  /// Gradients are handed over together up to this many elements, since each call is a launch on a GPU.
+  static constexpr std::int64_t added_together = 8 << 20;
+
   struct Open {
     Gradients gradients;
     std::int64_t awaited;
+    std::vector<ParamGradient> held{};
+    std::vector<at::Tensor> owners{};
+    std::int64_t held_elements = 0;
+
+    /// LibTorch reuses a tensor's memory in the order of the stream, so it may be freed once its kernel is queued.
+    void hand_over() {
+      gradients.add(held);
+      held.clear();
+      owners.clear();
+      held_elements = 0;
+    }
+
+    void commit() {
+      hand_over();
+      gradients.commit();
+    }
   };
 
   [[nodiscard]] std::int64_t expected(UnitId unit) const {
@@ -68,11 +88,13 @@ class GradientCollector {
     });
   }
 
-  void add(Gradients& gradients, ParamId param, const at::Tensor& dense) const {
+  void add(Open& open, ParamId param, const at::Tensor& dense) const {
     with_type(*binding_.optimizer, param, [&]<class T>(T type) {
-      const at::Tensor typed = dense.to(scalar_type(type));
-      gradients.add(param, std::span(static_cast<const T*>(typed.const_data_ptr()), to_size(typed.numel())));
+      const at::Tensor& typed = open.owners.emplace_back(dense.to(scalar_type(type)));
+      open.held.emplace_back(param, std::span(static_cast<const T*>(typed.const_data_ptr()), to_size(typed.numel())));
     });
+    open.held_elements += dense.numel();
+    if (open.held_elements >= added_together) open.hand_over();
   }
 
   Binding& binding_;

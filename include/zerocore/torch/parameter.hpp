@@ -9,6 +9,7 @@
 #include <utility>
 
 #include <zerocore/errors.hpp>
+#include <zerocore/torch/storage_access.hpp>
 
 namespace zerocore::detail::libtorch {
 
@@ -42,8 +43,7 @@ class Parameter {
   }
 
   void arrive(const void* weights) {
-    point_at(const_cast<void*>(weights));
-    storage_.unsafeGetStorageImpl()->clear_data_ptr_access_error_msg_();
+    allow_access(*storage_.unsafeGetStorageImpl(), const_cast<void*>(weights));
     present_ = true;
   }
 
@@ -88,11 +88,8 @@ class Parameter {
  private:
   [[nodiscard]] std::string sentence(const char* cause) const { return "parameter " + in_quotes(name_) + " " + cause; }
 
-  void point_at(void* data) { storage_.set_data_ptr_noswap(at::DataPtr(data, storage_.device())); }
-
   void forbid(const char* cause) {
-    point_at(nullptr);
-    storage_.unsafeGetStorageImpl()->release_data_and_set_meta_custom_data_ptr_error_msg_(sentence(cause));
+    forbid_access(*storage_.unsafeGetStorageImpl(), sentence(cause));
     present_ = false;
   }
 

@@ -1,0 +1,55 @@
+// zerocore's entry in the race that compare.py describes: torch_contender NAME FOLDER.
+#include <ATen/DeviceAccelerator.h>
+
+#include <chrono>
+#include <filesystem>
+#include <fstream>
+#include <stdexcept>
+#include <string>
+
+#include "bench/peers/protocol.hpp"
+#include "bench/training/decoder.hpp"
+#include "bench/training/optimizer.hpp"
+
+int main(int argc, char** argv) {
+  namespace zc = zerocore;
+  using Clock = std::chrono::steady_clock;
+  if (argc != 3) return 2;
+  const std::filesystem::path folder = argv[2];
+  const auto task = nlohmann::json::parse(std::ifstream(folder / "task.json"));
+  const auto shape = task.at("shape").get<decoder::Shape>();
+  const bool on_gpu = task.at("device") == "cuda";
+  const at::Device device = on_gpu ? at::Device(at::kCUDA, 0) : at::kCPU;
+
+  at::manual_seed(0);
+  const at::Tensor tokens = torch::randint(shape.vocabulary, {shape.batch, shape.length + 1}, at::kLong).to(device);
+  decoder::Decoder net(shape, device);
+  zc::TorchModel model(net);
+  example::Erased erased(model);
+  const auto optimizer = bench::make_optimizer(erased, on_gpu, task.at("rate"));
+  if (on_gpu) {
+    at::accelerator::emptyCache();
+    at::accelerator::resetPeakStats(0);
+  }
+
+  const auto now = [&] {
+    if (on_gpu) at::accelerator::synchronizeDevice(0);
+    return Clock::now();
+  };
+  const auto peak_bytes = [&] {
+    if (!on_gpu) return bench::peak_resident_bytes();
+    return at::accelerator::getDeviceStats(0).allocated_bytes[0].peak + optimizer->memory().bytes(zc::Memory::device);
+  };
+  bench::serve(folder, 0, [&](const std::string& order) -> bench::Reply {
+    Clock::time_point start;
+    at::Tensor loss;
+    for (int step = 0; step < 2; ++step) {
+      start = now();
+      loss = net.loss(tokens);
+      model.backward(loss);
+      if (order == "update") start = now();
+      if (!optimizer->step().applied()) throw std::runtime_error("a step was skipped, so its time means nothing");
+    }
+    return {zc::Seconds(now() - start).count(), peak_bytes(), loss.item<double>()};
+  });
+}

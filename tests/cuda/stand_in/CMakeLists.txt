@@ -1,0 +1,4 @@
+add_library(cuda_stand_in STATIC world.cpp runtime.cpp nccl.cpp cublas.cpp)
+target_include_directories(cuda_stand_in BEFORE PUBLIC . ${PROJECT_SOURCE_DIR}/kernels)
+target_link_libraries(cuda_stand_in PUBLIC zerocore::zerocore)
+set_target_properties(cuda_stand_in PROPERTIES UNITY_BUILD ON)
