@@ -140,7 +140,9 @@ def example(programs: Path, rounds: int) -> Iterator[Row]:
 def main() -> None:
     parts = {part.__name__: part for part in [one_rank, limit, two_ranks, example, small_parameters]}
     parser = argparse.ArgumentParser(prog="bench/run --peers", description=__doc__)
-    parser.add_argument("--gpu", action="store_true", help="measure the update and whole training steps on a GPU instead")
+    parser.add_argument(
+        "--gpu", action="store_true", help="measure the update and whole training steps on a GPU instead"
+    )
     parser.add_argument("--only", choices=parts, nargs="+", default=list(parts), help="measure only these parts")
     parser.add_argument("--rounds", type=int, choices=range(1, 100), metavar="N", default=5, help="default: 5")
     parser.add_argument("--chart", type=Path, help="where to draw the chart (default: in the build folder)")
