@@ -58,7 +58,8 @@ with_moved_mpi() {
   export PMIX_INSTALL_PREFIX=$libraries/pmix2 PMIX_MCA_mca_base_component_path=$libraries/pmix2/lib/pmix
   # Its parts for networks and batch systems lack their libraries, and one machine needs none of them.
   export OMPI_MCA_mca_base_component_show_load_errors=0 OMPI_MCA_plm=isolated OMPI_MCA_osc=pt2pt
-  mpi_settings=(-DMPI_SKIP_COMPILER_WRAPPER=ON -DMPI_CXX_HEADER_DIR="$libraries/openmpi/include" -DMPI_CXX_LIB_NAMES=mpi
+  mpi_settings=(-DMPI_SKIP_COMPILER_WRAPPER=ON -DCMAKE_DISABLE_FIND_PACKAGE_PkgConfig=ON
+    -DMPI_CXX_HEADER_DIR="$libraries/openmpi/include" -DMPI_CXX_LIB_NAMES=mpi
     -DMPI_mpi_LIBRARY="$libraries/libmpi.so.40" -DMPI_CXX_COMPILE_DEFINITIONS=OMPI_SKIP_MPICXX
     -DMPIEXEC_EXECUTABLE="$1/bin/mpiexec")
 }

@@ -18,11 +18,12 @@ void against_copy(benchmark::State& state, std::int64_t bytes, const std::functi
 template <class Weight>
 using Casting = zc::Policies<zc::Precision<Weight>, zc::Storage<zc::CastOnGather>, zc::Sharding<zc::Zero3>>;
 
-/// A commit turns 16-bit gradients into fp32 sums, and measures them.
+/// A step's second commit adds 16-bit gradients to the fp32 sums, and measures those. The first widens nothing.
 template <class Weight>
 void widen(benchmark::State& state) {
   Trainee<Casting<Weight>> ours;
-  against_copy(state, (2 + 4) * size, [&] {
+  against_copy(state, (2 + 4 + 4) * size, [&] {
+    ours.write_in_place();
     const double seconds = ours.write_in_place();
     ours.optimizer().discard_gradients();
     return seconds;

@@ -32,7 +32,7 @@ struct ByteMaster {
 };
 
 /// The row ends within a thread's values and within a thread block's second turn.
-constexpr std::size_t row_size = 1301, room = 4 * 1408;
+constexpr std::size_t row_size = 1301, room = std::size_t{4} * 1408;
 
 /// Room for the weights, the masters, two moments with their scales, and the gradients.
 struct Arrays {
@@ -72,6 +72,7 @@ void check_update() {
       const bool narrow = step == 2;
       for (Arrays* arrays : {&host, &gpu}) {
         const auto seed = static_cast<std::uint64_t>(step);
+        // NOLINTNEXTLINE(bugprone-branch-clone): they are the same only where the sum has the weights' type
         narrow ? arrays->draw_gradients<Weight>(seed) : arrays->draw_gradients<Sum>(seed);
       }
       const auto task = [&](std::byte* base) -> zc::detail::Task<Kernel> {

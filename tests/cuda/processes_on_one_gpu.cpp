@@ -8,7 +8,9 @@
 #include "comm/processes.hpp"
 #include "cuda/gpus.hpp"
 
-std::vector<harness::Composition> harness::compositions_on_processes() {
+namespace harness {
+
+std::vector<Composition> compositions_on_processes() {
   setenv("NCCL_HOSTID", ("rank-" + std::to_string(zc::MpiComm().rank())).c_str(), 1);
   setenv("NCCL_SOCKET_IFNAME", "lo", 1);
   setenv("NCCL_NET", "Socket", 1);
@@ -21,3 +23,5 @@ std::vector<harness::Composition> harness::compositions_on_processes() {
   }
   return all;
 }
+
+}  // namespace harness

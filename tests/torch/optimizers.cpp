@@ -5,7 +5,7 @@
 namespace {
 
 template <class T>
-using Optimizer =
+using OnThreads =
     zc::ShardedOptimizer<AnyModel,
                          zc::Policies<zc::Precision<T>, zc::Sharding<zc::ZeroStage>, zc::Comm<zc::ThreadComm>>>;
 
@@ -15,7 +15,7 @@ std::shared_ptr<zc::OptimizerBase> make(AnyModel& model, const Choice& choice, c
   options.missing_gradient = choice.missing_gradient;
   options.threads = 1;
   options.timeout = std::chrono::minutes(1);
-  return std::make_shared<Optimizer<T>>(Optimizer<T>(model, options, comm, zc::ZeroStage(choice.stage)));
+  return std::make_shared<OnThreads<T>>(OnThreads<T>(model, options, comm, zc::ZeroStage(choice.stage)));
 }
 
 }  // namespace
@@ -27,7 +27,7 @@ std::shared_ptr<zc::OptimizerBase> make_optimizer(AnyModel& model, const Choice&
 }
 
 void save_checkpoint(zc::OptimizerBase& optimizer, const std::string& folder, std::span<const std::byte> user_data) {
-  zc::save(static_cast<Optimizer<float>&>(optimizer), folder, {.user_data = user_data});
+  zc::save(static_cast<OnThreads<float>&>(optimizer), folder, {.user_data = user_data});
 }
 
 std::vector<std::byte> load_checkpoint(zc::OptimizerBase& optimizer, const std::string& folder) {
