@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
+#include <iostream>
 #include <optional>
 #include <span>
 #include <stdexcept>
@@ -13,6 +14,7 @@
 
 #include "common/any_optimizer.hpp"
 #include "common/job.hpp"
+#include "common/text.hpp"
 
 namespace example {
 
@@ -39,14 +41,17 @@ class Checkpoints {
     if (job_.leads()) zerocore::keep_last_checkpoints(root_, 2);
   }
 
-  /// Loads the newest checkpoint, if there is one.
+  /// Loads the newest checkpoint that verifies, if there is one.
   std::optional<Position> resume(zerocore::OptimizerBase& optimizer) const {
-    const auto newest = zerocore::newest_checkpoint(root_);
+    const auto newest = zerocore::load_newest(optimizer, root_);
     if (!newest) return std::nullopt;
-    zerocore::load(optimizer, *newest);
-    const auto bytes = zerocore::read_user_data(*newest, 0);  // there may be more ranks now
+    for (const zerocore::CheckpointInfo& skipped : newest->skipped) {
+      if (job_.leads()) std::cerr << "Skipped a checkpoint: " << printable(skipped.problem) << '\n';
+    }
+    const auto bytes = zerocore::read_user_data(newest->folder, 0);  // there may be more ranks now
     Position position;
-    if (bytes.size() != sizeof position) throw std::runtime_error("'" + newest->string() + "' is not this example's");
+    if (bytes.size() != sizeof position)
+      throw std::runtime_error("'" + newest->folder.string() + "' is not this example's");
     std::memcpy(&position, bytes.data(), sizeof position);
     return position;
   }

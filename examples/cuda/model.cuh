@@ -3,10 +3,10 @@
 
 #include <algorithm>
 #include <numeric>
-#include <random>
 #include <span>
 #include <string_view>
 #include <vector>
+#include <zerocore/model/random_weights.hpp>
 
 #include "cuda/operations.cuh"
 
@@ -40,10 +40,7 @@ class Model {
   }
 
   void initialize(zc::ParamId p, std::int64_t offset, std::span<float> out) const {
-    std::seed_seq seed{static_cast<std::int64_t>(p.index()), offset};
-    std::mt19937 random(seed);
-    std::normal_distribution<float> normal(0, deviations_[static_cast<std::size_t>(p.index())]);
-    std::ranges::generate(out, [&] { return normal(random); });
+    zc::fill_normal(p, offset, out, {.stddev = deviations_[p.index()]});
   }
 
   /// How many bytes `forward_and_backward` takes.

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <numbers>
-#include <random>
 #include <span>
 #include <string>
 #include <vector>
@@ -38,12 +37,9 @@ class ShardedModel {
 
   /// One draw for each element, so that its value doesn't depend on how the tensor is split among the ranks.
   void initialize(zc::ParamId param, std::int64_t offset, std::span<float> out) const {
-    const std::size_t index = param.index();
-    const Tensor& tensor = model_.tensors()[index];
-    std::mt19937_64 random(index);
-    random.discard(static_cast<std::uint64_t>(offset));
-    std::uniform_real_distribution<float> unit_variance(-std::numbers::sqrt3_v<float>, std::numbers::sqrt3_v<float>);
-    for (float& weight : out) weight = tensor.mean + tensor.deviation * unit_variance(random);
+    const Tensor& tensor = model_.tensors()[param.index()];
+    const double reach = std::numbers::sqrt3 * double{tensor.deviation}, mean = tensor.mean;
+    zc::fill_uniform(param, offset, out, {.low = mean - reach, .high = mean + reach});
   }
 
   void forward(zc::OptimizerBase& opt, const Batch& batch) {

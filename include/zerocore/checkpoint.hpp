@@ -5,13 +5,14 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <string>
 #include <type_traits>
 #include <vector>
 
 #include <zerocore/checkpoint/background_save.hpp>
 #include <zerocore/checkpoint/export_weights.hpp>
 #include <zerocore/checkpoint/import_weights.hpp>
-#include <zerocore/checkpoint/load.hpp>
+#include <zerocore/checkpoint/load_newest.hpp>
 #include <zerocore/checkpoint/save.hpp>
 #include <zerocore/checkpoint/series.hpp>
 #include <zerocore/zerocore.hpp>
@@ -69,19 +70,48 @@ inline LoadResult load(OptimizerBase& optimizer, const std::filesystem::path& fo
   return detail::checkpoint::read_user_data(detail::checkpoint::real_disk(), folder, rank);
 }
 
-/// The complete checkpoint that was saved last, among `root` and the folders in it. Nothing if there is none.
+/// Between steps. Loads the newest checkpoint that verifies, among `root` and the folders in it, and says which newer
+/// ones it skipped. Nothing if no save there has ever finished. If one has, but none verifies, it throws.
+inline std::optional<NewestLoad> load_newest(OptimizerBase& optimizer, const std::filesystem::path& root,
+                                             const LoadOptions& options = {}) {
+  const auto& engine = detail::Access::engine(optimizer);
+  return detail::changing_weights(
+      engine, [&] { return detail::checkpoint::load_newest(*engine, detail::checkpoint::real_disk(), root, options); });
+}
+
+/// What saves have left in `root` and the folders in it, newest first.
+[[nodiscard]] inline std::vector<CheckpointInfo> list_checkpoints(const std::filesystem::path& root,
+                                                                  const ListOptions& options = {}) {
+  return detail::checkpoint::list_checkpoints(detail::checkpoint::real_disk(), root, options.verify);
+}
+
+/// The newest of those that is complete. Nothing if no save there has ever finished. It names newer, damaged ones on
+/// standard error, and throws if there are only damaged ones. Unlike `load_newest`, it reads no data.
 [[nodiscard]] inline std::optional<std::filesystem::path> newest_checkpoint(const std::filesystem::path& root) {
   return detail::checkpoint::newest(detail::checkpoint::real_disk(), root);
 }
 
 /// Removes all but the `count` newest complete checkpoints in `root`, and what crashed saves left there. It removes no
-/// file that zerocore did not write. One rank is enough, but all may call it.
+/// file that zerocore did not write.
 inline void keep_last_checkpoints(const std::filesystem::path& root, std::int64_t count) {
   detail::checkpoint::keep_last(detail::checkpoint::real_disk(), root, count);
 }
 
+/// The same as a meeting, at which rank 0 alone prunes. No rank goes on before that is done.
+inline void keep_last_checkpoints(OptimizerBase& optimizer, const std::filesystem::path& root, std::int64_t count) {
+  detail::Engine& engine = *detail::Access::engine(optimizer);
+  const std::string call = detail::checkpoint::meeting_name("keep_last_checkpoints", root, detail::text(", ", count));
+  engine.run([&] {
+    engine.agreement.meet(call);
+    engine.context.peers.together("remove old checkpoints", [&] {
+      if (optimizer.rank() == 0) keep_last_checkpoints(root, count);
+    });
+  });
+}
+
 /// Writes the masters, under every name that they have. A `path` that ends in .index.json gets an indexed set, a
-/// folder gets model.safetensors, and any other path one file.
+/// folder gets model.safetensors, and any other path one file. It replaces what the path held in either form. Only rank
+/// 0 writes.
 inline void export_weights(OptimizerBase& optimizer, const std::filesystem::path& path,
                            const ExportOptions& options = {}) {
   detail::checkpoint::export_weights(*detail::Access::engine(optimizer), detail::checkpoint::real_disk(), path,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdio>
 #include <stdexcept>
 #include <string>
 
@@ -38,7 +39,8 @@ enum class StallCause {
   scale_at_floor,       ///< Gradients overflow, and the scaler will go no lower.
 };
 
-/// Too many steps in a row were skipped. Weights and optimizer state are intact, and can be read and saved.
+/// Training cannot go on as it is, but the optimizer stays usable. Either too many steps in a row were skipped, which
+/// changed no weight, or the step that threw this was applied and made masters infinite or NaN.
 class TrainingStalled : public Error {
  public:
   TrainingStalled(const std::string& message, StallCause cause) : Error(message), cause_(cause) {}
@@ -55,4 +57,23 @@ class CheckpointError : public Error {
   using Error::Error;
 };
 
+namespace detail {
+
+/// The message of the exception that is being handled.
+ZEROCORE_DETAIL_RARE inline std::string current_error() {
+  try {
+    throw;
+  } catch (const std::exception& error) {
+    return *error.what() != 0 ? error.what() : "an exception";
+  } catch (...) {
+    return "an exception";
+  }
+}
+
+/// For what the user must hear of, where there is no call to throw from or the call has done what it was asked.
+ZEROCORE_DETAIL_RARE inline void warn(const std::string& message) {
+  std::fputs(("zerocore: " + message + "\n").c_str(), stderr);
+}
+
+}  // namespace detail
 }  // namespace zerocore

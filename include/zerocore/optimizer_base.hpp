@@ -6,7 +6,6 @@
 #include <new>
 #include <optional>
 #include <span>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -23,7 +22,7 @@ struct Access;
 /// works with any composition, and need not be a template.
 ///
 /// A *meeting* is a call that all ranks must make: it serves the others until all have arrived. Calls may come from any
-/// thread, one at a time.
+/// thread, one at a time: a call that overlaps another thread's throws a UsageError.
 class OptimizerBase {
  public:
   OptimizerBase(const OptimizerBase&) = delete;
@@ -60,19 +59,24 @@ class OptimizerBase {
   /// On all ranks. Keeps a unit gathered with no handle, for a model that has `weights_arrived` and `weights_left`.
   /// Calls that change weights are then allowed: they let go of it first, and gather it again before they return.
   void keep_gathered(UnitId unit) {
-    detail::pin(engine(), unit);
+    const detail::Occupancy::Call inside(engine()->context.occupancy);
+    detail::pin(engine_, unit);
     if (std::ranges::count(engine_->kept, unit) == 0) engine_->kept.push_back(unit);
   }
 
   /// Undoes `keep_gathered`, on all ranks.
   void stop_keeping(UnitId unit) {
-    if (std::erase(engine()->kept, unit) > 0) detail::unpin(*engine_, unit);
+    const detail::Occupancy::Call inside(engine()->context.occupancy);
+    if (std::erase(engine_->kept, unit) > 0) detail::unpin(*engine_, unit);
   }
 
   [[nodiscard]] Pass begin_pass() { return Pass(engine()); }
 
   /// A meeting. Takes the sum over passes and the mean over ranks, then unscales, clips and updates.
-  StepResult step(const StepOptions& options = {}) { return prepare("step()", options, false).apply(); }
+  StepResult step(const StepOptions& options = {}) {
+    const detail::Occupancy::Call inside(engine()->context.occupancy);
+    return prepare("step()", options, false).apply();
+  }
 
   /// The first half of `step`, after which the caller can see the norm and decide.
   [[nodiscard]] PreparedStep prepare_step(const StepOptions& options = {}) {
@@ -82,7 +86,8 @@ class OptimizerBase {
   /// Stands in for `step` on this rank, as after an exception in a backward pass. All ranks drop their sums.
   /// Right after an exception has dropped a PreparedStep, it ends that step instead, as a skip.
   StepResult discard_gradients() {
-    if (std::optional<StepResult> skipped = engine()->end_interrupted_step()) return *std::move(skipped);
+    const detail::Occupancy::Call inside(engine()->context.occupancy);
+    if (std::optional<StepResult> skipped = engine_->end_interrupted_step()) return *std::move(skipped);
     return prepare("discard_gradients()", {}, true).skip();
   }
 
@@ -109,12 +114,14 @@ class OptimizerBase {
     }
     engine_->run([&] {
       engine_->agreement.meet(call);
+      engine_->agreement.settle_edits();
       engine_->masters.read(param, values);
     });
     return std::move(*values);
   }
 
   /// A meeting, between steps, at which all ranks give the same values. Sets the master and the weight.
+  /// The values must be finite, but for infinities in an untrainable parameter.
   void write(ParamId param, std::span<const float> values) {
     const std::string call = "write(" + detail::in_quotes(manifest().name(param)) + ")";
     if (std::ssize(values) != manifest().size(param)) {
@@ -124,13 +131,7 @@ class OptimizerBase {
     const auto change = [&] {
       engine_->require_at_rest(call);
       engine_->meet_between_steps(call);
-      const std::size_t hash =
-          std::hash<std::string_view>()({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
-      engine_->context.peers.require_same(
-          [&](detail::Facts& facts) {
-            facts.add({"the values for ", call, " hash to ", detail::text(hash)});
-          },
-          "Give the same values on all ranks");
+      engine_->masters.require_same_and_finite(param, values, call);
       engine_->masters.write(param, values);
     };
     detail::changing_weights(engine_, [&] { engine_->run(change); });
@@ -138,6 +139,7 @@ class OptimizerBase {
 
   /// A meeting. Ranks that have made different calls need one before any collective of their own.
   void barrier(std::optional<Seconds> timeout = {}) {
+    const detail::Occupancy::Call inside(engine()->context.occupancy);
     const detail::Peers::Patience patience(engine()->context.peers, timeout);
     engine_->run([&] { engine_->agreement.meet("barrier()"); });
   }
@@ -170,17 +172,19 @@ class OptimizerBase {
   /// Handles may outlive the optimizer, and the model.
   void forget_model() noexcept {
     if (!engine_) return;
+    const detail::Occupancy::Call inside(engine_->context.occupancy, {});
     if (engine_->model.detaching) engine_->model.detaching();
     for (const UnitId unit : std::exchange(engine_->kept, {})) detail::unpin(*engine_, unit);
     engine_->model = {};
+    engine_->context.adapter = {};
   }
 
   PreparedStep prepare(const char* call, const StepOptions& options, bool discarding) {
-    engine()->run([&] {
+    return engine()->run([&] {
       engine_->require_at_rest(call);
       engine_->stepper.prepare(options, discarding);
+      return PreparedStep(engine_);
     });
-    return PreparedStep(engine_);
   }
 
   void set_frozen(const char* call, ParamId param, bool freezing) {

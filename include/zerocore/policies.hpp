@@ -6,6 +6,7 @@
 
 #include <zerocore/comm/single_rank.hpp>
 #include <zerocore/device/host_device.hpp>
+#include <zerocore/hook_checks.hpp>
 #include <zerocore/norm/l2_norm.hpp>
 #include <zerocore/numeric/half.hpp>
 #include <zerocore/observer/event_observer.hpp>
@@ -61,11 +62,15 @@ struct Precision : detail::Slot<detail::SlotKind::precision, Weight, GradientSum
 
 /// How a chunk holds its masters and its moments. Float weights are their own masters, and take no more room.
 template <MasterStorage Master, MomentStorage Moments = Fp32Moments>
-struct Storage : detail::Slot<detail::SlotKind::storage, Master, Moments> {};
+struct Storage : detail::Slot<detail::SlotKind::storage, Master, Moments> {
+  static_assert(detail::check_storage_hooks<Master>());
+};
 
 /// Which memory a chunk lives in.
 template <PlacementPolicy P>
-struct Placement : detail::Slot<detail::SlotKind::placement, P> {};
+struct Placement : detail::Slot<detail::SlotKind::placement, P> {
+  static_assert(detail::check_placement_hooks<P>());
+};
 
 /// What is sharded, and which elements a rank owns.
 template <ShardStrategy S>
@@ -73,15 +78,21 @@ struct Sharding : detail::Slot<detail::SlotKind::sharding, S> {};
 
 /// The loss scale.
 template <LossScaler L>
-struct Scaler : detail::Slot<detail::SlotKind::scaler, L> {};
+struct Scaler : detail::Slot<detail::SlotKind::scaler, L> {
+  static_assert(detail::check_scaler_hooks<L>());
+};
 
 /// How gradients become one number.
 template <NormReducer N>
-struct Norm : detail::Slot<detail::SlotKind::norm, N> {};
+struct Norm : detail::Slot<detail::SlotKind::norm, N> {
+  static_assert(detail::check_norm_hooks<N>());
+};
 
 /// The element-wise rule, and its Hyper.
 template <UpdateRule U>
-struct Update : detail::Slot<detail::SlotKind::update, U> {};
+struct Update : detail::Slot<detail::SlotKind::update, U> {
+  static_assert(detail::check_state_hooks<U>());
+};
 
 /// Where the model computes.
 template <ComputeDevice D>
@@ -89,7 +100,9 @@ struct Device : detail::Slot<detail::SlotKind::device, D> {};
 
 /// How bytes move between ranks.
 template <Communicator C>
-struct Comm : detail::Slot<detail::SlotKind::comm, C> {};
+struct Comm : detail::Slot<detail::SlotKind::comm, C> {
+  static_assert(detail::check_comm_hooks<C>());
+};
 
 /// Who hears of gathers, reductions, moves, updates and steps.
 template <EventObserver O>

@@ -19,6 +19,7 @@ namespace zerocore {
 template <Model M, class P = Policies<>>
 class ShardedOptimizer : public OptimizerBase {
   static_assert(!std::same_as<typename P::Device, PlannedGpu>, "PlannedGpu is only for plan(): use CudaDevice.");
+  static_assert(detail::check_model_hooks<M>());
 
  public:
   using Policies = P;
@@ -39,6 +40,13 @@ class ShardedOptimizer : public OptimizerBase {
   template <detail::InstanceOf<P> First, class... Rest>
   ShardedOptimizer(M& model, First&&, Rest&&...) : ShardedOptimizer(model) {
     static_assert(sizeof(First) == 0, "Pass the options, or {}, before the policy instances.");
+  }
+
+  /// The model is `volatile` only so that `{}`, which could be either, is taken for the options.
+  template <class... Instances>
+  ShardedOptimizer(const volatile M& model, const Hyper&, Instances&&...) : ShardedOptimizer(const_cast<M&>(model)) {
+    static_assert((sizeof(Instances) + ... + 1) == 0,
+                  "A rule's settings go in a group: write {.groups = {{.lr = ...}}}.");
   }
 
   /// A group's settings, to change between steps, on all ranks alike. The reference is valid for good.

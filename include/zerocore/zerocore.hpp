@@ -3,6 +3,7 @@
 // The optimizer, and every policy that needs only the standard library.
 
 #include <zerocore/comm/thread_comm.hpp>
+#include <zerocore/model/random_weights.hpp>
 #include <zerocore/norm/max_norm.hpp>
 #include <zerocore/norm/model_parallel_norm.hpp>
 #include <zerocore/placement/auto_placement.hpp>
@@ -12,6 +13,7 @@
 #include <zerocore/sharded_optimizer.hpp>
 #include <zerocore/sharding/hybrid_shard.hpp>
 #include <zerocore/sharding/tensor_shard.hpp>
+#include <zerocore/step_together.hpp>
 #include <zerocore/storage/cast_on_gather.hpp>
 #include <zerocore/storage/int8_moments.hpp>
 #include <zerocore/update/lion.hpp>

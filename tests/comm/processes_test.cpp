@@ -1,6 +1,7 @@
 // Three processes that train together, and lose one. Each case is a launch of its own.
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
 #include <cstdlib>
 #include <iostream>
@@ -35,6 +36,15 @@ TEST_CASE("processes_train: as the reference does, with the same units and with 
         }
       });
     }
+    const Setup setup = busy_setup(3, {.stage = 3});
+    composition.launch(1, [&](const zc::ThreadComm& comm) {  // two optimizers, which the ranks use in different orders
+      const auto make = [&] { return composition.make(composition, model_with_long_messages(), setup, comm); };
+      const std::array rigs{make(), make()};
+      std::array twins{Twin(*rigs[0], composition, setup), Twin(*rigs[1], composition, setup)};
+      for (const int turn : {0, 1}) twins[(rigs[0]->rank() + turn) % 2 == 0 ? 0 : 1].pass();
+      for (Twin& twin : twins) CHECK(twin.step().applied());
+      for (Twin& twin : twins) twin.check_state();
+    });
   }
   MPI_Finalize();
 }

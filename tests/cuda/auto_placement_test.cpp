@@ -1,3 +1,5 @@
+#include <stdexcept>
+
 #include <zerocore/device/cuda_handles.hpp>
 
 #include "cuda/workloads.hpp"
@@ -29,6 +31,24 @@ TEST_CASE("a model whose state is five times the device's memory trains") {
         twin.step();
       }
       if (placement == Placement::automatic) CHECK(units_on_device(twin.rig) >= 6);
+    });
+  }
+}
+
+TEST_CASE("a placement that fails after a step lets it stand, and all ranks refuse the next") {
+  for (int stage = 0; stage <= 3; ++stage) {
+    const auto fail_once = [calls = 0](int rank) mutable {
+      if (rank == 1 && calls++ == 0) throw std::domain_error("no plan");
+    };
+    const harness::Composition failing =
+        composition({.placement = Placement::automatic, .before_rebalance = fail_once});
+    harness::run_twins(failing, tower(2, 300), {2, {.stage = stage}}, [](Twin& twin) {
+      twin.pass();
+      CHECK(twin.step().applied());
+      twin.rig.give(0, harness::Values(300, 1));
+      harness::check_throws([&] { twin.rig.step(); }, {"rank 1 failed in rebalance()", "no plan", "were dropped"});
+      twin.pass();
+      CHECK(twin.step().applied());
     });
   }
 }

@@ -32,9 +32,11 @@ class AutoPlacementUnderTest : public zc::AutoPlacement {
       : AutoPlacement(choice.placement == Placement::restless ? Options{.headroom = 0, .patience = 1}
                                                               : choice.automatic),
         restless_(choice.placement == Placement::restless),
-        seed_(static_cast<std::uint64_t>(rank)) {}
+        seed_(static_cast<std::uint64_t>(rank)),
+        before_rebalance_(choice.before_rebalance) {}
 
   std::vector<zc::ChunkMove> rebalance(zc::PlacementContext context) {
+    if (before_rebalance_) before_rebalance_(static_cast<int>(seed_));
     if (restless_) {
       context.spare_bytes = 0;
       for (const zc::ChunkInfo& chunk : context.chunks) {
@@ -48,6 +50,7 @@ class AutoPlacementUnderTest : public zc::AutoPlacement {
  private:
   bool restless_;
   std::uint64_t seed_;
+  std::function<void(int)> before_rebalance_;
   std::uint64_t draws_ = 0;
 };
 

@@ -36,6 +36,7 @@ struct Choice {
   zc::AutoPlacement::Options automatic{};
   /// Gives the ranks, if they are not the harness's threads.
   std::function<zc::NcclComm(const zc::NcclComm::Options&)> connect{};
+  std::function<void(int rank)> before_rebalance{};
 };
 
 /// CudaDevice and NcclComm, with the model on a stream of its own.

@@ -30,6 +30,23 @@ void use_every_queue() {
       }
     });
   }
+  // More open gradients than the budget has room for, so that sums are evicted which the model's stream is writing.
+  const harness::Composition tight = composition({.placement = Placement::automatic, .automatic = {.budget = 400'000}});
+  harness::run(tight, tower(4, 4096), {1, {.stage = 2}}, [](harness::Rig& rig) {
+    for (const std::size_t held : harness::Indices{0, 0, 25}) {
+      const auto pass = rig.begin_pass();
+      std::vector<harness::Rig::Gradients> open;
+      for (std::size_t turn = 0; turn < 4 + held; ++turn) {
+        const zc::ParamId param(turn < 4 ? turn : 0);
+        open.push_back(pass.open(param.index()));
+        open.back().handle->add(param, rig.gather(param.index()).handle->view<zc::bf16>(param));
+        if (turn < 4) open.back().commit();
+      }
+      open.clear();
+      pass.finish();
+      rig.step();
+    }
+  });
 }
 
 TEST_CASE("a gather does not overwrite released weights that the model has yet to read") {

@@ -22,7 +22,7 @@ TEST_CASE("a steady step allocates nothing, and under CudaPlacement copies nothi
             CHECK(cost.pageable_copies == 0);
             if (placement == Placement::cpu) continue;
             CHECK(cost.copied_bytes == 0);
-            CHECK(cost.host_waits <= 1);
+            CHECK(cost.host_waits <= 2);  // for the norm, and for whether the new weights are finite
           }
         });
       }

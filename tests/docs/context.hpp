@@ -35,7 +35,7 @@ struct Context {
   };
 
   Net net;
-  zc::ShardedOptimizer<Net>& opt;
+  zc::ShardedOptimizer<Net>&opt, &actor, &critic;
   zc::ShardedOptimizer<Net>::Options options;
   zc::Manifest manifest;
   zc::ParamId param;

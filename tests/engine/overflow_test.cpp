@@ -132,7 +132,8 @@ TEST_CASE("a stall tells a bad pass, a scale at its floor and a weight out of ra
       rig.write(0, weights);
       narrow ? check_stall(rig, infinity, zc::StallCause::scale_at_floor, "floor")
              : check_stall(rig, infinity, zc::StallCause::bad_pass, "infinities");
-      weights[700] = narrow ? 70000 : infinity;
+      if (composition.precision == Format::f32) return;  // every finite master is within its range
+      weights[700] = narrow ? 70000 : std::numeric_limits<float>::max();
       rig.write(0, weights);
       check_stall(rig, not_a_number, zc::StallCause::weight_out_of_range, "element 700 of 'embed'");
     });

@@ -36,10 +36,24 @@ TEST_CASE("a rule that refuses its settings drops the step on all ranks, and tra
   });
 }
 
-TEST_CASE("a policy that throws once the step has begun to change things ends the optimizer") {
-  with_picky_rule(1, [](zc::OptimizerBase& opt, double& rate) {
+TEST_CASE("a rule that refuses a later step count does so before anything has changed") {
+  with_picky_rule(2, [](zc::OptimizerBase& opt, double& rate) {
     rate = 3;
-    CHECK_THROWS_WITH_AS(opt.step(), "a step failed halfway: a bad rate", zc::Error);
+    CHECK_THROWS_WITH_AS(opt.step(), "a bad rate", zc::UsageError);
+    CHECK(opt.read(zc::ParamId(0)) == std::vector{-1.0F});
+    CHECK(opt.step_count(zc::ParamId(0)) == 1);
+  });
+}
+
+TEST_CASE("a policy that throws once the step has begun to change things ends the optimizer") {
+  struct Failing : zc::NoScale {
+    static void update(const zc::ScaleFeedback&) { throw zc::UsageError("no feedback, please"); }
+  };
+  zc::run_on_threads(1, [](zc::ThreadComm comm) {
+    Flat model{{1}};
+    FlatOptimizer<zc::Scaler<Failing>> opt(model, {}, comm);
+    give(opt, {{1}});
+    CHECK_THROWS_WITH_AS(opt.step(), "a step failed halfway: no feedback, please", zc::Error);
     CHECK_THROWS_AS(static_cast<void>(opt.read(zc::ParamId(0))), zc::CommError);
   });
 }

@@ -6,7 +6,7 @@ add_library(torch_optimizers STATIC optimizers.cpp)
 target_link_libraries(torch_optimizers PUBLIC zerocore::checkpoint)
 target_include_directories(torch_optimizers PUBLIC ${PROJECT_SOURCE_DIR}/examples)
 
-zerocore_add_test(torch SOURCES training_test.cpp lifetime_test.cpp refusals_test.cpp
+zerocore_add_test(torch SOURCES training_test.cpp lifetime_test.cpp refusals_test.cpp habits_test.cpp programs_test.cpp
                   LIBRARIES torch_optimizers zerocore::torch)
 
 if(NOT ZEROCORE_BUILD_EXAMPLES)

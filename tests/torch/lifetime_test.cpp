@@ -1,6 +1,4 @@
 // When a module has its weights, and what becomes of it after a failure, a checkpoint or the optimizer's end.
-#include <cstdlib>
-#include <filesystem>
 #include <limits>
 #include <stdexcept>
 
@@ -15,13 +13,6 @@ bool is_gathered(const Tensor& weight) {
     return false;
   }
 }
-
-struct Folder {
-  std::string path = std::filesystem::temp_directory_path() / "zerocore-torch-XXXXXX";
-
-  Folder() { REQUIRE(mkdtemp(path.data()) != nullptr); }
-  ~Folder() { std::filesystem::remove_all(path); }
-};
 
 Tensor loss_with_statistics(Net& net, const Batch& batch) {
   return net.loss(net.first->forward(net.statistics(net.embedded(batch))), batch);

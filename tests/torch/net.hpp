@@ -10,6 +10,8 @@
 #include <torch/nn/modules/linear.h>
 #include <torch/nn/modules/normalization.h>
 
+#include <cstdlib>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -82,12 +84,32 @@ inline std::shared_ptr<Net> make_net(const std::function<void(Net&)>& prepare = 
   return net;
 }
 
+struct Folder {
+  std::string path = std::filesystem::temp_directory_path() / "zerocore-torch-XXXXXX";
+
+  Folder() { REQUIRE(mkdtemp(path.data()) != nullptr); }
+  ~Folder() { std::filesystem::remove_all(path); }
+};
+
 inline int group_of(const std::string& name, const Tensor&) { return name.ends_with("bias") ? 1 : 0; }
 
-struct Rank {
+/// A module with its model and its optimizer.
+template <class Module>
+struct Trained {
+  Trained(const zc::ThreadComm& comm, const Choice& choice, std::shared_ptr<Module> module = std::make_shared<Module>(),
+          const zc::TorchOptions& options = {})
+      : net(std::move(module)), model(*net, options), optimizer(make_optimizer(erased, choice, comm)) {}
+
+  std::shared_ptr<Module> net;
+  zc::TorchModel model;
+  Erased<zc::TorchModel> erased{model};
+  std::shared_ptr<zc::OptimizerBase> optimizer;
+};
+
+struct Rank : Trained<Net> {
   Rank(const zc::ThreadComm& comm, const Choice& choice, std::shared_ptr<Net> module = make_net(),
        const zc::TorchOptions& options = {.group = group_of})
-      : net(std::move(module)), model(*net, options), optimizer(make_optimizer(erased, choice, comm)) {}
+      : Trained(comm, choice, std::move(module), options) {}
 
   zc::StepResult train(int step) {
     model.backward(net->text_loss({step, optimizer->rank()}));
@@ -96,11 +118,6 @@ struct Rank {
 
   [[nodiscard]] zc::ParamId id(const std::string& name) const { return optimizer->manifest().find(name).value(); }
   [[nodiscard]] Tensor master(const std::string& name) const { return torch::tensor(optimizer->read(id(name))); }
-
-  std::shared_ptr<Net> net;
-  zc::TorchModel model;
-  Erased<zc::TorchModel> erased{model};
-  std::shared_ptr<zc::OptimizerBase> optimizer;
 };
 
 /// Runs `body` on two ranks, at each stage.

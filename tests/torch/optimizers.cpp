@@ -34,5 +34,7 @@ std::vector<std::byte> load_checkpoint(zc::OptimizerBase& optimizer, const std::
   return zc::load(optimizer, folder).user_data();
 }
 
-void export_to(zc::OptimizerBase& optimizer, const std::string& path) { zc::export_weights(optimizer, path); }
+void export_to(zc::OptimizerBase& optimizer, const std::string& path, bool buffers) {
+  zc::export_weights(optimizer, path, {.buffers = buffers});
+}
 void import_from(zc::OptimizerBase& optimizer, const std::string& path) { zc::import_weights(optimizer, path); }

@@ -37,5 +37,5 @@ std::shared_ptr<zc::OptimizerBase> make_optimizer(AnyModel& model, const Choice&
 // For an optimizer of Format::f32.
 void save_checkpoint(zc::OptimizerBase& optimizer, const std::string& folder, std::span<const std::byte> user_data);
 std::vector<std::byte> load_checkpoint(zc::OptimizerBase& optimizer, const std::string& folder);
-void export_to(zc::OptimizerBase& optimizer, const std::string& path);
+void export_to(zc::OptimizerBase& optimizer, const std::string& path, bool buffers = true);
 void import_from(zc::OptimizerBase& optimizer, const std::string& path);

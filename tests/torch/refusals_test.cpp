@@ -88,8 +88,11 @@ TEST_CASE("parameters may be empty, scalar, double, whole numbers, or cut from o
   });
 }
 
-TEST_CASE("a weight that is changed behind the optimizer's back stops the next pass") {
-  check_not_trained("'mix.bias' was changed in place", [](Net& net) { net.mix->bias.detach().zero_(); });
+TEST_CASE("a weight that is replaced behind the optimizer's back stops the next pass") {
+  check_not_trained("'mix.weight' was given other memory or another shape", [](Net& net) {
+    const torch::NoGradGuard no_grad;
+    net.mix->weight.t_();
+  });
   check_not_trained("'mix.bias' was given other memory",
                     [](Net& net) { net.mix->bias.set_data(torch::ones({width})); });
   check_not_trained("'first.adapter' did not require", [](Net& net) { net.first->adapter.set_requires_grad(true); });

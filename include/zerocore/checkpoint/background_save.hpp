@@ -3,7 +3,6 @@
 #include <atomic>
 #include <chrono>
 #include <cstddef>
-#include <exception>
 #include <filesystem>
 #include <future>
 #include <memory>
@@ -26,7 +25,7 @@ class RunningSave {
   RunningSave(std::shared_ptr<Engine> engine, Disk& disk, const Path& folder, const SaveOptions& options)
       : engine_(std::move(engine)), call_(meeting_name("save_in_background", folder)) {
     engine_->run([&] {
-      StateContents contents(*engine_, options.user_data.bytes());
+      StateContents contents(*engine_, options);
       std::error_code error;
       const Path fixed = std::filesystem::absolute(folder, error);  // the program may change directory meanwhile
       begun_ = begin_save(*engine_, disk, call_, error ? folder : fixed, contents);
@@ -38,9 +37,17 @@ class RunningSave {
   RunningSave(const RunningSave&) = delete;
   RunningSave& operator=(const RunningSave&) = delete;
 
-  /// The futures wait for their threads. While an exception unwinds the stack, the other ranks may be gone.
+  /// Sees the save through even while an exception unwinds the stack, since that is when it is needed most.
   ~RunningSave() {
-    if (std::uncaught_exceptions() > 0) stop_watching_ = true;
+    if (stop_watching_) return;
+    try {
+      written_.get();
+      if (committed_.valid()) committed_.get();
+      if (begun_.draft) throw CheckpointError("another rank did not finish its file within the timeout");
+    } catch (...) {
+      warn(text(call_, " failed on rank ", engine_->context.peers.rank(),
+                ", and nothing waited for it: ", current_error()));
+    }
   }
 
   /// The part of `wait` after which the save is over, one way or the other.
@@ -51,7 +58,12 @@ class RunningSave {
   void conclude() {
     engine_->run([&] {
       Peers& peers = engine_->context.peers;
-      peers.together("write its share", [&] { written_.get(); });
+      try {
+        peers.together("write its share", [&] { written_.get(); });
+      } catch (const CheckpointError&) {
+        stop_watching_ = true;
+        throw;
+      }
       stop_watching_ = true;
       peers.together("commit the checkpoint", [&] {
         if (committed_.valid()) committed_.get();
@@ -104,7 +116,7 @@ class RunningSave {
 
 }  // namespace detail::checkpoint
 
-/// A save that goes on while training does. Dropping it waits for the files, but only `wait` reports a failure.
+/// A save that goes on while training does. Dropping it waits for the files, and reports a failure on standard error.
 class [[nodiscard]] BackgroundSave {
  public:
   /// No save.

@@ -4,9 +4,10 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <filesystem>
-#include <iomanip>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -15,78 +16,74 @@
 #include <vector>
 
 #include <zerocore/checkpoint/elements.hpp>
+#include <zerocore/checkpoint/export_target.hpp>
 #include <zerocore/checkpoint/renaming.hpp>
 #include <zerocore/checkpoint/share.hpp>
-#include <zerocore/checkpoint/weight_files.hpp>
 
 namespace zerocore::detail::checkpoint {
 
-/// One rank's part in an export. Rank 0 lays the files out under temporary names, every rank writes its slices into
-/// them, and rank 0 renames them.
+/// One rank's part in an export. The others send their slices to rank 0, which writes each file once, from its start to
+/// its end. NFS and mounted object stores are safe only for that.
 class Export {
  public:
   Export(Engine& engine, Disk& disk, const Path& path, const TensorNames& names, const ExportOptions& options)
-      : engine_(engine), disk_(disk), path_(resolve(path, options)) {
-    divide(list_tensors(names, options.type), is_weight_index(path_) ? options.max_file_bytes.value_or(5'000'000'000)
-                                                                     : std::numeric_limits<std::int64_t>::max());
-  }
-  Export(const Export&) = delete;
-  Export& operator=(const Export&) = delete;
+      : engine_(engine), disk_(disk), options_(options), path_(resolve(path, options)), names_(names) {}
 
-  ~Export() {
-    for (const Path& path : unpublished_) disk_.remove(path);
-  }
-
-  void create_files() {
-    make_folders(disk_, folder_of(path_));
-    for (const Part& part : parts_) {
-      File file(disk_, unpublished_.emplace_back(temporary(part.path)), O_WRONLY | O_CREAT | O_TRUNC);
-      file.write(0, text_bytes(part.encoded));
-      // An NFS client that writes past the end that it knows of may fill in zeros over another's bytes.
-      file.resize(std::ssize(part.encoded) + part.header.data_bytes());
-      file.sync();
-    }
-  }
-
-  void write_slices() {
-    Share share(engine_);
-    Converter converter;
-    for (const Part& part : parts_) {
-      File file(disk_, temporary(part.path), O_WRONLY);
-      for (const Item& item : part.items) {
-        const std::int64_t start = std::ssize(part.encoded) + part.header.find(item.name)->begin;
-        share.read(share.written(item.param), {}, [&](std::int64_t first, std::span<const float> values) {
-          if (item.type == DataType::f16) require_in_f16_range(item.name, values);
-          file.write(start + first * bytes_of(item.type), converter.narrow(values, item.type));
-        });
+  /// On rank 0. Divides the tensors among the files, and takes hold of the path.
+  void plan(const std::vector<ModelBuffer>& buffers) {
+    const std::int64_t most = is_weight_index(path_) ? options_.max_file_bytes.value_or(5'000'000'000)
+                                                     : std::numeric_limits<std::int64_t>::max();
+    parts_.emplace_back();
+    std::int64_t filled = 0;
+    for (const Item& item : list_tensors(buffers)) {
+      const std::int64_t bytes = element_count(item.shape) * element_bytes(item.dtype);
+      if (filled > 0 && bytes > most - filled) {
+        parts_.emplace_back();
+        filled = 0;
       }
-      file.sync();
+      parts_.back().items.push_back(item);
+      filled += bytes;
     }
+    target_.emplace(disk_, path_, engine_.context.settings.timeout / 2);  // the other ranks wait meanwhile
+    for (std::size_t i = 0; i < parts_.size(); ++i) lay_out(parts_[i], target_->part_path(i, parts_.size()));
+    if (target_->is_set()) index_ = encode_set_index();
   }
 
-  /// A set's files cannot be replaced at once. Its index goes first and returns last, so that a crash in between
-  /// leaves no set, rather than a mixture of two.
-  void publish() {
-    const Path folder = folder_of(path_);
-    if (is_weight_index(path_)) {
-      remove_if_present(disk_, path_);
-      sync_folder(disk_, folder);
+  /// On all ranks. Rank 0 goes on receiving after a failure, so that no rank is left waiting, and `publish` throws it.
+  void write() {
+    std::string order;
+    for (const Part& part : parts_) {
+      for (const Item& item : part.items) {
+        if (item.buffer == nullptr) order.append(reinterpret_cast<const char*>(&item.param), sizeof(ParamId));
+      }
     }
-    for (const Part& part : parts_) rename_file(disk_, temporary(part.path), part.path);
-    unpublished_.clear();
-    sync_folder(disk_, folder);
-    if (!is_weight_index(path_)) return;
-    NewFile index(disk_, temporary(path_));
-    index.file().write(0, text_bytes(index_));
-    index.publish(path_);
+    order = peers().broadcast(std::move(order), {"begin the export"});
+    for (std::size_t at = 0; peers().rank() != 0 && at < order.size(); at += sizeof(ParamId)) {
+      ParamId param;
+      order.copy(reinterpret_cast<char*>(&param), sizeof(ParamId), at);
+      send(param);
+    }
+    for (const Part& part : parts_) write(part);
+  }
+
+  /// On rank 0.
+  void publish() {
+    if (failure_) std::rethrow_exception(failure_);
+    if (target_->is_set()) {
+      File index(disk_, target_->temporary_for(path_), O_WRONLY | O_CREAT | O_EXCL);
+      index.write(0, text_bytes(index_));
+      index.sync();
+    }
+    target_->publish();
   }
 
  private:
   struct Item {
     std::string name;
-    ParamId param;
-    DataType type;
-    std::int64_t bytes;
+    std::string dtype;
+    Shape shape;
+    ParamId param{};
+    const ModelBuffer* buffer = nullptr;
   };
 
   struct Part {
@@ -96,7 +93,8 @@ class Export {
     std::string encoded;
   };
 
-  static Path temporary(Path path) { return path += ".partial"; }
+  [[nodiscard]] Peers& peers() const { return engine_.context.peers; }
+  [[nodiscard]] const Manifest& manifest() const { return engine_.context.manifest; }
 
   static Path resolve(Path path, const ExportOptions& options) {
     std::error_code absent;
@@ -114,63 +112,31 @@ class Export {
     return path;
   }
 
-  static void require_in_f16_range(const std::string& name, std::span<const float> values) {
-    for (const float value : values) {
-      if (std::abs(value) < 65520 || !is_finite(value)) continue;
-      throw CheckpointError(
-          text(in_quotes(name), " holds ", value, ", which is infinite in f16: export as bf16 or f32"));
-    }
+  [[nodiscard]] DataType type_of(ParamId param) const {
+    if (manifest().spec(param).keep_fp32 || options_.type == ExportType::f32) return DataType::f32;
+    return options_.type == ExportType::f16 ? DataType::f16 : DataType::bf16;
   }
 
-  [[nodiscard]] std::vector<Item> list_tensors(const TensorNames& names, ExportType wanted) const {
-    const Manifest& manifest = engine_.context.manifest;
-    const DataType usual = wanted == ExportType::f16    ? DataType::f16
-                           : wanted == ExportType::bf16 ? DataType::bf16
-                                                        : DataType::f32;
+  [[nodiscard]] std::vector<Item> list_tensors(const std::vector<ModelBuffer>& buffers) const {
     std::vector<Item> items;
-    std::unordered_set<std::string> taken;
-    for (std::size_t p = 0; p < names.size(); ++p) {
+    for (std::size_t p = 0; p < names_.size(); ++p) {
       const ParamId param(p);
-      const DataType type = manifest.spec(param).keep_fp32 ? DataType::f32 : usual;
-      for (const std::string& name : names[p]) {
-        if (!taken.insert(name).second)
-          throw UsageError("the rename hook gives two parameters the name " + in_quotes(name));
-        items.push_back({name, param, type, manifest.size(param) * bytes_of(type)});
-      }
+      for (const std::string& name : names_[p])
+        items.push_back({name, dtype_of(type_of(param)), manifest().spec(param).shape, param});
+    }
+    for (const ModelBuffer& buffer : buffers) items.push_back({buffer.name, buffer.dtype, buffer.shape, {}, &buffer});
+    std::unordered_set<std::string> taken;
+    for (const Item& item : items) {
+      if (!taken.insert(item.name).second)
+        throw UsageError("the rename hook gives two parameters the name " + in_quotes(item.name));
     }
     return items;
   }
 
-  void divide(const std::vector<Item>& items, std::int64_t max_file_bytes) {
-    parts_.emplace_back();
-    std::int64_t filled = 0;
-    for (const Item& item : items) {
-      if (filled > 0 && item.bytes > max_file_bytes - filled) {
-        parts_.emplace_back();
-        filled = 0;
-      }
-      parts_.back().items.push_back(item);
-      filled += item.bytes;
-    }
-    for (std::size_t i = 0; i < parts_.size(); ++i) lay_out(parts_[i], is_weight_index(path_) ? part_path(i) : path_);
-    if (is_weight_index(path_)) index_ = encode_set_index();
-  }
-
-  /// model.safetensors.index.json has parts like model-00001-of-00003.safetensors.
-  [[nodiscard]] Path part_path(std::size_t part) const {
-    Path stem = path_.stem().stem();
-    if (stem.extension() == ".safetensors") stem = stem.stem();
-    return path_.parent_path() / text(stem.string(), '-', std::setfill('0'), std::setw(5), part + 1, "-of-",
-                                      std::setw(5), parts_.size(), ".safetensors");
-  }
-
   /// Wide elements go first, which aligns every tensor for readers that map the file.
-  void lay_out(Part& part, Path path) const {
-    std::stable_partition(part.items.begin(), part.items.end(),
-                          [](const Item& item) { return item.type == DataType::f32; });
-    for (const Item& item : part.items) {
-      part.header.add(item.name, dtype_of(item.type), engine_.context.manifest.spec(item.param).shape);
-    }
+  static void lay_out(Part& part, Path path) {
+    std::ranges::stable_sort(part.items, std::greater(), [](const Item& item) { return element_bytes(item.dtype); });
+    for (const Item& item : part.items) part.header.add(item.name, item.dtype, item.shape);
     part.encoded = part.header.encode(path);
     part.path = std::move(path);
   }
@@ -190,12 +156,90 @@ class Export {
     return encoded;
   }
 
+  void pass_on(int peer, bool sending, ParamId param, std::span<float> values) {
+    // A transfer that fails may still write to its memory, so that must have an owner.
+    in_transit_->assign(values.begin(), values.end());
+    const Message message{peer, reinterpret_cast<std::byte*>(in_transit_->data()), std::ssize(values) * 4};
+    peers().run(sending ? Exchange{.sends = {message}} : Exchange{.receives = {message}}, {in_transit_},
+                {"export", manifest().name(param)});
+    if (!sending) std::ranges::copy(*in_transit_, values.begin());
+  }
+
+  void send(ParamId param) {
+    share_.read(share_.written(param), {},
+                [&](std::int64_t, std::span<float> values) { pass_on(0, true, param, values); });
+  }
+
+  /// Calls `take(first, values)` on a whole parameter's masters, in order.
+  template <class Take>
+  void receive(ParamId param, const Take& take) {
+    const Layout& layout = engine_.context.layout;
+    for (int shard = 0; shard < layout.chunk(layout.locate(param).chunk).shards; ++shard) {
+      for_each_slice(layout, param, shard, [&](std::int64_t rank, const Piece& slice) {
+        if (rank == 0) return share_.read(slice, {}, take);
+        share_.for_each_window(slice, [&](std::int64_t first, std::span<float> values) {
+          pass_on(static_cast<int>(rank), false, param, values);
+          take(first, values);
+        });
+      });
+    }
+  }
+
+  template <class Work>
+  void unless_failed(const Work& work) {
+    try {
+      if (!failure_) work();
+    } catch (...) {
+      failure_ = std::current_exception();
+    }
+  }
+
+  void require_storable(const Item& item, std::int64_t first, std::span<const float> values) const {
+    if (!options_.allow_non_finite) require_finite(manifest().spec(item.param), first, values);
+    if (type_of(item.param) != DataType::f16) return;
+    for (const float value : values) {
+      if (std::abs(value) < 65520 || !is_finite(value)) continue;
+      throw CheckpointError(
+          text(in_quotes(item.name), " holds ", value, ", which is infinite in f16: export as bf16 or f32"));
+    }
+  }
+
+  void write(const Part& part) {
+    std::optional<File> file;
+    std::int64_t written = 0;
+    const auto append = [&](Bytes bytes) { file->write(std::exchange(written, written + std::ssize(bytes)), bytes); };
+    unless_failed([&] {
+      file.emplace(disk_, target_->temporary_for(part.path), O_WRONLY | O_CREAT | O_EXCL);
+      append(text_bytes(part.encoded));
+    });
+    for (const Item& item : part.items) {
+      if (item.buffer != nullptr) {
+        unless_failed([&] { append(text_bytes(item.buffer->read())); });
+        continue;
+      }
+      receive(item.param, [&](std::int64_t first, std::span<const float> values) {
+        unless_failed([&] {
+          require_storable(item, first, values);
+          append(converter_.narrow(values, type_of(item.param)));
+        });
+      });
+    }
+    unless_failed([&] { file->sync(); });
+  }
+
   Engine& engine_;
   Disk& disk_;
+  const ExportOptions& options_;
   Path path_;
+  const TensorNames& names_;
+  Share share_{engine_};
+  Converter converter_;
+  std::shared_ptr<std::vector<float>> in_transit_ = std::make_shared<std::vector<float>>();
+  // The rest is rank 0's.
+  std::optional<ExportTarget> target_;
   std::vector<Part> parts_;
   std::string index_;
-  std::vector<Path> unpublished_;
+  std::exception_ptr failure_;
 };
 
 inline void export_weights(Engine& engine, Disk& disk, const Path& path, const ExportOptions& options) {
@@ -203,18 +247,21 @@ inline void export_weights(Engine& engine, Disk& disk, const Path& path, const E
                                         text(", type ", static_cast<int>(options.type), ", max_file_bytes ",
                                              options.max_file_bytes ? text(*options.max_file_bytes) : "unset"));
   const TensorNames names = tensor_names(engine.context.manifest, options.rename);
+  const std::vector<ModelBuffer> buffers = renamed_buffers(engine.context, options.buffers, options.rename);
   engine.run([&] {
     engine.agreement.meet(call);
+    engine.agreement.settle_edits();
     require_same_names(engine.context, names);
     Peers& peers = engine.context.peers;
     std::optional<Export> job;
     peers.together("create the files", [&] {
       job.emplace(engine, disk, path, names, options);
-      if (peers.rank() == 0) job->create_files();
+      if (peers.rank() == 0) job->plan(buffers);
     });
-    peers.together("write its share", [&] { job->write_slices(); });
-    peers.together("rename the files", [&] {
+    job->write();
+    peers.together("write the files", [&] {
       if (peers.rank() == 0) job->publish();
+      job.reset();
     });
   });
 }

@@ -11,11 +11,14 @@
 #include <cstdio>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <tuple>
 #include <utility>
+#include <vector>
 
 #include <zerocore/errors.hpp>
 
@@ -63,6 +66,19 @@ inline Disk& real_disk() {
   return disk;
 }
 
+/// Tells a file from another that has since taken its name.
+using FileIdentity = std::tuple<std::uint64_t, std::int64_t, std::int64_t, std::int64_t>;
+
+inline FileIdentity identity_of(const struct stat& status) {
+  return {status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+}
+
+/// Nothing if there is no such file.
+inline std::optional<FileIdentity> identity_of(const Path& path) {
+  struct stat status {};
+  return ::stat(path.c_str(), &status) == 0 ? std::optional(identity_of(status)) : std::nullopt;
+}
+
 /// An open file or folder. A call does all that it is asked, or throws an error that names the path.
 class File {
  public:
@@ -76,15 +92,12 @@ class File {
   [[nodiscard]] const Path& path() const { return path_; }
 
   [[nodiscard]] std::int64_t size() const {
-    struct stat status {};
-    retry("examine", [&] { return ::fstat(descriptor_, &status); });
+    const struct stat status = examine();
     if (!S_ISREG(status.st_mode)) refuse(path_, "is not a regular file");
     return status.st_size;
   }
 
-  void resize(std::int64_t bytes) {
-    retry("resize", [&] { return ::ftruncate(descriptor_, bytes); });
-  }
+  [[nodiscard]] FileIdentity identity() const { return identity_of(examine()); }
 
   void read(std::int64_t at, std::span<std::byte> to) const {
     while (!to.empty()) {
@@ -120,6 +133,12 @@ class File {
   void unlock() const { ::flock(descriptor_, LOCK_UN); }
 
  private:
+  [[nodiscard]] struct stat examine() const {
+    struct stat status {};
+    retry("examine", [&] { return ::fstat(descriptor_, &status); });
+    return status;
+  }
+
   template <class Call>
   auto retry(std::string_view action, Call call) const -> decltype(call()) {
     while (true) {
@@ -155,6 +174,17 @@ class OpenFiles {
 };
 
 inline Path folder_of(const Path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
+
+/// Empty if there is no such folder.
+inline std::vector<Path> list_folder(const Path& folder) {
+  std::vector<Path> paths;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+    paths.push_back(entry->path());
+  }
+  if (error && error != std::errc::no_such_file_or_directory) throw IoError("list", folder, error.value());
+  return paths;
+}
 
 /// Makes the folder's creations, renames and removals so far survive a power cut.
 inline void sync_folder(Disk& disk, const Path& folder) { File(disk, folder, O_RDONLY | O_DIRECTORY).sync(); }

@@ -21,17 +21,6 @@
 
 namespace zerocore::detail::checkpoint {
 
-/// Empty if there is no such folder.
-inline std::vector<Path> list_folder(const Path& folder) {
-  std::vector<Path> paths;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
-    paths.push_back(entry->path());
-  }
-  if (error && error != std::errc::no_such_file_or_directory) throw IoError("list", folder, error.value());
-  return paths;
-}
-
 inline std::string unpublished_index_name(std::int64_t stamp) {
   return "state-" + std::to_string(stamp) + "-index.partial";
 }
@@ -73,6 +62,10 @@ inline void check_file_sizes(Disk& disk, const Path& folder, std::int64_t stamp,
   }
 }
 
+inline std::int64_t stamp_of(std::chrono::system_clock::time_point time) {
+  return std::chrono::duration_cast<std::chrono::microseconds>(time.time_since_epoch()).count();
+}
+
 /// Keeps other saves, and pruning, out of a folder.
 class FolderLock {
  public:
@@ -95,8 +88,7 @@ class Draft {
   Draft(Disk& disk, Path folder, std::int64_t after)
       : disk_(disk), folder_(created(disk, std::move(folder))), lock_(disk, folder_) {
     if (!lock_.held()) refuse(folder_, "is being written by another save: wait for that one, or use another folder");
-    const auto now = std::chrono::system_clock::now().time_since_epoch();
-    stamp_ = std::max<std::int64_t>(after + 1, std::chrono::duration_cast<std::chrono::microseconds>(now).count());
+    stamp_ = std::max(after + 1, stamp_of(std::chrono::system_clock::now()));
     for (const Path& path : list_folder(folder_)) stamp_ = std::max(stamp_, stamp_in_name(path).value_or(0) + 1);
     if (stamp_ > max_tally) refuse(folder_, "cannot take a checkpoint: the stamp ", stamp_, " is too large");
     sweep();
@@ -106,6 +98,8 @@ class Draft {
   }
 
   [[nodiscard]] std::int64_t stamp() const { return stamp_; }
+  /// The stamp of the checkpoint that it would replace, if that has a sound index.
+  [[nodiscard]] std::optional<std::int64_t> replaced() const { return replaced_; }
 
   /// Gives the index that `commit` will write, so that one past the limits is refused before any data is written.
   void describe(Index index, std::vector<std::int64_t> file_bytes) {
@@ -157,8 +151,9 @@ class Draft {
     try {
       // An index that was renamed but not synced could give way to the one before it, whose files would be gone.
       sync_folder(disk_, folder_);
-      const bool has_index = std::filesystem::exists(folder_ / index_name);
-      remove_state_files(disk_, folder_, has_index ? std::optional(read_index(disk_, folder_).stamp) : std::nullopt);
+      replaced_.reset();
+      if (std::filesystem::exists(folder_ / index_name)) replaced_ = read_index(disk_, folder_).stamp;
+      remove_state_files(disk_, folder_, replaced_);
     } catch (const std::exception&) {
       // Leftovers only take space.
     }
@@ -168,6 +163,7 @@ class Draft {
   Path folder_;
   FolderLock lock_;
   std::int64_t stamp_ = 0;
+  std::optional<std::int64_t> replaced_;
   std::vector<std::int64_t> file_bytes_;
   std::string index_;
   std::int64_t ranks_done_ = 0;

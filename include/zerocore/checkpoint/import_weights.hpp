@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <unordered_set>
+#include <utility>
 #include <vector>
 
 #include <zerocore/checkpoint/elements.hpp>
@@ -20,7 +21,8 @@ namespace zerocore::detail::checkpoint {
 /// One rank's part in an import. Construction checks that the files fit the model, and changes nothing.
 class Import {
  public:
-  Import(Engine& engine, Disk& disk, const Path& path, const TensorNames& names, const ImportOptions& options)
+  Import(Engine& engine, Disk& disk, const Path& path, const TensorNames& names,
+         const std::vector<ModelBuffer>& buffers, const ImportOptions& options)
       : manifest_(engine.context.manifest), files_(disk, path), share_(engine), sources_(names.size()) {
     std::unordered_set<const Entry*> used;
     for (std::size_t p = 0; p < names.size(); ++p) {
@@ -32,19 +34,32 @@ class Import {
       }
       if (sources_[p] == nullptr && !names[p].empty()) unmatched_.missing.push_back(manifest_.name(ParamId(p)));
     }
+    for (const ModelBuffer& buffer : buffers) {
+      if (const Entry* entry = match(buffer, options.allow_extra)) {
+        buffers_.emplace_back(&buffer, entry);
+        used.insert(entry);
+      }
+    }
     for (const auto& [name, entry] : files_.entries()) {
       if (!used.contains(&entry)) unmatched_.extra.push_back(name);
     }
     unmatched_.require_allowed(files_.path(), options.allow_missing, options.allow_extra);
+    if (!options.allow_non_finite) require_all_finite();
   }
 
   [[nodiscard]] const Unmatched& unmatched() const { return unmatched_; }
+  [[nodiscard]] const WeightFiles& files() const { return files_; }
 
   void apply() {
     for (std::size_t p = 0; p < sources_.size(); ++p) {
       if (sources_[p] == nullptr) continue;
       share_.write(share_.held(ParamId(p)), {},
                    [&](std::int64_t first, std::span<float> values) { read(*sources_[p], first, values); });
+    }
+    for (const auto& [buffer, entry] : buffers_) {
+      std::vector<std::byte> bytes(to_size(entry->tensor.bytes()));
+      files_.read(*entry, 0, bytes);
+      buffer->write(entry->tensor.dtype, bytes);
     }
   }
 
@@ -59,6 +74,25 @@ class Import {
       source = &entry;
     } else {
       require_equal(param, *source, entry);
+    }
+  }
+
+  /// Null if the files have nothing for it. A tensor of its name that does not fit counts as extra, if that is allowed.
+  const Entry* match(const ModelBuffer& buffer, bool allow_extra) const {
+    const auto found = files_.entries().find(buffer.name);
+    if (found == files_.entries().end()) return nullptr;
+    const Tensor& tensor = found->second.tensor;
+    if (!allow_extra) require_shape(files_.path(found->second), tensor.name, tensor.shape, buffer.shape);
+    return tensor.shape == buffer.shape && element_bytes(tensor.dtype) > 0 ? &found->second : nullptr;
+  }
+
+  void require_all_finite() {
+    for (std::size_t p = 0; p < sources_.size(); ++p) {
+      if (sources_[p] == nullptr) continue;
+      share_.for_each_window(share_.written(ParamId(p)), [&](std::int64_t first, std::span<float> values) {
+        read(*sources_[p], first, values);
+        require_finite(manifest_.spec(ParamId(p)), first, values);
+      });
     }
   }
 
@@ -85,18 +119,26 @@ class Import {
   Share share_;
   Converter converter_;
   std::vector<const Entry*> sources_;  ///< For each parameter; null if it is missing or left out.
+  std::vector<std::pair<const ModelBuffer*, const Entry*>> buffers_;
   Unmatched unmatched_;
 };
 
 inline ImportResult import_weights(Engine& engine, Disk& disk, const Path& path, const ImportOptions& options) {
   const std::string call = meeting_name("import_weights", path);
   const TensorNames names = tensor_names(engine.context.manifest, options.rename);
+  const std::vector<ModelBuffer> buffers = renamed_buffers(engine.context, options.buffers, options.rename);
   return engine.run([&] {
     engine.require_at_rest(call);
     engine.meet_between_steps(call);
     require_same_names(engine.context, names);
     std::optional<Import> checked;
-    engine.context.peers.together("check the weights", [&] { checked.emplace(engine, disk, path, names, options); });
+    Peers& peers = engine.context.peers;
+    Path file;
+    peers.together("find the weights", [&] { file = WeightFiles::resolve(path); });
+    require_shared(peers, path, identity_of(file).has_value());
+    peers.together("check the weights", [&] { checked.emplace(engine, disk, file, names, buffers, options); });
+    // All ranks have opened the files by now. If none has been replaced, they have all opened the same.
+    peers.together("check the weights", [&] { checked->files().require_unchanged(); });
     replace_state(engine, call, [&] { checked->apply(); });
     return ImportResult(checked->unmatched());
   });

@@ -34,12 +34,20 @@ inline std::vector<std::byte> read_user_data(Disk& disk, const Path& folder, std
   return read_whole(reader, rank, user_data_tensor);
 }
 
-/// One rank's part in a load. Construction checks all that `apply` will read, and changes nothing.
+/// A checkpoint that fits the model, but whose files fail their checks.
+class Damaged : public CheckpointError {
+ public:
+  using CheckpointError::CheckpointError;
+};
+
+/// One rank's part in a load. Construction checks that the checkpoint fits the model, and `verify` all that `apply`
+/// will read. Neither changes anything.
 class Load {
  public:
   Load(Engine& engine, Disk& disk, const Path& folder, const LoadOptions& options)
       : engine_(engine),
         context_(engine.context),
+        disk_(disk),
         options_(options),
         path_(folder / index_name),
         index_(find_index(disk, folder)),
@@ -47,13 +55,25 @@ class Load {
         share_(engine) {
     check_settings();
     match_parameters();
+  }
+
+  /// Describes the first master that is not finite, if any.
+  std::string verify() {
     const std::int64_t saved_ranks = std::ssize(index_.file_bytes);
     record_.saved_ranks = static_cast<int>(saved_ranks);
     for (std::int64_t rank = context_.peers.rank(); rank < saved_ranks; rank += context_.peers.size()) {
-      check_file_size(disk, folder, {index_.stamp, rank}, index_.file_bytes[to_size(rank)]);
+      check_file_size(disk_, path_.parent_path(), {index_.stamp, rank}, index_.file_bytes[to_size(rank)]);
     }
     if (context_.peers.rank() < saved_ranks) read_own_extras(context_.peers.rank());
-    for_each_field([&](const Piece& piece, StateField, const auto& fill) { share_.for_each_window(piece, fill); });
+    std::string bad;
+    for_each_field([&](const Piece& piece, StateField field, const auto& fill) {
+      share_.for_each_window(piece, [&](std::int64_t first, std::span<float> values) {
+        fill(first, values);
+        if (field.is_master() && bad.empty())
+          bad = describe_non_finite(context_.manifest.spec(piece.param), first, values);
+      });
+    });
+    return bad;
   }
 
   [[nodiscard]] std::int64_t stamp() const { return index_.stamp; }
@@ -72,8 +92,9 @@ class Load {
       return read_index(disk, folder);
     } catch (const IoError& error) {
       if (!error.is_absence()) throw;
-      throw CheckpointError(text(error.what(), ". load() takes a folder that save() wrote: for a folder of several, ",
-                                 "see newest_checkpoint(), and for safetensors weights, import_weights()"));
+      throw CheckpointError(
+          text(error.what(), ". load() takes a folder that save() wrote: for a folder of several, ",
+               "see load_newest() or newest_checkpoint(), and for safetensors weights, import_weights()"));
     }
   }
 
@@ -168,7 +189,7 @@ class Load {
   void restore_progress() {
     Progress& progress = engine_.progress;
     progress.futile_skips = index_.futile_skips;
-    progress.checkpoint_stamp = std::max(progress.checkpoint_stamp, index_.stamp);
+    progress.checkpoint_stamps.push_back(index_.stamp);
     for (std::size_t p = 0; p < sources_.size(); ++p) {
       if (sources_[p] == nullptr || !context_.manifest.spec(ParamId(p)).trainable) continue;
       progress.steps[p] = sources_[p]->steps;
@@ -193,6 +214,7 @@ class Load {
 
   Engine& engine_;
   Context& context_;
+  Disk& disk_;
   LoadOptions options_;
   Path path_;
   Index index_;
@@ -203,24 +225,34 @@ class Load {
   LoadRecord record_;
 };
 
+inline std::string describe(const LoadOptions& options) {
+  return text(options.allow_missing ? ", allow_missing" : "", options.allow_extra ? ", allow_extra" : "",
+              options.keep_group_settings ? ", keep_group_settings" : "");
+}
+
 inline LoadResult load(Engine& engine, Disk& disk, const Path& folder, const LoadOptions& options) {
-  const std::string call =
-      meeting_name("load", folder,
-                   text(options.allow_missing ? ", allow_missing" : "", options.allow_extra ? ", allow_extra" : "",
-                        options.keep_group_settings ? ", keep_group_settings" : ""));
+  const std::string call = meeting_name("load", folder, describe(options));
   return engine.run_even_if_torn([&] {
     engine.require_at_rest(call);
     engine.meet_between_steps(call);
     Peers& peers = engine.context.peers;
-    std::optional<Load> verified;
-    peers.together("verify its share", [&] { verified.emplace(engine, disk, folder, options); });
-    const std::vector<std::int64_t> stamps = peers.all_gather_one(verified->stamp(), {"verify its share"});
+    require_shared(peers, folder / index_name);
+    std::optional<Load> job;
+    peers.together("read the index", [&] { job.emplace(engine, disk, folder, options); });
+    const std::vector<std::int64_t> stamps = peers.all_gather_one(job->stamp(), {"verify its share"});
     if (std::ranges::count(stamps, stamps.front()) != peers.size()) {
       refuse(folder,
              "is not the same checkpoint on all ranks: it is being replaced, or is not on a shared file system");
     }
-    replace_state(engine, call, [&] { verified->apply(); });
-    return LoadResult(verified->record());
+    std::string bad;
+    try {
+      peers.together("verify its share", [&] { bad = job->verify(); });
+    } catch (const CheckpointError& error) {
+      throw Damaged(error.what());
+    }
+    replace_state(engine, call, [&] { job->apply(); });
+    if (!bad.empty()) warn(text(bad, " in the checkpoint ", folder, ", so training cannot go on from it"));
+    return LoadResult(job->record());
   });
 }
 

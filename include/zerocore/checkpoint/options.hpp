@@ -27,6 +27,9 @@ class UserData {
 struct SaveOptions {
   /// This rank's own bytes, such as its position in the data and its random state.
   UserData user_data{};
+  /// Saves masters that are infinite or NaN, for a post-mortem. Otherwise they are refused, and the folder keeps what
+  /// it had.
+  bool allow_non_finite = false;
 };
 
 /// The same on all ranks.
@@ -52,6 +55,10 @@ struct ExportOptions {
   /// The most bytes of tensors in one file of an indexed set; 5 GB unless given. A larger tensor has a file to itself.
   std::optional<std::int64_t> max_file_bytes{};
   Rename rename{};
+  /// Also writes the buffers of a TorchModel's module, as rank 0 has them and in their own types.
+  bool buffers = true;
+  /// As in SaveOptions.
+  bool allow_non_finite = false;
 };
 
 /// The same on all ranks.
@@ -61,6 +68,15 @@ struct ImportOptions {
   /// A tensor that the model lacks is ignored.
   bool allow_extra = false;
   Rename rename{};
+  /// Also sets those buffers of a TorchModel's module that the files have.
+  bool buffers = true;
+  /// Accepts weights that are infinite or NaN. Otherwise they are refused, and nothing changes.
+  bool allow_non_finite = false;
+};
+
+struct ListOptions {
+  /// Reads every file and checks its checksums. Otherwise only the index and the files' sizes are checked.
+  bool verify = false;
 };
 
 }  // namespace zerocore

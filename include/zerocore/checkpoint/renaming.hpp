@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <exception>
 #include <string>
 #include <utility>
 #include <vector>
@@ -26,6 +27,22 @@ inline TensorNames tensor_names(const Manifest& manifest, const Rename& rename) 
     std::ranges::for_each(manifest.aliases(ParamId(p)), add);
   }
   return names;
+}
+
+/// The model's buffers, under their names in the files. A hook that knows only the parameters may throw for a buffer,
+/// which then keeps its own name.
+inline std::vector<ModelBuffer> renamed_buffers(const Context& context, bool wanted, const Rename& rename) {
+  if (!wanted || !context.adapter.buffers) return {};
+  std::vector<ModelBuffer> buffers = context.adapter.buffers();
+  for (ModelBuffer& buffer : buffers) {
+    try {
+      if (rename) buffer.name = rename(buffer.name);
+    } catch (const std::exception&) {
+      continue;
+    }
+  }
+  std::erase_if(buffers, [](const ModelBuffer& buffer) { return buffer.name.empty(); });
+  return buffers;
 }
 
 inline void require_same_names(Context& context, const TensorNames& names) {

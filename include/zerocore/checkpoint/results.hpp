@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <filesystem>
 #include <string>
 #include <utility>
 #include <vector>
@@ -79,6 +80,32 @@ class LoadResult {
 
  private:
   detail::checkpoint::LoadRecord record_;
+};
+
+enum class CheckpointState {
+  complete,
+  unfinished,    ///< Its save is still running, or never ended.
+  damaged,       ///< A file is missing, has the wrong size or fails a checksum.
+  unreadable,    ///< The system refused to read it.
+  newer_format,  ///< A later zerocore wrote it.
+};
+
+constexpr const char* to_string(CheckpointState state) {
+  constexpr const char* names[] = {"complete", "unfinished", "damaged", "unreadable", "newer format"};
+  return names[static_cast<int>(state)];
+}
+
+struct CheckpointInfo {
+  std::filesystem::path folder;
+  CheckpointState state = CheckpointState::complete;
+  std::string problem{};  ///< What is wrong, unless it is complete.
+};
+
+/// What `load_newest` has loaded.
+struct NewestLoad {
+  std::filesystem::path folder;
+  std::vector<CheckpointInfo> skipped;  ///< The newer ones that were damaged or unreadable.
+  LoadResult result;
 };
 
 }  // namespace zerocore

@@ -32,8 +32,20 @@ inline std::int64_t element_count(const Shape& shape) {
 
 /// Zero for a dtype that we never read. safetensors keeps gaining those, and a file may hold them beside ours.
 inline std::int64_t element_bytes(std::string_view dtype) {
-  constexpr std::array<std::pair<std::string_view, int>, 5> known{
-      {{"F32", 4}, {"F16", 2}, {"BF16", 2}, {"U8", 1}, {"U64", 8}}};
+  constexpr std::array<std::pair<std::string_view, int>, 14> known{{{"F32", 4},
+                                                                    {"F16", 2},
+                                                                    {"BF16", 2},
+                                                                    {"U8", 1},
+                                                                    {"U64", 8},
+                                                                    {"F64", 8},
+                                                                    {"C64", 8},
+                                                                    {"I64", 8},
+                                                                    {"I32", 4},
+                                                                    {"I16", 2},
+                                                                    {"I8", 1},
+                                                                    {"U32", 4},
+                                                                    {"U16", 2},
+                                                                    {"BOOL", 1}}};
   for (const auto& [name, bytes] : known) {
     if (name == dtype) return bytes;
   }

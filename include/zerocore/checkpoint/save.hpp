@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -21,10 +23,11 @@ namespace zerocore::detail::checkpoint {
 /// What a rank puts in its state file.
 class StateContents {
  public:
-  StateContents(Engine& engine, Bytes user_data)
+  StateContents(Engine& engine, const SaveOptions& options)
       : engine_(engine),
         share_(engine),
-        user_data_(user_data),
+        user_data_(options.user_data.bytes()),
+        allow_non_finite_(options.allow_non_finite),
         policies_(encode_policies(values_of(engine.context.policies, false))
                       .dump(-1, ' ', false, Json::error_handler_t::replace)) {}
 
@@ -44,8 +47,11 @@ class StateContents {
   void produce(const std::function<void(Bytes)>& take) {
     Converter converter;
     for_each_tensor([&](const Piece& slice, StateField field, DataType type) {
-      share_.read(slice, field,
-                  [&](std::int64_t, std::span<const float> values) { take(converter.narrow(values, type)); });
+      share_.read(slice, field, [&](std::int64_t first, std::span<const float> values) {
+        if (field.is_master() && !allow_non_finite_)
+          require_finite(engine_.context.manifest.spec(slice.param), first, values);
+        take(converter.narrow(values, type));
+      });
     });
     take(text_bytes(policies_));
     take(user_data_);
@@ -70,6 +76,7 @@ class StateContents {
   Engine& engine_;
   Share share_;
   Bytes user_data_;
+  bool allow_non_finite_;
   std::string policies_;
 };
 
@@ -107,6 +114,17 @@ struct BegunSave {
   std::unique_ptr<StateWriter> writer;
 };
 
+/// A checkpoint that appeared during this optimizer's life, and that it neither saved nor loaded, is another running
+/// optimizer's. An older one is an earlier run's, and one from the future is that of a clock which was set back.
+inline void require_not_anothers(const Progress& progress, const Path& folder, std::optional<std::int64_t> stamp) {
+  if (!stamp || std::ranges::count(progress.checkpoint_stamps, *stamp) > 0) return;
+  constexpr std::chrono::minutes clocks_may_differ{1};
+  if (*stamp < stamp_of(progress.began) || *stamp > stamp_of(std::chrono::system_clock::now() + clocks_may_differ))
+    return;
+  refuse(folder, "holds a checkpoint that another optimizer has saved since this one was constructed. ",
+         "Give each optimizer, or each part of a model, a folder of its own");
+}
+
 inline BegunSave begin_save(Engine& engine, Disk& disk, const std::string& call, const Path& folder,
                             const StateContents& contents) {
   Context& context = engine.context;
@@ -118,11 +136,15 @@ inline BegunSave begin_save(Engine& engine, Disk& disk, const std::string& call,
       "Make each change on all ranks. Nothing was saved");
 
   BegunSave save;
+  std::vector<std::int64_t>& stamps = engine.progress.checkpoint_stamps;
   peers.together("prepare the checkpoint's folder", [&] {
-    if (peers.rank() == 0) save.draft = std::make_unique<Draft>(disk, folder, engine.progress.checkpoint_stamp);
+    if (peers.rank() != 0) return;
+    save.draft = std::make_unique<Draft>(disk, folder, stamps.empty() ? 0 : std::ranges::max(stamps));
+    require_not_anothers(engine.progress, folder, save.draft->replaced());
   });
+  require_shared(peers, folder);
   const std::int64_t stamp = peers.all_gather_one(save.draft ? save.draft->stamp() : 0, {"begin the save"}).front();
-  engine.progress.checkpoint_stamp = stamp;
+  stamps.push_back(stamp);
   peers.together("create its file", [&] {
     const StateFileId id{stamp, peers.rank()};
     save.writer = std::make_unique<StateWriter>(disk, folder, id, contents.header(id));
@@ -137,7 +159,7 @@ inline BegunSave begin_save(Engine& engine, Disk& disk, const std::string& call,
 inline void save(Engine& engine, Disk& disk, const Path& folder, const SaveOptions& options) {
   const std::string call = meeting_name("save", folder);
   engine.run([&] {
-    StateContents contents(engine, options.user_data.bytes());
+    StateContents contents(engine, options);
     BegunSave begun = begin_save(engine, disk, call, folder, contents);
     engine.context.peers.together("write its share", [&] {
       contents.produce([&](Bytes bytes) { begun.writer->append(bytes); });

@@ -2,55 +2,123 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <exception>
 #include <filesystem>
-#include <functional>
 #include <optional>
+#include <span>
 #include <system_error>
+#include <tuple>
 #include <utility>
 #include <vector>
 
 #include <zerocore/checkpoint/folder.hpp>
+#include <zerocore/checkpoint/results.hpp>
+#include <zerocore/numeric/scalars.hpp>
 
 // Checkpoints that stand side by side, each in a folder of its own under one root.
 
 namespace zerocore::detail::checkpoint {
 
-/// The stamp of the folder's checkpoint, if its index is sound and its files are all there in full.
-inline std::optional<std::int64_t> stamp_if_complete(Disk& disk, const Path& folder) {
-  std::error_code unreadable;  // as lost+found is, at the root of a volume
-  if (!std::filesystem::exists(folder / index_name, unreadable) &&
-      (!unreadable || unreadable == std::errc::permission_denied)) {
-    return std::nullopt;
+struct Found {
+  CheckpointInfo info;
+  std::int64_t stamp = max_tally;  ///< One whose age is not known may be the newest.
+  std::exception_ptr doubt{};      ///< Set if it may well be sound, so that nothing may be decided without it.
+};
+
+inline void verify_files(Disk& disk, const Path& folder, const Index& index) {
+  std::vector<std::byte> buffer(to_size(16 * block_bytes));
+  for (std::int64_t rank = 0; rank < std::ssize(index.file_bytes); ++rank) {
+    StateReader reader(disk, folder, index.stamp);
+    for (const Tensor& tensor : reader.tensors(rank)) {
+      for (std::int64_t at = 0; at < tensor.bytes(); at += std::ssize(buffer)) {
+        reader.read(rank, tensor, at, std::span(buffer).first(std::min(buffer.size(), to_size(tensor.bytes() - at))));
+      }
+    }
   }
-  try {
-    const Index index = read_index(disk, folder);
-    check_file_sizes(disk, folder, index.stamp, index.file_bytes);
-    return index.stamp;
-  } catch (const NewerVersion&) {
-    throw;
-  } catch (const IoError& error) {
-    if (!error.is_absence()) throw;
-  } catch (const CheckpointError&) {
-    // Damaged, so not complete.
-  }
-  return std::nullopt;
 }
 
-/// The complete checkpoints among `folders` with their stamps, newest first.
-inline std::vector<std::pair<std::int64_t, Path>> complete_checkpoints(Disk& disk, const std::vector<Path>& folders) {
-  std::vector<std::pair<std::int64_t, Path>> found;
-  for (const Path& folder : folders) {
-    if (const auto stamp = stamp_if_complete(disk, folder)) found.emplace_back(*stamp, folder);
+/// Nothing if no save has touched the folder.
+inline std::optional<Found> examine(Disk& disk, const Path& folder, bool verify) {
+  std::error_code error;
+  const bool has_index = std::filesystem::exists(std::filesystem::symlink_status(folder / index_name, error));
+  if (!has_index && (folder.filename() == "lost+found" || error == std::errc::not_a_directory)) return std::nullopt;
+  Found found{{folder}};
+  const auto note = [&](CheckpointState state) { found.info = {folder, state, current_error()}; };
+  try {
+    std::optional<std::int64_t> latest;
+    for (const Path& path : list_folder(folder)) latest = std::max(latest, stamp_in_name(path));
+    found.stamp = latest.value_or(found.stamp);
+    if (!has_index && (!error || error == std::errc::no_such_file_or_directory)) {
+      found.info = {folder, CheckpointState::unfinished, text(folder, " has no ", index_name)};
+      return latest ? std::optional(found) : std::nullopt;
+    }
+    const Index index = read_index(disk, folder);
+    found.stamp = index.stamp;
+    check_file_sizes(disk, folder, index.stamp, index.file_bytes);
+    if (verify) verify_files(disk, folder, index);
+  } catch (const NewerVersion&) {
+    note(CheckpointState::newer_format);
+    found.doubt = std::current_exception();
+  } catch (const IoError& refusal) {
+    note(refusal.is_absence() ? CheckpointState::damaged : CheckpointState::unreadable);
+    if (has_index && !refusal.is_absence()) found.doubt = std::current_exception();
+  } catch (const CheckpointError&) {
+    note(CheckpointState::damaged);
   }
-  std::sort(found.begin(), found.end(), std::greater());
   return found;
 }
 
-inline std::optional<Path> newest(Disk& disk, const Path& root) {
+/// Newest first.
+inline std::vector<Found> examine_all(Disk& disk, const std::vector<Path>& folders, bool verify) {
+  std::vector<Found> all;
+  for (const Path& folder : folders) {
+    const std::optional<FileIdentity> index = identity_of(folder / index_name);
+    std::optional<Found> found = examine(disk, folder, verify);
+    if (identity_of(folder / index_name) != index) found = examine(disk, folder, verify);  // it was replaced meanwhile
+    if (found) all.push_back(*std::move(found));
+  }
+  std::sort(all.begin(), all.end(), [](const Found& a, const Found& b) {
+    return std::tie(b.stamp, b.info.folder) < std::tie(a.stamp, a.info.folder);
+  });
+  return all;
+}
+
+inline std::vector<Found> examine_root(Disk& disk, const Path& root, bool verify) {
   std::vector<Path> folders = list_folder(root);
   folders.push_back(root);
-  const auto found = complete_checkpoints(disk, folders);
-  return found.empty() ? std::nullopt : std::optional(found.front().second);
+  return examine_all(disk, folders, verify);
+}
+
+inline std::vector<CheckpointInfo> list_checkpoints(Disk& disk, const Path& root, bool verify) {
+  std::vector<CheckpointInfo> all;
+  for (Found& found : examine_root(disk, root, verify)) all.push_back(std::move(found.info));
+  return all;
+}
+
+inline void require_no_doubt(const std::vector<Found>& all) {
+  for (const Found& found : all) {
+    if (found.doubt) std::rethrow_exception(found.doubt);
+  }
+}
+
+[[noreturn]] inline void refuse_to_start_afresh(const Path& root, const CheckpointInfo& newest) {
+  refuse(root, "holds no checkpoint that can be loaded. The newest is ", to_string(newest.state), ": ", newest.problem,
+         ". Repair it, or move it away to start from nothing");
+}
+
+inline std::optional<Path> newest(Disk& disk, const Path& root) {
+  std::vector<Found> all = examine_root(disk, root, false);
+  require_no_doubt(all);
+  std::erase_if(all, [](const Found& found) { return found.info.state == CheckpointState::unfinished; });
+  if (all.empty()) return std::nullopt;
+  const auto good =
+      std::ranges::find(all, CheckpointState::complete, [](const Found& found) { return found.info.state; });
+  if (good == all.end()) refuse_to_start_afresh(root, all.front().info);
+  for (const Found& bad : std::span(all.begin(), good)) {
+    warn(text("passing over ", bad.info.folder, " for the older checkpoint ", good->info.folder, ": ",
+              bad.info.problem));
+  }
+  return good->info.folder;
 }
 
 /// The index goes first, so that a crash leaves no checkpoint with files missing. The user's own files stay.
@@ -88,11 +156,14 @@ inline void keep_last(Disk& disk, const Path& root, std::int64_t count) {
     return !std::filesystem::is_directory(std::filesystem::symlink_status(path, gone));
   });
 
-  const auto complete = complete_checkpoints(disk, folders);
+  std::vector<Found> complete = examine_all(disk, folders, false);
+  require_no_doubt(complete);
+  std::erase_if(complete, [](const Found& found) { return found.info.state != CheckpointState::complete; });
   if (complete.empty()) return;
-  for (auto i = static_cast<std::size_t>(count); i < complete.size(); ++i) remove_checkpoint(disk, complete[i].second);
+  for (auto i = static_cast<std::size_t>(count); i < complete.size(); ++i)
+    remove_checkpoint(disk, complete[i].info.folder);
   for (const Path& folder : folders) {
-    if (is_abandoned(folder, complete.front().first)) remove_checkpoint(disk, folder);
+    if (is_abandoned(folder, complete.front().stamp)) remove_checkpoint(disk, folder);
   }
 }
 

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <zerocore/checkpoint/file.hpp>
@@ -31,6 +32,31 @@ void for_each_slice(const Layout& layout, ParamId param, int shard, const Visit&
 inline std::string meeting_name(const char* function, const Path& path, const std::string& options = {}) {
   if (path.empty()) throw UsageError(text(function, " was given an empty path"));
   return text(function, "(", path, options, ")");
+}
+
+/// On all ranks. Throws unless all of them see what they are to work on, or none does.
+inline void require_shared(Peers& peers, const Path& path, bool seen) {
+  const std::vector<char> all = peers.all_gather_one<char>(seen ? 1 : 0, {"look for its files"});
+  const auto [blind, seeing] = std::pair(std::ranges::find(all, 0), std::ranges::find(all, 1));
+  if (blind == all.end() || seeing == all.end()) return;
+  throw CheckpointError(text("rank ", seeing - all.begin(), " can see ", path, ", but rank ", blind - all.begin(),
+                             " cannot: it must be on a shared file system that all ranks can see"));
+}
+
+inline void require_shared(Peers& peers, const Path& path) {
+  require_shared(peers, path, identity_of(path).has_value());
+}
+
+/// Describes the first of a window's values that no weight may have. It is empty if there is none.
+inline std::string describe_non_finite(const ParamSpec& spec, std::int64_t first, std::span<const float> values) {
+  const std::size_t bad = find_non_finite(values, spec.trainable);
+  if (bad == values.size()) return {};
+  return text("element ", to_size(first) + bad, " of ", in_quotes(spec.name), " is ", values[bad]);
+}
+
+inline void require_finite(const ParamSpec& spec, std::int64_t first, std::span<const float> values) {
+  const std::string bad = describe_non_finite(spec, first, values);
+  if (!bad.empty()) throw CheckpointError(bad + ", so nothing was changed. To go ahead anyway, set allow_non_finite");
 }
 
 /// Moves one rank's state through a buffer that stays in the processor's cache.

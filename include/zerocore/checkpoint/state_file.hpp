@@ -128,6 +128,12 @@ class StateReader {
 
   const Path& path(std::int64_t rank) { return contents(rank).path; }
 
+  /// All but the checksums.
+  std::span<const Tensor> tensors(std::int64_t rank) {
+    const std::span all(contents(rank).header.tensors());
+    return all.first(all.size() - 1);
+  }
+
   const Tensor& tensor(std::int64_t rank, const std::string& name) {
     const Tensor* found = contents(rank).header.find(name);
     if (found == nullptr) refuse(path(rank), "lacks the tensor ", in_quotes(name));

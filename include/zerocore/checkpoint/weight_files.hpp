@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -25,8 +26,9 @@ inline constexpr std::string_view weight_index_suffix = ".index.json";
 inline bool is_weight_index(const Path& path) { return path.filename().string().ends_with(weight_index_suffix); }
 
 /// Tensor names by the name of the file that holds them, which is certain to be in the index's own folder.
-inline std::map<std::string, std::vector<std::string>> read_weight_index(Disk& disk, const Path& path) {
-  const Json json = parse_json(path, read_json_text(File(disk, path, O_RDONLY)));
+inline std::map<std::string, std::vector<std::string>> read_weight_index(const File& index) {
+  const Path& path = index.path();
+  const Json json = parse_json(path, read_json_text(index));
   std::map<std::string, std::vector<std::string>> files;
   interpret(path, "weight_map", [&] {
     for (const auto& [tensor, file] : as_object(json.at("weight_map")))
@@ -55,7 +57,9 @@ class WeightFiles {
       for (const Tensor& tensor : header.tensors()) enter(tensor, data_start);
       return;
     }
-    for (const auto& [file, names] : read_weight_index(disk, path_)) {
+    const File index(disk, path_, O_RDONLY);
+    index_identity_ = index.identity();
+    for (const auto& [file, names] : read_weight_index(index)) {
       const auto [header, data_start] = open_next(path_.parent_path() / file);
       for (const std::string& name : names) {
         const Tensor* tensor = header.find(name);
@@ -74,7 +78,13 @@ class WeightFiles {
     file(entry.file).read(entry.start + at, to);
   }
 
- private:
+  /// Throws if an export has replaced any of the files since they were opened.
+  void require_unchanged() const {
+    if (index_identity_) require_identity(path_, identity_of(path_), *index_identity_);
+    for (std::size_t i = 0; i < paths_.size(); ++i) require_identity(paths_[i], identity_of(paths_[i]), identities_[i]);
+  }
+
+  /// The file or index that a path stands for.
   static Path resolve(const Path& given) {
     std::error_code left_to_open;
     if (!std::filesystem::is_directory(given, left_to_open)) return given;
@@ -87,8 +97,20 @@ class WeightFiles {
     return has_index ? index : single;
   }
 
+ private:
+  static void require_identity(const Path& path, const std::optional<FileIdentity>& now, const FileIdentity& before) {
+    if (now != before) refuse(path, "was replaced while it was being read: try again");
+  }
+
   const File& file(std::size_t number) {
-    return files_.get(static_cast<std::int64_t>(number), [&] { return paths_[number]; });
+    bool opening = false;
+    const File& file = files_.get(static_cast<std::int64_t>(number), [&] {
+      opening = true;
+      return paths_[number];
+    });
+    if (number == identities_.size()) identities_.push_back(file.identity());
+    if (opening) require_identity(file.path(), file.identity(), identities_[number]);
+    return file;
   }
 
   std::pair<Header, std::int64_t> open_next(Path path) {
@@ -104,7 +126,9 @@ class WeightFiles {
 
   OpenFiles files_;
   Path path_;
+  std::optional<FileIdentity> index_identity_;
   std::vector<Path> paths_;
+  std::vector<FileIdentity> identities_;
   std::map<std::string, Entry> entries_;
 };
 

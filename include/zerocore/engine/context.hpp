@@ -5,9 +5,11 @@
 #include <string>
 #include <utility>
 
+#include <zerocore/engine/adapter_hooks.hpp>
 #include <zerocore/engine/binding/composition.hpp>
 #include <zerocore/engine/memory/allocator.hpp>
 #include <zerocore/engine/memory/pool.hpp>
+#include <zerocore/engine/occupancy.hpp>
 #include <zerocore/engine/options.hpp>
 #include <zerocore/engine/ranks/peers.hpp>
 #include <zerocore/engine/ranks/transfers.hpp>
@@ -47,6 +49,9 @@ struct Context {
   Allocator allocator{policies.hardware(), queues, policies.device_budget(), peers.rank()};
   Pool pool{allocator, queues.device_memory(), SlabSizes::of(layout)};
   Transfers transfers{peers, queues, reporter, settings.overlap&& policies.transport().progresses_in_background()};
+  Occupancy occupancy;
+  AdapterHooks adapter;
+  std::string failure;  ///< Why the optimizer can no longer be used, if so.
 
   ZEROCORE_DETAIL_RARE Context(std::shared_ptr<Connection> ranks, const Settings& options, Manifest model, int threads)
       : connection(std::move(ranks)),

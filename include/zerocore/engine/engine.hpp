@@ -10,6 +10,7 @@
 #include <vector>
 
 #include <zerocore/device/host_threads.hpp>
+#include <zerocore/engine/flow/first_values.hpp>
 #include <zerocore/engine/flow/masters.hpp>
 #include <zerocore/engine/flow/warm_up.hpp>
 #include <zerocore/engine/step/stepper.hpp>
@@ -59,8 +60,9 @@ class Engine {
             state_step_settings(facts, engine->context.policies, engine->context.manifest, engine->progress.frozen);
           },
           "Build every rank's optimizer from the same model, policies and options");
+      engine->agreement.rounds().join_family();
       warm_up_links(engine->context);
-      engine->masters.initialize(model.initialize);
+      FirstValues(engine->context, engine->shards, engine->windows, model.initialize).fill(engine->weights);
     });
     engine->model = std::move(model);
     return engine;
@@ -75,6 +77,7 @@ class Engine {
 
   /// Other ranks may still be reading from this one. All that was agreed has been started, so this only waits.
   ZEROCORE_DETAIL_RARE ~Engine() {
+    agreement.rounds().leave_family();
     quietly([&] { context.transfers.finish_all(); });
     context.transfers.abandon();
   }
@@ -83,7 +86,8 @@ class Engine {
   /// knows what was sent, so all later calls fail too.
   template <class Call>
   auto run(const Call& call) -> decltype(call()) {
-    if (failure_.empty() && !torn_by.empty()) {
+    const Occupancy::Call inside(context.occupancy);
+    if (context.failure.empty() && !torn_by.empty()) {
       throw CheckpointError(torn_by + " failed with the optimizer's state partly replaced: load a checkpoint to go on");
     }
     return run_even_if_torn(call);
@@ -91,7 +95,9 @@ class Engine {
 
   template <class Call>
   auto run_even_if_torn(const Call& call) -> decltype(call()) {
-    if (!failure_.empty()) throw CommError("this optimizer has failed, and must be destroyed: " + failure_);
+    const Occupancy::Call inside(context.occupancy);
+    if (!context.failure.empty())
+      throw CommError("this optimizer has failed, and must be destroyed: " + context.failure);
     interrupted_ = false;
     try {
       context.queues.follow_caller();
@@ -106,6 +112,7 @@ class Engine {
   /// For destructors, which neither throw nor communicate.
   template <class Call>
   void quietly(const Call& call) noexcept {
+    const Occupancy::Call inside(context.occupancy, {});
     try {
       call();
     } catch (...) {
@@ -132,6 +139,7 @@ class Engine {
   /// If an exception has just dropped a prepared step, ends that. The handler's `discard_gradients` means this step:
   /// joining the other ranks' next one would leave this rank a step ahead of them.
   ZEROCORE_DETAIL_RARE std::optional<StepResult> end_interrupted_step() {
+    const Occupancy::Call inside(context.occupancy);
     if (!interrupted_) return std::nullopt;
     return run([&] { return std::exchange(dropped_, std::nullopt); });
   }
@@ -162,7 +170,7 @@ class Engine {
 
   /// A meeting at which no rank may have gradients pending.
   void meet_between_steps(std::string_view what) {
-    if (agreement.meet(what, step.committed ? 1 : 0) == 0) return;
+    if (agreement.meet(what, step.committed ? 1 : 0) == 0) return agreement.settle_edits();
     throw UsageError(text(what, " was called with gradients pending: call step() or discard_gradients() first"));
   }
 
@@ -194,7 +202,7 @@ class Engine {
   }
 
   ZEROCORE_DETAIL_RARE void note_failure() noexcept {
-    if (!failure_.empty()) return;
+    if (!context.failure.empty()) return;
     try {
       throw;
     } catch (const UsageError&) {
@@ -205,15 +213,12 @@ class Engine {
       return;
     } catch (const CheckpointError&) {
       return;
-    } catch (const std::exception& error) {
-      failure_ = *error.what() != 0 ? error.what() : "an exception";
     } catch (...) {
-      failure_ = "an exception";
+      context.failure = current_error();
     }
     context.transfers.abandon();
   }
 
-  std::string failure_;
   bool veto_owed_ = false;
   bool interrupted_ = false;
   std::optional<StepResult> dropped_;

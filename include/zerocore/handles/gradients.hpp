@@ -37,9 +37,11 @@ class Gradients : detail::Handle<Gradients> {
  public:
   /// Use Pass::open.
   Gradients(const std::shared_ptr<detail::Engine>& engine, UnitId unit)
-      : Handle(engine), opening_(engine->run([&] { return engine->gradients.open(unit); })) {
-    ++engine->open_gradients;
-  }
+      : Handle(engine), opening_(engine->run([&] {
+          detail::Opening opening = engine->gradients.open(unit);
+          ++engine->open_gradients;
+          return opening;
+        })) {}
 
   Gradients(Gradients&&) noexcept = default;
   Gradients& operator=(Gradients&&) noexcept = default;
@@ -69,6 +71,7 @@ class Gradients : detail::Handle<Gradients> {
   /// Adds several at once, which on a GPU takes one launch and not one for each. If one is refused, none is added.
   void add(std::span<const ParamGradient> gradients) {
     detail::Engine& owner = *engine("add()");
+    const detail::Occupancy::Call inside(owner.context.occupancy);
     given_.clear();
     for (const ParamGradient& gradient : gradients) {
       const ParamId param = gradient.given_.param;
@@ -101,8 +104,10 @@ class Gradients : detail::Handle<Gradients> {
   /// Adds this opening to the step's sum, and ends the handle.
   void commit() {
     detail::Engine& owner = *engine("commit()");
-    owner.run([&] { owner.agreement.commit(opening_); });
-    close(owner);
+    owner.run([&] {
+      owner.agreement.commit(opening_);
+      close(owner);
+    });
     detach();
   }
 
@@ -141,8 +146,10 @@ class Pass : detail::Handle<Pass> {
  public:
   /// Use ShardedOptimizer::begin_pass.
   explicit Pass(const std::shared_ptr<detail::Engine>& engine) : Handle(engine) {
-    engine->run([&] { engine->require_not_prepared("begin_pass()"); });
-    ++engine->open_passes;
+    engine->run([&] {
+      engine->require_not_prepared("begin_pass()");
+      ++engine->open_passes;
+    });
   }
 
   Pass(Pass&&) noexcept = default;
@@ -159,8 +166,10 @@ class Pass : detail::Handle<Pass> {
   /// Waits for this rank's reductions, and ends the handle.
   void finish() {
     detail::Engine& owner = *engine("finish()");
-    owner.run([&] { owner.sums.finish_reductions(); });
-    --owner.open_passes;
+    owner.run([&] {
+      owner.sums.finish_reductions();
+      --owner.open_passes;
+    });
     detach();
   }
 

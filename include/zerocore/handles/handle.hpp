@@ -31,7 +31,10 @@ class Handle {
   /// Derived's destructor calls it, while its members still live.
   void end() noexcept {
     if (!engine_) return;
-    static_cast<Derived&>(*this).drop(*engine_);
+    {
+      const Occupancy::Call inside(engine_->context.occupancy, {});
+      static_cast<Derived&>(*this).drop(*engine_);
+    }
     engine_.reset();
   }
 

@@ -9,6 +9,7 @@
 namespace zerocore::detail {
 
 inline Weights gather(const std::shared_ptr<Engine>& engine, UnitId unit) {
+  const Occupancy::Call inside(engine->context.occupancy);
   Weights weights(engine, unit);
   if (engine->model.weights_arrived && engine->weights.is_only_handle(unit)) engine->model.weights_arrived(weights);
   return weights;
@@ -33,6 +34,7 @@ inline void pin_kept(const std::shared_ptr<Engine>& engine) {
 /// change wait for the model's work, and the model's next work for the change.
 template <class Change>
 auto changing_weights(const std::shared_ptr<Engine>& engine, const Change& change) {
+  const Occupancy::Call inside(engine->context.occupancy);
   if (engine->model.weights_changing) engine->model.weights_changing();
   for (const UnitId unit : engine->kept) unpin(*engine, unit);
   const auto attempt = [&] {

@@ -35,6 +35,7 @@ class PreparedStep : detail::Handle<PreparedStep> {
 
   StepResult conclude(const char* call, bool vetoing) {
     const std::shared_ptr<detail::Engine> owner = engine(call);
+    const detail::Occupancy::Call inside(owner->context.occupancy);
     owner->require_no_weights(call);
     try {
       const auto act = [&] { return owner->run([&] { return owner->stepper.conclude(vetoing); }); };

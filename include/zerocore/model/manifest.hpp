@@ -64,6 +64,11 @@ class Manifest {
     params_[index].aliases.push_back(std::move(name));
   }
 
+  /// Makes the optimizer ask rank 0 alone for the first values, and send them to the other ranks. It is for a model
+  /// that only rank 0 has loaded. It takes time in proportion to the whole model, and not to a shard.
+  void initialize_on_rank_0() { on_rank_0_ = true; }
+  [[nodiscard]] bool initializes_on_rank_0() const { return on_rank_0_; }
+
   [[nodiscard]] std::size_t unit_count() const { return units_.size(); }
   [[nodiscard]] std::size_t parameter_count() const { return params_.size(); }
   [[nodiscard]] std::int64_t element_count() const { return elements_; }
@@ -136,6 +141,7 @@ class Manifest {
   std::unordered_set<std::string> unit_names_;
   std::unordered_map<std::string, ParamId> names_;
   std::int64_t elements_ = 0;
+  bool on_rank_0_ = false;
 };
 
 namespace detail {

@@ -14,11 +14,15 @@ class Weights;
 /// cannot be edited. The first two functions are required.
 template <class M>
 struct ModelTraits {
+  /// For the optimizer. A specialisation does not have it.
+  using CallsMembers = void;
+
   /// Registers the model's units and parameters. All ranks must register the same.
   static auto describe(M& model, Manifest& manifest) requires requires { model.describe(manifest); }
   { model.describe(manifest); }
 
-  /// Fills elements [offset, offset + out.size()) of a parameter. Each element is asked of one rank only.
+  /// Fills elements [offset, offset + out.size()) of a parameter. Each element is asked of one rank only, so random
+  /// values must depend on the offset: see `fill_normal`.
   static auto initialize(M& model, ParamId param, std::int64_t offset, std::span<float> out) requires requires {
     model.initialize(param, offset, out);
   }

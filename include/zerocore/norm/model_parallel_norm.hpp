@@ -4,7 +4,7 @@
 #include <utility>
 
 #include <zerocore/comm/single_rank.hpp>
-#include <zerocore/model/fields.hpp>
+#include <zerocore/hook_checks.hpp>
 #include <zerocore/norm/l2_norm.hpp>
 
 namespace zerocore {
@@ -13,6 +13,8 @@ namespace zerocore {
 /// Those optimizers also overflow, veto and discard together.
 template <Communicator C, NormReducer Inner = L2Norm>
 class ModelParallelNorm {
+  static_assert(detail::check_comm_hooks<C>() && detail::check_state_hooks<Inner>());
+
  public:
   /// `parts` joins one rank of each part of the model. `is_replicated` is true of a parameter that its rank 0 holds
   /// too, with the same gradient; only that copy counts. It is first called at the first step.

@@ -263,6 +263,13 @@ class Lanes {
     }
   }
 
+  /// Whether a lane is infinite or NaN: only then does adding one to its exponent carry into the top bit.
+  [[nodiscard]] ZEROCORE_KERNEL bool any_non_finite() const {
+    Bits carried = (bits() & float_infinity) + (1U << 23);
+    ZEROCORE_DETAIL_EACH carried.words_[0] |= carried.words_[r];
+    return Isa::any_top_bit(carried.words_[0]);
+  }
+
   /// Zero in all lanes but the first `count`.
   [[nodiscard]] ZEROCORE_KERNEL Lanes first(int count) const {
     if constexpr (on_gpu) {

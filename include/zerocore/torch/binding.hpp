@@ -1,9 +1,10 @@
 #pragma once
 
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <c10/util/ThreadLocalDebugInfo.h>
 
+#include <atomic>
 #include <mutex>
-#include <optional>
 #include <vector>
 
 #include <zerocore/optimizer_base.hpp>
@@ -25,6 +26,14 @@ inline at::ScalarType scalar_type(bf16) { return at::kBFloat16; }
 inline at::ScalarType scalar_type(f16) { return at::kHalf; }
 inline at::ScalarType scalar_type(float) { return at::kFloat; }
 
+/// Marks the work of one TorchModel::backward. LibTorch carries it to the threads that autograd uses.
+struct RunningPass : c10::DebugInfoBase {
+  static c10::DebugInfoKind kind() { return c10::DebugInfoKind::PRODUCER_INFO; }
+  static const RunningPass* current() {
+    return dynamic_cast<const RunningPass*>(c10::ThreadLocalDebugInfo::get(kind()));
+  }
+};
+
 /// What the parts of the adapter share, for as long as a module is attached to an optimizer.
 struct Binding {
   OptimizerRef optimizer;
@@ -32,6 +41,10 @@ struct Binding {
   std::vector<Parameter> parameters;  ///< By ParamId.
   /// Autograd runs hooks on a thread for each device, and does not wait for all of them before it reports a failure.
   std::mutex mutex{};
+  /// The thread that last ran the module. Autograd's own threads act for it.
+  std::atomic<ThreadId> thread = this_thread_id();
+
+  [[nodiscard]] Engine& engine() const { return *Access::engine(*optimizer); }
 
   void require_stream() const {
     if (const c10::Stream current = current_stream(stream.device()); current != stream) {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include <zerocore/errors.hpp>
+#include <zerocore/torch/ordinary_mode.hpp>
 
 namespace zerocore::detail::libtorch {
 
@@ -64,6 +65,7 @@ inline void load_buffers(const torch::nn::Module& module, std::span<const std::b
                                  ", but was saved with ", values.sizes()));
     }
   }
+  const OrdinaryMode ordinary;
   for (const auto& buffer : own) buffer.value().detach().copy_(saved.at(buffer.key()));
 }
 

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -30,6 +31,8 @@ class GradientCollector {
     const Parameter& parameter = binding_.parameters[param.index()];
     const at::Tensor gradient = std::exchange(parameter.tensor().mutable_grad(), {});
     const std::scoped_lock lock(binding_.mutex);
+    const ActingFor acting(binding_.thread);
+    if (!pass_ && RunningPass::current() != nullptr) return pass_over(parameter, gradient);
     if (!pass_) parameter.refuse("got a gradient outside a pass: call model.backward(loss), not loss.backward()");
     binding_.require_stream();
 
@@ -81,6 +84,15 @@ class GradientCollector {
       gradients.commit();
     }
   };
+
+  /// Another module's loss has come through this one, as a generator's does through its critic.
+  void pass_over(const Parameter& parameter, const at::Tensor& gradient) const {
+    std::string& objection = binding_.engine().step.objection_if_empty;
+    if (!gradient.defined() || !objection.empty()) return;
+    objection = parameter.sentence(
+        "got a gradient only in another TorchModel's backward(), which trains only its own module. "
+        "For a loss that is to train both, call backward() on each, the first with retain_graph");
+  }
 
   [[nodiscard]] std::int64_t expected(UnitId unit) const {
     return std::ranges::count_if(binding_.optimizer->manifest().parameters(unit), [&](ParamId param) {

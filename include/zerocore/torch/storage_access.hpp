@@ -1,7 +1,8 @@
-// Makes any use of a storage's data throw, and lifts that again.
+// Points a storage at memory that it does not own, or makes any use of its data throw.
 #pragma once
 
 #include <c10/core/StorageImpl.h>
+#include <c10/core/impl/COW.h>
 #include <torch/version.h>
 
 #include <string>
@@ -13,8 +14,16 @@
 
 namespace zerocore::detail::libtorch {
 
+/// Later versions of LibTorch keep the copy-on-write hook apart from the pointer.
+template <class Storage>
+void replace_pointer(Storage& storage, void* data) {
+  if constexpr (requires { storage.clear_materializer(); }) storage.clear_materializer();
+  storage.set_data_ptr_noswap(c10::DataPtr(
+      data, data, [](void*) {}, storage.device()));
+}
+
 inline void forbid_access(c10::StorageImpl& storage, std::string message) {
-  storage.set_data_ptr_noswap(c10::DataPtr(nullptr, storage.device()));
+  replace_pointer(storage, nullptr);
   storage.release_data_and_set_meta_custom_data_ptr_error_msg_(std::move(message));
 }
 
@@ -34,10 +43,16 @@ inline void lift_ban(c10::StorageImpl& storage) { is_forbidden(storage) = false;
 inline void lift_ban(c10::StorageImpl& storage) { storage.clear_data_ptr_access_error_msg_(); }
 #endif
 
-/// The storage does not own `data`.
 inline void allow_access(c10::StorageImpl& storage, void* data) {
   lift_ban(storage);
-  storage.set_data_ptr_noswap(c10::DataPtr(data, storage.device()));
+  replace_pointer(storage, data);
+}
+
+/// The same, but copy-on-write for as long as the result lives: whoever asks for a pointer to write through makes the
+/// storage move to a copy that it owns. `data` itself is never written.
+[[nodiscard]] inline c10::Storage allow_reading(c10::StorageImpl& storage, const void* data) {
+  allow_access(storage, const_cast<void*>(data));
+  return c10::impl::cow::lazy_clone_storage(storage);
 }
 
 }  // namespace zerocore::detail::libtorch

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <torch/nn/module.h>
+#include <torch/nn/modules/batchnorm.h>
+#include <torch/nn/modules/instancenorm.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -19,10 +21,13 @@ namespace zerocore {
 struct TorchOptions {
   /// An index into Options::groups. By default, 0.
   std::function<int(const std::string& name, const at::Tensor& parameter)> group{};
-  /// Whether it stays float in every precision. By default, none does.
+  /// Whether it stays float in every precision. Those of a batch or instance norm with float statistics always do.
   std::function<bool(const std::string& name, const at::Tensor& parameter)> keep_fp32{};
   /// Parameters outside any TorchBlock share a unit up to this many elements. A larger one has a unit to itself.
   std::int64_t unit_elements = 8 << 20;
+  /// Whether a buffer is each rank's own, as a position in the data is. Such a one is neither copied from rank 0,
+  /// exported nor imported. By default, none is.
+  std::function<bool(const std::string& name, const at::Tensor& buffer)> per_rank{};
 };
 
 namespace detail::libtorch {
@@ -34,6 +39,7 @@ class Survey {
     at::Tensor tensor;
     std::vector<std::string> names;
     Block* block;  ///< The innermost around it. Null if there is none, or if its names disagree on which.
+    bool needs_fp32 = false;
   };
 
   explicit Survey(torch::nn::Module& module) {
@@ -46,10 +52,11 @@ class Survey {
   /// Registers the entries, in order. Returns the block of each unit, or null.
   std::vector<Block*> describe(Manifest& manifest, const TorchOptions& options) const {
     positive("unit_elements", options.unit_elements);
+    manifest.initialize_on_rank_0();
     std::vector<Block*> blocks;
     std::unordered_map<Block*, UnitId> units;
     std::int64_t loose_elements = 0;
-    for (const auto& [tensor, names, block] : entries_) {
+    for (const auto& [tensor, names, block, needs_fp32] : entries_) {
       const std::string& name = names.front();
       if (block == nullptr && (loose_elements += tensor.numel()) > options.unit_elements) {
         units.erase(nullptr);
@@ -59,18 +66,31 @@ class Survey {
         units[block] = manifest.add_unit(block != nullptr ? block_names_.at(block) : name);
         blocks.push_back(block);
       }
-      const ParamId param =
-          manifest.add(units[block], {.name = name,
-                                      .shape = tensor.sizes().vec(),
-                                      .group = options.group ? options.group(name, tensor) : 0,
-                                      .trainable = tensor.requires_grad(),
-                                      .keep_fp32 = options.keep_fp32 && options.keep_fp32(name, tensor)});
+      const ParamId param = manifest.add(
+          units[block], {.name = name,
+                         .shape = tensor.sizes().vec(),
+                         .group = options.group ? options.group(name, tensor) : 0,
+                         .trainable = tensor.requires_grad(),
+                         .keep_fp32 = needs_fp32 || (options.keep_fp32 && options.keep_fp32(name, tensor))});
       for (std::size_t i = 1; i < names.size(); ++i) manifest.alias(names[i], param);
     }
     return blocks;
   }
 
  private:
+  /// LibTorch's norms take 16-bit inputs, but their parameters must have the type of their running statistics.
+  static bool has_float_statistics(const torch::nn::Module& module) {
+    namespace nn = torch::nn;
+    const auto is_one_of = [&]<class... Norms>() {
+      const auto is_float = [](const auto* norm) {
+        return norm != nullptr && norm->running_mean.defined() && norm->running_mean.scalar_type() == at::kFloat;
+      };
+      return (is_float(dynamic_cast<const Norms*>(&module)) || ...);
+    };
+    return is_one_of.operator()<nn::BatchNorm1dImpl, nn::BatchNorm2dImpl, nn::BatchNorm3dImpl, nn::InstanceNorm1dImpl,
+                                nn::InstanceNorm2dImpl, nn::InstanceNorm3dImpl>();
+  }
+
   void visit(torch::nn::Module& module, const std::string& path, Block* block) {
     if (auto* own = dynamic_cast<Block*>(&module)) {
       block = own;
@@ -78,12 +98,12 @@ class Survey {
     }
     const std::string prefix = path.empty() ? "" : path + ".";
     for (const auto& parameter : module.named_parameters(/*recurse=*/false)) {
-      add(prefix + parameter.key(), parameter.value(), block);
+      add(prefix + parameter.key(), parameter.value(), block, has_float_statistics(module));
     }
     for (const auto& child : module.named_children()) visit(*child.value(), prefix + child.key(), block);
   }
 
-  void add(const std::string& name, const at::Tensor& tensor, Block* block) {
+  void add(const std::string& name, const at::Tensor& tensor, Block* block, bool needs_fp32) {
     if (at::isIntegralType(tensor.scalar_type(), /*includeBool=*/true)) return;
     const auto [known, is_new] = index_.try_emplace(tensor.unsafeGetTensorImpl(), entries_.size());
     if (is_new) {
@@ -92,6 +112,7 @@ class Survey {
     }
     Entry& entry = entries_[known->second];
     entry.names.push_back(name);
+    entry.needs_fp32 = entry.needs_fp32 || needs_fp32;
     if (entry.block != block) entry.block = nullptr;
   }
 

@@ -33,20 +33,19 @@ void for_each_tensor(const Value& value, const Visit& visit) {
 /// What TorchModel looks for among a module's descendants.
 class Block {
  public:
-  /// Calls `compute` with this block's weights gathered. They are gathered again when a backward pass reaches any
-  /// tensor that it returns.
+  /// Calls `compute` with this block's weights gathered. They are gathered again whenever a backward pass comes to
+  /// something that it has computed.
   template <std::invocable Compute>
   auto with_weights(const Compute& compute) const {
     const std::shared_ptr<BlockCalls> calls = calls_.lock();
     if (!calls) return compute();
     const Weights weights = calls->gather(unit_);
+    const NodeUnits::Scope scope(calls->nodes(), {unit_});
     if constexpr (std::is_void_v<std::invoke_result_t<Compute>>) {
       compute();
     } else {
-      const std::int64_t began = calls->tick();
       auto result = compute();
-      const BlockCalls::Call call{unit_, began, calls->tick()};
-      for_each_tensor(result, [&](const at::Tensor& tensor) { calls->watch(call, tensor); });
+      for_each_tensor(result, [&](const at::Tensor& tensor) { calls->watch(unit_, scope.units(), tensor); });
       return result;
     }
   }

@@ -12,15 +12,16 @@
 
 #include <zerocore/model/model.hpp>
 #include <zerocore/torch/attachment.hpp>
-#include <zerocore/torch/buffers.hpp>
-#include <zerocore/torch/survey.hpp>
+#include <zerocore/torch/buffer_types.hpp>
+#include <zerocore/torch/shared_buffers.hpp>
 
 namespace zerocore {
 
 /// A torch::nn::Module as a Model. The module must outlive it, and it must outlive its optimizer.
 ///
-/// While an optimizer lives, the module's parameters are views of that optimizer's weights, in its precision. After
-/// that they own their last values again, in their first type; but see `restore_module`.
+/// All ranks start from rank 0's module. While an optimizer lives, the module's parameters are views of that
+/// optimizer's weights, in its precision. After that they own their last values again, in their first type; but see
+/// `restore_module`.
 class TorchModel {
  public:
   explicit TorchModel(torch::nn::Module& module, TorchOptions options = {})
@@ -30,7 +31,9 @@ class TorchModel {
   TorchModel& operator=(const TorchModel&) = delete;
 
   /// Stands in for `loss.backward()`: one pass, with the loss scale applied. If it throws, the step is discarded.
+  /// It trains this module only: the gradients of other TorchModels that the loss has come through are dropped.
   void backward(const at::Tensor& loss, bool retain_graph = false) {
+    buffer_watch_.reset();
     attachment("backward()").backward(loss, retain_graph);
   }
 
@@ -39,6 +42,7 @@ class TorchModel {
   void restore_module() {
     attachment("restore_module()").give_back_masters();
     attachment_.reset();
+    buffer_watch_.reset();
   }
 
   /// This rank's buffers, such as running means, for SaveOptions::user_data.
@@ -65,6 +69,7 @@ class TorchModel {
   }
 
   void initialize(ParamId param, std::int64_t offset, std::span<float> out) {
+    const detail::libtorch::OrdinaryMode ordinary;
     // Flattening may copy, so it is done once for each parameter and not for each of its parts.
     if (std::exchange(flat_param_, param) != param) flat_ = survey_->entries()[param.index()].tensor.detach().flatten();
     at::from_blob(out.data(), {std::ssize(out)}).copy_(flat_.narrow(0, offset, std::ssize(out)));
@@ -83,11 +88,20 @@ class TorchModel {
     for (const auto& entry : survey_->entries()) parameters.emplace_back(entry.names.front(), entry.tensor);
     attachment_.emplace(optimizer, stream_.value_or(c10::Stream(c10::Stream::DEFAULT, device)), std::move(parameters));
     attachment_->bind(blocks_);
+
+    detail::Context& context = detail::Access::engine(*optimizer)->context;
+    context.adapter = {[this] { return attachment_ && attachment_->edits().pending(); },
+                       [this] { attachment("step()").edits().settle(); },
+                       [this] { return detail::libtorch::shared_buffers(module_, options_); }};
+    if (optimizer->ranks() > 1) detail::libtorch::copy_buffers_from_rank_0(context.peers, context.adapter.buffers());
+    if (context.formats.precision != detail::DataType::f32)
+      buffer_watch_ = detail::libtorch::BufferTypeWatch::begin(module_);
   }
 
   void detaching() noexcept {
     if (attachment_) attachment_->give_back_weights();
     attachment_.reset();
+    buffer_watch_.reset();
     stream_.reset();
     has_optimizer_ = false;
   }
@@ -125,6 +139,7 @@ class TorchModel {
   at::Tensor flat_;
   bool has_optimizer_ = false;
   std::optional<detail::libtorch::Attachment> attachment_;
+  std::shared_ptr<detail::libtorch::BufferTypeWatch> buffer_watch_;  ///< Until the first backward pass.
 };
 
 static_assert(Model<TorchModel>);

@@ -55,6 +55,12 @@ struct Threads {
     ZEROCORE_DETAIL_EACH a.lane[i] = a.lane[i] < b.lane[i] ? b.lane[i] : a.lane[i];
   }
 
+  /// Of this thread's lanes only.
+  ZEROCORE_KERNEL static bool any_top_bit(const Word& a) {
+    std::uint32_t all = 0;
+    ZEROCORE_DETAIL_EACH all |= a.lane[i];
+    return all >> 31 != 0;
+  }
   ZEROCORE_KERNEL static std::uint32_t largest(const Word& a) {
     std::uint32_t result = 0;
     ZEROCORE_DETAIL_EACH result = a.lane[i] > result ? a.lane[i] : result;

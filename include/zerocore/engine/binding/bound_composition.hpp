@@ -92,7 +92,9 @@ class BoundComposition final : public Composition {
   [[nodiscard]] std::size_t group_count() const override { return groups_.size(); }
   std::vector<Field> group_fields(std::size_t group) override { return fields_of(groups_[group]); }
 
-  void try_group(std::size_t group) const override { static_cast<void>(own_.update.prepare({groups_[group], 1})); }
+  void try_group(std::size_t group, std::int64_t step) const override {
+    static_cast<void>(own_.update.prepare({groups_[group], step}));
+  }
 
   ZEROCORE_DETAIL_RARE std::vector<PolicyState> policy_states() override {
     return {state("Scaler", own_.scaler, true),

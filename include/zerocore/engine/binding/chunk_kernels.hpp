@@ -54,7 +54,7 @@ class ChunkKernels {
                    std::span<const Row> rows, GradientStats* stats) = 0;
   virtual void measure(Launch launch, const std::byte* sum, bool narrow, std::span<const Row> rows,
                        GradientStats* stats) = 0;
-  virtual void update(Launch launch, std::span<const ShardUpdate> shards, double factor) = 0;
+  virtual void update(Launch launch, std::span<const ShardUpdate> shards, double factor, std::uint32_t* alarm) = 0;
   virtual void cast(Launch launch, std::byte* weights, const StateArrays& state, std::span<const Row> rows) = 0;
 };
 
@@ -105,7 +105,7 @@ class BoundKernels final : public ChunkKernels {
            : run_measured(launch, reader<Sum>(sum), rows, stats);
   }
 
-  void update(Launch launch, std::span<const ShardUpdate> shards, double factor) override {
+  void update(Launch launch, std::span<const ShardUpdate> shards, double factor, std::uint32_t* alarm) override {
     KernelBatch<Device, Update, false> batch(device_, launch);
     for (const auto& [state, sum, narrow, rows] : shards) {
       table_.clear();
@@ -115,7 +115,7 @@ class BoundKernels final : public ChunkKernels {
         table_.push_back({row.offset, row.size,
                           as_before ? table_.back().coefficients : rule_.prepare({groups_[to_size(group)], step})});
       }
-      batch.add({{state}, sum, Multiplier::of(factor), narrow}, table_);
+      batch.add({{state}, sum, Multiplier::of(factor), narrow, alarm}, table_);
     }
     batch.finish();
   }

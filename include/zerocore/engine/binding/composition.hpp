@@ -46,7 +46,7 @@ class Composition {
   [[nodiscard]] virtual std::size_t group_count() const = 0;
   virtual std::vector<Field> group_fields(std::size_t group) = 0;
   /// Lets the update rule refuse a group's settings while all ranks can still drop the step.
-  virtual void try_group(std::size_t group) const = 0;
+  virtual void try_group(std::size_t group, std::int64_t step) const = 0;
   virtual std::vector<PolicyState> policy_states() = 0;
 
   [[nodiscard]] virtual ShardPlan shard(const ShardContext& chunk) const = 0;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -10,6 +9,7 @@
 #include <vector>
 
 #include <zerocore/engine/flow/gradient_flow.hpp>
+#include <zerocore/engine/flow/rounds.hpp>
 #include <zerocore/engine/flow/weight_flow.hpp>
 
 namespace zerocore::detail {
@@ -30,7 +30,12 @@ class Agreement {
   using Flags = std::uint32_t;
 
   Agreement(Context& context, WeightFlow& weights, GradientFlow& gradients)
-      : context_(context), weights_(weights), gradients_(gradients) {}
+      : context_(context),
+        weights_(weights),
+        gradients_(gradients),
+        rounds_(context, [this](Rounds::Requests requests) { serve(requests, {"serve the other ranks"}); }) {}
+
+  [[nodiscard]] Rounds& rounds() { return rounds_; }
 
   void gather(UnitId unit) {
     Request request{Errand::gather};
@@ -52,46 +57,52 @@ class Agreement {
   /// Serves the other ranks until all have arrived, and ends all transfers. `what` names the meeting and its subject,
   /// as in "read('bias')". If the ranks' differ, all throw a UsageError.
   Flags meet(std::string_view what, Flags flags = 0) {
+    if (context_.adapter.has_edits && context_.adapter.has_edits()) flags |= edited;
     const Request request{Errand::meet, flags, {}, std::hash<std::string_view>()(what)};
     const std::string action = "arrive at " + std::string(what);
     while (round(request, {action}) != Errand::meet) {
     }
     context_.transfers.finish_all();
-    for (std::size_t rank = 0; rank < requests_.size(); ++rank) {
-      flags |= requests_[rank].count;
-      if (requests_[rank].subject == requests_[0].subject) continue;
+    const Rounds::Requests requests = rounds_.last_requests();
+    for (std::size_t rank = 0; rank < requests.size(); ++rank) {
+      flags |= requests[rank].count;
+      if (requests[rank].subject == requests[0].subject) continue;
       const std::vector<std::string> where = context_.peers.all_gather_text(std::string(what), {action});
       throw UsageError(text("rank 0 is at ", where[0], " while rank ", rank, " is at ", where[rank],
                             ": all ranks must make these calls, in the same order and with the same arguments"));
     }
-    return flags;
+    edits_owed_ = (flags & edited) != 0;
+    return flags & ~edited;
+  }
+
+  /// After a meeting at which the masters are read or changed. See AdapterHooks.
+  void settle_edits() {
+    if (std::exchange(edits_owed_, false)) context_.adapter.settle_edits();
   }
 
  private:
-  /// In order of precedence.
-  enum class Errand : std::uint32_t { gather, commit, meet };
-
-  struct Request {
-    Errand errand = Errand::meet;
-    std::uint32_t count = 0;  ///< Of `units`; at a meeting, its flags.
-    std::array<std::uint32_t, 8> units{};
-    std::uint64_t subject = 0;  ///< A meeting's hash, or which of its unit's first 64 chunks a commit has.
-  };
+  static constexpr Flags edited = 1U << 31;
 
   /// Returns what was served.
   Errand round(const Request& request, const Awaiting& awaiting, const Opening* opening = nullptr,
                BitSet::Words chunks = {}) {
-    requests_ = context_.peers.all_gather_one(request, awaiting);
-    const Errand served = std::ranges::min(requests_, {}, &Request::errand).errand;
+    Errand served = Errand::none;
+    rounds_.take_part(request, awaiting, [&](Rounds::Requests all) { served = serve(all, awaiting, opening, chunks); });
+    return served;
+  }
+
+  Errand serve(Rounds::Requests requests, const Awaiting& awaiting, const Opening* opening = nullptr,
+               BitSet::Words chunks = {}) {
+    const Errand served = std::ranges::min(requests, {}, &Request::errand).errand;
     if (served == Errand::meet) return served;
 
     // Units are served by their place in the requests, so that what is needed now goes before what is guessed.
     std::vector<UnitId> units;
     std::map<std::uint32_t, RankSet> asking;
-    for (std::size_t position = 0; position < request.units.size(); ++position) {
-      for (std::size_t rank = 0; rank < requests_.size(); ++rank) {
-        if (requests_[rank].errand != served || position >= requests_[rank].count) continue;
-        const auto [entry, is_new] = asking.try_emplace(requests_[rank].units[position], requests_.size());
+    for (std::size_t position = 0; position < requests[0].units.size(); ++position) {
+      for (std::size_t rank = 0; rank < requests.size(); ++rank) {
+        if (requests[rank].errand != served || position >= requests[rank].count) continue;
+        const auto [entry, is_new] = asking.try_emplace(requests[rank].units[position], requests.size());
         if (is_new) units.emplace_back(entry->first);
         entry->second[rank] = true;
       }
@@ -108,7 +119,7 @@ class Agreement {
     const std::size_t words = BitSet::words_for(context_.layout.chunks(unit).size());
     std::vector<std::uint64_t> all;
     if (words == 1) {
-      for (const Request& request : requests_) all.push_back(request.subject);
+      for (const Request& request : rounds_.last_requests()) all.push_back(request.subject);
     } else {
       const std::vector<std::uint64_t> none(words);
       all = context_.peers.all_gather(committing[to_size(context_.peers.rank())] ? chunks : none, awaiting);
@@ -121,7 +132,8 @@ class Agreement {
   Context& context_;
   WeightFlow& weights_;
   GradientFlow& gradients_;
-  std::vector<Request> requests_;
+  Rounds rounds_;
+  bool edits_owed_ = false;
 };
 
 }  // namespace zerocore::detail

@@ -14,7 +14,7 @@ namespace zerocore::detail {
 /// Asks an adaptive placement policy what to move, and moves it.
 class Mover {
  public:
-  Mover(Context& context, Shards& shards, const UseOrder& order, const StepState& step)
+  Mover(Context& context, Shards& shards, const UseOrder& order, StepState& step)
       : context_(context),
         shards_(shards),
         order_(order),
@@ -35,12 +35,18 @@ class Mover {
     return victim && move({*victim, Memory::host}, chunks);
   }
 
-  /// Between steps.
+  /// Between steps. The step before it stands, so a policy that throws is held against the next one.
   ZEROCORE_DETAIL_RARE void rebalance() {
     if (!adapts_) return;
     sample_free_memory();
     const std::vector<ChunkInfo> chunks = movable();
-    const std::vector<ChunkMove> moves = context_.policies.rebalance(describe(chunks));
+    std::vector<ChunkMove> moves;
+    try {
+      moves = context_.policies.rebalance(describe(chunks));
+    } catch (...) {
+      step_.objection = text("the placement of rank ", context_.peers.rank(),
+                             " failed in rebalance() after the last step: ", current_error());
+    }
     for (const Memory to : {Memory::host, Memory::device}) {  // those that make room go first
       for (const ChunkMove& wish : moves) {
         if (wish.to == to) move(wish, chunks);
@@ -83,7 +89,7 @@ class Mover {
   Context& context_;
   Shards& shards_;
   const UseOrder& order_;
-  const StepState& step_;
+  StepState& step_;
   bool adapts_;
   std::int64_t pool_reserve_ = round_up(usual_loans(context_.layout, context_.settings.prefetch_depth),
                                         std::max<std::int64_t>(SlabSizes::of(context_.layout).first, 1));

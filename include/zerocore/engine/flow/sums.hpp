@@ -29,9 +29,8 @@ class Sums {
     for (std::size_t chunk = 0; chunk < shards.size(); ++chunk) {
       for (const Piece& piece : shards[chunk].measured) stats_index_[piece.param.index()] = count++;
     }
-    stats_ =
-        context.allocator.allocate(Memory::host, MemoryKind::buffers,
-                                   static_cast<std::int64_t>(count * sizeof(GradientStats)), "gradient statistics");
+    const auto bytes = static_cast<std::int64_t>(std::max<std::size_t>(count, 1) * sizeof(GradientStats));
+    stats_ = context.allocator.allocate(Memory::host, MemoryKind::buffers, bytes, "gradient statistics");
   }
 
   /// Of the piece of a parameter that this rank measures.
@@ -39,6 +38,8 @@ class Sums {
     return reinterpret_cast<GradientStats*>(stats_->data) + stats_index_[param.index()];
   }
   [[nodiscard]] Block& stats_block() const { return *stats_; }
+  /// For UpdateKernel::alarm. It lies in that block, whose statistics have been used by the time of the update.
+  [[nodiscard]] std::uint32_t& alarm() const { return reinterpret_cast<GradientStats*>(stats_->data)->largest_bits; }
 
   /// Whether an opening may leave its 16-bit gradient in a chunk's fp32 sum. Widening it later costs a copy, so a chunk
   /// that had several openings in its last step is widened from the first. The results are the same either way.

@@ -8,6 +8,10 @@
 #include <zerocore/storage/chunk_storage.hpp>
 #include <zerocore/update/update_rule.hpp>
 
+namespace zerocore {
+struct CastOnGather;
+}
+
 namespace zerocore::detail {
 
 /// Where a shard's state lies. See ChunkFormat.
@@ -24,6 +28,7 @@ struct StateArrays {
 template <class Weight, class Master, class Moments>
 struct StateView {
   using WeightType = Weight;
+  using MasterType = Master;
   static constexpr int granule = granule_of<Moments>;
 
   StateArrays arrays;
@@ -110,7 +115,8 @@ struct UpdateKernel {
   View state;
   const void* gradients;
   Multiplier multiplier;
-  bool narrow = false;  ///< The gradients have the weights' type, not the sum's. See SumState.
+  bool narrow = false;             ///< The gradients have the weights' type, not the sum's. See SumState.
+  std::uint32_t* alarm = nullptr;  ///< Is set to 1 if a new master is infinite or NaN.
 
   template <class V>
   ZEROCORE_KERNEL void block(const Row& row, std::int64_t at) const {
@@ -123,6 +129,7 @@ struct UpdateKernel {
     Rule::apply(row.coefficients, values);
 
     state.set_master(index, values.weight);
+    if (__builtin_expect(values.weight.any_non_finite(), 0)) sound_alarm(values.weight, row.size - at);
     ZEROCORE_DETAIL_UNROLL for (int m = 0; m < moments; ++m) {
       // Padding may hold anything, and a block's scale must not depend on it.
       if constexpr (granule > 1) clear_padding(values.moment[m], row.size - at);
@@ -131,6 +138,17 @@ struct UpdateKernel {
   }
 
  private:
+  template <class V>
+  ZEROCORE_KERNEL void sound_alarm(V masters, std::int64_t remaining) const {
+    clear_padding(masters, remaining);
+    if (alarm == nullptr || !masters.any_non_finite()) return;
+#if defined(__CUDA_ARCH__)
+    *in_global_memory(alarm) = 1;
+#else
+    __atomic_store_n(alarm, 1, __ATOMIC_RELAXED);
+#endif
+  }
+
   template <class V>
   [[nodiscard]] ZEROCORE_KERNEL V gradient(std::int64_t index) const {
     using Weight = typename View::WeightType;
@@ -142,7 +160,8 @@ struct UpdateKernel {
   }
 };
 
-/// Rounds masters into weights, for a storage that keeps none.
+/// Makes weights from masters, for a storage that keeps none. Its own `store` decides their bits, as at every stage,
+/// and storing what was loaded changes nothing else.
 template <class View, class Weight>
 struct CastKernel {
   using Row = detail::Row;
@@ -153,7 +172,14 @@ struct CastKernel {
 
   template <class V>
   ZEROCORE_KERNEL void block(const Row& row, std::int64_t at) const {
-    state.template master<V>(row.offset + at).store(in_global_memory(weights) + row.offset + at);
+    const V master = state.template master<V>(row.offset + at);
+    if constexpr (std::is_same_v<typename View::MasterType, CastOnGather>) {  // which spares writing the masters
+      master.store(in_global_memory(weights) + row.offset + at);
+    } else {
+      View into = state;
+      into.arrays.weights = reinterpret_cast<std::byte*>(weights);
+      into.set_master(row.offset + at, master);
+    }
   }
 };
 

@@ -23,9 +23,9 @@ class BitSet {
   void erase(std::size_t index) { words_[index / 64] &= ~bit(index); }
   [[nodiscard]] Words words() const { return words_; }
 
-  /// Adds the members of several sets, whose words lie end to end.
-  void merge(Words sets) {
-    for (std::size_t i = 0; i < sets.size(); ++i) words_[i % words_.size()] |= sets[i];
+  /// Adds the members of another set of the same size.
+  void merge(Words other) {
+    for (std::size_t i = 0; i < other.size(); ++i) words_[i] |= other[i];
   }
 
   template <class Id>

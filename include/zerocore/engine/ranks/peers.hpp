@@ -14,7 +14,8 @@
 #include <utility>
 #include <vector>
 
-#include <zerocore/comm/transport.hpp>
+#include <zerocore/engine/ranks/all_gather.hpp>
+#include <zerocore/engine/ranks/bit_set.hpp>
 #include <zerocore/engine/ranks/facts.hpp>
 #include <zerocore/errors.hpp>
 #include <zerocore/numeric/scalars.hpp>
@@ -65,15 +66,19 @@ class Peers {
     return empty ? nullptr : transport_.start(exchange, std::move(owners));
   }
 
-  /// The one place where a rank waits for another.
   void wait(Transfer* transfer, const Awaiting& awaiting) const {
-    if (transfer == nullptr) return;
+    if (transfer != nullptr) wait_for([transfer] { return transfer->awaited(); }, awaiting);
+  }
+
+  /// The one place where a rank waits for another: until `awaited()` names none.
+  __attribute__((noinline)) void wait_for(const std::function<std::optional<int>()>& awaited,
+                                          const Awaiting& awaiting) const {
     const auto action = [&] {
       return text(awaiting.action, awaiting.name.empty() ? "" : " " + in_quotes(awaiting.name));
     };
     std::optional<int> peer;
     try {
-      if (poll_until(timeout_, [&] { return !(peer = transfer->awaited()); })) return;
+      if (poll_until(timeout_, [&] { return !(peer = awaited()); })) return;
     } catch (const CommError& error) {
       throw CommError(text(error.what(), ", while rank ", rank_, " waited for each rank to ", action()));
     }
@@ -101,6 +106,54 @@ class Peers {
     return all_gather(std::span<const T>(&value, 1), awaiting);
   }
 
+  /// Combines every rank's values, element by element and in rank order, and gives all ranks the result. However many
+  /// ranks there are, it takes memory for only a few times the values.
+  template <class T, class Combine>
+  std::vector<T> all_reduce(std::span<const T> values, const Combine& combine, const Awaiting& awaiting) {
+    const auto total = std::make_shared<std::vector<T>>(values.begin(), values.end());
+    const auto add = [&](std::span<const T> later) {
+      for (std::size_t i = 0; i < later.size(); ++i) {
+        T& sum = (*total)[i % values.size()];
+        sum = combine(sum, later[i]);
+      }
+    };
+    if (values.size_bytes() * to_size(size_) <= most_gathered_bytes) {  // one round, where a tree takes several
+      const std::vector<T> all = all_gather(values, awaiting);
+      std::copy_n(all.begin(), values.size(), total->begin());
+      add(std::span(all).subspan(values.size()));
+      return std::move(*total);
+    }
+    const auto other = std::make_shared<std::vector<T>>(values.size());
+    int distance = 1;
+    for (; distance < size_ && rank_ % (2 * distance) == 0; distance *= 2) {
+      if (rank_ + distance >= size_) continue;
+      run({.receives = {message(rank_ + distance, *other)}}, {other}, awaiting);
+      add(*other);
+    }
+    if (rank_ > 0) run({.sends = {message(rank_ - distance, *total)}}, {total}, awaiting);
+    spread(message(0, *total), {total}, awaiting);
+    return std::move(*total);
+  }
+
+  /// Gives each rank the union of all ranks' sets.
+  void unite(BitSet& set, const Awaiting& awaiting) { set.merge(all_reduce(set.words(), std::bit_or(), awaiting)); }
+
+  /// Rank 0's bytes.
+  ZEROCORE_DETAIL_RARE std::string broadcast(std::string own, const Awaiting& awaiting) {
+    const auto bytes = std::make_shared<std::string>(std::move(own));
+    bytes->resize(all_gather_one(bytes->size(), awaiting).front());
+    if (!bytes->empty()) spread(message(0, *bytes), {bytes}, awaiting);
+    return std::move(*bytes);
+  }
+
+  /// The text of the lowest rank that has any.
+  ZEROCORE_DETAIL_RARE std::string first_text(std::string own, const Awaiting& awaiting) {
+    for (std::string& found : all_gather_text(std::move(own), awaiting)) {
+      if (!found.empty()) return std::move(found);
+    }
+    return {};
+  }
+
   /// If a `receiver` is named, only its result means anything.
   ZEROCORE_DETAIL_RARE std::vector<std::string> all_gather_text(std::string own, const Awaiting& awaiting,
                                                                 std::optional<int> receiver = {}) {
@@ -111,7 +164,7 @@ class Peers {
     (*texts)[to_size(rank_)] = std::move(own);
     Exchange exchange;
     const auto add = [&](std::vector<Message>& messages, int peer, std::string& words) {
-      if (!words.empty()) messages.push_back({peer, reinterpret_cast<std::byte*>(words.data()), std::ssize(words)});
+      if (!words.empty()) messages.push_back(message(peer, words));
     };
     for (int peer = 0; peer < size_; ++peer) {
       if (peer == rank_) continue;
@@ -149,9 +202,9 @@ class Peers {
   ZEROCORE_DETAIL_RARE void together(std::string_view action, const std::function<void()>& work) {
     std::exception_ptr failure;
     std::string report;
-    const auto note = [&](char kind, const char* message) {
+    const auto note = [&](char kind, const char* what) {
       failure = std::current_exception();
-      report = kind + std::string(message);
+      report = kind + std::string(what);
     };
     try {
       work();
@@ -177,35 +230,39 @@ class Peers {
     if (failure) std::rethrow_exception(failure);
     const auto failed = std::ranges::find_if(reports, [](const std::string& other) { return !other.empty(); });
     if (failed == reports.end()) return;
-    const std::string message = text("rank ", failed - reports.begin(), " failed to ", action, ": ", failed->substr(1));
-    if (failed->front() == 'u') throw UsageError(message);
-    if (failed->front() == 'm') throw OutOfMemory(message);
-    if (failed->front() == 'c') throw CheckpointError(message);
-    throw CommError(message);
+    const std::string what = text("rank ", failed - reports.begin(), " failed to ", action, ": ", failed->substr(1));
+    if (failed->front() == 'u') throw UsageError(what);
+    if (failed->front() == 'm') throw OutOfMemory(what);
+    if (failed->front() == 'c') throw CheckpointError(what);
+    throw CommError(what);
   }
 
  private:
-  /// Up to this many ranks hear from each other directly, so a timeout names the very rank that is missing. Beyond it,
-  /// messages for each rank grow with the logarithm of the ranks.
-  static constexpr std::int64_t fan_out = 16;
+  static constexpr std::size_t most_gathered_bytes = 64 << 10;
 
-  /// Bruck's algorithm: slot i holds the bytes of rank + i, and each level multiplies the slots filled by `fan_out`.
+  template <class Values>
+  static Message message(int peer, Values& values) {
+    const std::span<std::byte> bytes = std::as_writable_bytes(std::span(values));
+    return {peer, bytes.data(), std::ssize(bytes)};
+  }
+
   void all_gather_bytes(std::span<const std::byte> own, std::span<std::byte> all, const Awaiting& awaiting) {
-    const std::int64_t each = std::ssize(own);
-    const auto slots = std::make_shared<std::vector<std::byte>>(all.size());
-    std::ranges::copy(own, slots->begin());
-    for (std::int64_t filled = 1; filled < size_; filled *= fan_out) {
-      Exchange exchange;
-      for (std::int64_t distance = filled; distance < std::min<std::int64_t>(size_, filled * fan_out);
-           distance += filled) {
-        const std::int64_t bytes = std::min(filled, size_ - distance) * each;
-        exchange.receives.push_back(
-            {static_cast<int>((rank_ + distance) % size_), slots->data() + distance * each, bytes});
-        exchange.sends.push_back({static_cast<int>((rank_ + size_ - distance) % size_), slots->data(), bytes});
-      }
-      run(exchange, {slots}, awaiting);
+    AllGather gather(transport_, std::ssize(own));
+    gather.post(own);
+    wait_for([&gather] { return gather.awaited(); }, awaiting);
+    gather.copy_to(all);
+  }
+
+  /// From rank 0 to all, down a binomial tree.
+  ZEROCORE_DETAIL_RARE void spread(const Message& bytes, const Owners& owners, const Awaiting& awaiting) {
+    int distance = 1;
+    while (distance < size_ && rank_ % (2 * distance) == 0) distance *= 2;
+    if (rank_ > 0) run({.receives = {{rank_ - distance, bytes.data, bytes.bytes}}}, owners, awaiting);
+    Exchange exchange;
+    for (distance /= 2; distance > 0; distance /= 2) {
+      if (rank_ + distance < size_) exchange.sends.push_back({rank_ + distance, bytes.data, bytes.bytes});
     }
-    std::ranges::rotate_copy(*slots, slots->begin() + (size_ - rank_) * each, all.begin());
+    run(exchange, owners, awaiting);
   }
 
   Transport& transport_;

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include <zerocore/engine/memory/block.hpp>
@@ -29,6 +31,8 @@ struct StepState {
   BitSet present;          ///< The parameters with a gradient: on this rank, until the ranks have met at the step.
   bool committed = false;  ///< This rank has committed an opening.
   bool spoiled = false;    ///< A pass or an opening was dropped unfinished.
+  std::string objection;   ///< Why this step must not be taken. All ranks then throw it, as a UsageError.
+  std::string objection_if_empty;  ///< The same, but only if no rank has any gradient.
 
   StepState(float scale, std::size_t chunks, std::size_t params) : loss_scale(scale), sums(chunks), present(params) {}
 };
@@ -37,8 +41,9 @@ struct StepState {
 struct Progress {
   std::vector<std::int64_t> steps;  ///< For each parameter, how many updates it has had.
   BitSet frozen;
-  std::int64_t futile_skips = 0;      ///< Overflows in a row that a lower scale could not cure.
-  std::int64_t checkpoint_stamp = 0;  ///< Of the latest checkpoint saved or loaded. The next one must sort after it.
+  std::int64_t futile_skips = 0;                ///< Overflows in a row that a lower scale could not cure.
+  std::vector<std::int64_t> checkpoint_stamps;  ///< Of those that were saved or loaded. The next must sort after them.
+  std::chrono::system_clock::time_point began = std::chrono::system_clock::now();
 
   explicit Progress(std::size_t params) : steps(params), frozen(params) {}
 };

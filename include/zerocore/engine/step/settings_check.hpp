@@ -29,7 +29,7 @@ ZEROCORE_DETAIL_RARE inline void state_step_settings(Facts& facts, Composition& 
 ZEROCORE_DETAIL_RARE inline void check_step_settings(Composition& policies) {
   for (std::size_t group = 0; group < policies.group_count(); ++group) {
     for (const Field& field : policies.group_fields(group)) require_within_limits(field, "group ", group);
-    policies.try_group(group);
+    policies.try_group(group, 1);
   }
   positive("the scaler's loss scale", policies.scale());
 }
@@ -63,6 +63,7 @@ ZEROCORE_DETAIL_RARE inline void state_manifest(Facts& facts, const Manifest& ma
     facts.add({"unit ", index, " is '", manifest.name(UnitId(index)), "'"});
   }
   facts.add({"the model has ", manifest.unit_count(), " units"});
+  facts.add({"initialize_on_rank_0() was ", manifest.initializes_on_rank_0() ? "called" : "not called"});
 }
 
 /// What is fixed at construction. Placement, threads, prefetch, overlap and timeouts may differ between ranks.

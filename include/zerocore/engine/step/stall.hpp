@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -10,31 +12,49 @@
 
 namespace zerocore::detail {
 
-/// Describes the first weight, on any rank, that the model sees as infinite or NaN. It is empty if there is none.
-ZEROCORE_DETAIL_RARE inline std::string find_bad_weight(Context& context, Shards& shards, Windows& windows) {
-  const auto search_here = [&]() -> std::string {
-    std::vector<float> masters;
-    for (std::size_t chunk = 0; chunk < shards.size(); ++chunk) {
-      const DataType type = shards[chunk].chunk.type;
-      for (const Piece& piece : shards[chunk].pieces) {
-        for (std::int64_t at = 0; at < piece.size; at += Windows::size) {
-          masters.resize(to_size(std::min(Windows::size, piece.size - at)));
-          windows.read(shards[chunk], {}, piece.in_shard + at, masters);
-          const auto bad = std::ranges::find_if(
-              masters, [&](float master) { return !is_finite(static_cast<double>(rounded_to(type, master))); });
-          if (bad == masters.end()) continue;
-          return text("element ", piece.in_param + at + (bad - masters.begin()), " of ",
-                      in_quotes(context.manifest.name(piece.param)), " is ", *bad, ", outside ", name_of(type),
-                      "'s range");
-        }
+/// Calls `see(shard, parameter, offset in it, values)` on this rank's masters, a window at a time.
+inline void for_each_master(
+    Shards& shards, Windows& windows,
+    const std::function<void(const Shard&, ParamId, std::int64_t, std::span<const float>)>& see) {
+  std::vector<float> masters;
+  for (std::size_t chunk = 0; chunk < shards.size(); ++chunk) {
+    for (const Piece& piece : shards[chunk].pieces) {
+      for (std::int64_t at = 0; at < piece.size; at += Windows::size) {
+        masters.resize(to_size(std::min(Windows::size, piece.size - at)));
+        windows.read(shards[chunk], {}, piece.in_shard + at, masters);
+        see(shards[chunk], piece.param, piece.in_param + at, masters);
       }
     }
-    return {};
-  };
-  for (std::string& found : context.peers.all_gather_text(search_here(), {"check its weights"})) {
-    if (!found.empty()) return std::move(found);
   }
-  return {};
+}
+
+/// Describes the first weight, on any rank, that the model sees as infinite or NaN. It is empty if there is none.
+ZEROCORE_DETAIL_RARE inline std::string find_bad_weight(Context& context, Shards& shards, Windows& windows) {
+  std::string found;
+  for_each_master(shards, windows, [&](const Shard& shard, ParamId param, std::int64_t first, auto masters) {
+    const DataType type = shard.chunk.type;
+    const auto bad = std::ranges::find_if(
+        masters, [&](float master) { return !is_finite(static_cast<double>(rounded_to(type, master))); });
+    if (!found.empty() || bad == masters.end()) return;
+    found = text("element ", first + (bad - masters.begin()), " of ", in_quotes(context.manifest.name(param)), " is ",
+                 *bad, ", outside ", name_of(type), "'s range");
+  });
+  return context.peers.first_text(found, {"check its weights"});
+}
+
+/// On all ranks, after an update that has left masters infinite or NaN.
+ZEROCORE_DETAIL_RARE inline TrainingStalled explain_bad_update(Context& context, Shards& shards, Windows& windows) {
+  BitSet bad(context.manifest.parameter_count());
+  for_each_master(shards, windows, [&](const Shard& shard, ParamId param, std::int64_t, auto masters) {
+    if (shard.chunk.trainable && find_non_finite(masters) < masters.size()) bad.insert(param.index());
+  });
+  context.peers.unite(bad, {"check its weights"});
+  const std::vector<ParamId> params = bad.list<ParamId>();
+  return {"this step was applied, and has left infinite or NaN weights in " +
+              (params.empty() ? "another rank's part of the model" : list_names(context.manifest, params)) +
+              ". Its gradients were finite, so check the settings, such as an eps of 0 or a huge rate. "
+              "Load a checkpoint, or write() those parameters, to go on",
+          StallCause::weight_out_of_range};
 }
 
 /// Says why every step overflows, as far as weights and gradients show it.

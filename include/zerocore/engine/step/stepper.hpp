@@ -39,24 +39,25 @@ class Stepper : StepParts {
   [[nodiscard]] bool is_prepared() const { return prepared_.has_value(); }
   [[nodiscard]] const StepRecord& record() const { return prepared_->record; }
 
+  /// What the norm policy has made of the prepared gradient, before `finish`.
+  [[nodiscard]] double partial_norm() const { return prepared_->tally.partial_norm; }
+  /// Makes the prepared step clip by another norm than its own.
+  void set_grad_norm(double norm) { prepared_->record.grad_norm = norm; }
+
   /// Whether `conclude` is a meeting. An overflow or a discard stands whatever the ranks wish, so it needs none.
   [[nodiscard]] bool needs_verdict() const { return prepared_->record.outcome == StepOutcome::applied; }
 
   ZEROCORE_DETAIL_RARE void prepare(const StepOptions& options, bool discarding) {
     Prepared prepared{{context.shared_manifest, step.loss_scale}, context.reporter.begin(Activity::step)};
-    const Agreement::Flags flags = agreement.meet("step()", (discarding     ? discard
-                                                             : step.spoiled ? discard | unfinished
-                                                                            : 0) |
-                                                                (options.diagnostics ? diagnose : 0));
+    const Agreement::Flags flags = agreement.meet("step()", flags_for(options, discarding));
     StepRecord& record = prepared.record;
     std::exception_ptr refusal;
     prepared.tally.discarded = 1;
-    if ((flags & discard) == 0) {
-      try {
-        measure(prepared, options);
-      } catch (const UsageError&) {
-        refusal = std::current_exception();
-      }
+    try {
+      agreement.settle_edits();
+      if ((flags & discard) == 0) measure(prepared, options, flags);
+    } catch (const UsageError&) {
+      refusal = std::current_exception();
     }
     if (Peers* others = context.connection->norm_peers.get()) prepared.tally = survey_.merge(*others, prepared.tally);
 
@@ -92,17 +93,19 @@ class Stepper : StepParts {
     Prepared prepared = std::move(*prepared_);
     prepared_.reset();
     const StepOutcome outcome = prepared.record.outcome;
+    bool finite = true;
     with_no_way_back([&] {
       if (outcome == StepOutcome::applied) {
-        update(prepared);
         context.policies.update_scale(ScaleFeedback(false, prepared.tally.largest));
         progress.futile_skips = 0;
+        finite = update(prepared);
       } else if (outcome == StepOutcome::overflowed) {
         progress.futile_skips = context.policies.update_scale(ScaleFeedback(true)) ? 0 : progress.futile_skips + 1;
       }
     });
     if (holds_sums) start_afresh();
     step.loss_scale = context.policies.scale();
+    if (!finite) throw explain_bad_update(context, shards, windows);
     if (outcome == StepOutcome::overflowed && progress.futile_skips >= context.settings.skip_limit) {
       throw explain_stall(prepared.record, progress.futile_skips, prepared.tally.has_nan != 0,
                           context.formats.precision, prepared.bad_weight);
@@ -122,6 +125,8 @@ class Stepper : StepParts {
   static constexpr Agreement::Flags discard = 1;
   static constexpr Agreement::Flags diagnose = 2;
   static constexpr Agreement::Flags unfinished = 4;
+  static constexpr Agreement::Flags objected = 8;
+  static constexpr Agreement::Flags objected_if_empty = 16;
   static constexpr Agreement::Flags veto = 1;
 
   struct Prepared {
@@ -132,6 +137,19 @@ class Stepper : StepParts {
     Tally tally{};
     std::string bad_weight{};
   };
+
+  [[nodiscard]] Agreement::Flags flags_for(const StepOptions& options, bool discarding) const {
+    return (discarding     ? discard
+            : step.spoiled ? discard | unfinished
+                           : 0) |
+           (options.diagnostics ? diagnose : 0) | (step.objection.empty() ? 0 : objected) |
+           (step.objection_if_empty.empty() ? 0 : objected_if_empty);
+  }
+
+  [[noreturn]] ZEROCORE_DETAIL_RARE void refuse(const std::string& own_objection) {
+    throw UsageError(context.peers.first_text(own_objection, {"say why it refuses the step"}) +
+                     ". This step's gradients were dropped");
+  }
 
   /// A policy that throws in here leaves the ranks out of step, so no error may say that the optimizer is usable.
   template <class Work>
@@ -157,9 +175,20 @@ class Stepper : StepParts {
     positive("the gradient factor", gradient_factor);
   }
 
-  void measure(Prepared& prepared, const StepOptions& options) {
+  /// Lets the rule refuse the very step counts that it will be given, while the step can still be dropped.
+  void try_rule() const {
+    std::pair<int, std::int64_t> last{-1, 0};
+    for (const ParamId param : step.present.list<ParamId>()) {
+      const std::pair next{context.manifest.spec(param).group, progress.steps[param.index()] + 1};
+      if (std::exchange(last, next) != next) context.policies.try_group(to_size(next.first), next.second);
+    }
+  }
+
+  void measure(Prepared& prepared, const StepOptions& options, Agreement::Flags flags) {
+    if ((flags & objected) != 0) refuse(step.objection);
     require_settings(options.gradient_factor);
-    step.present.merge(context.peers.all_gather(step.present.words(), {"say which gradients it has"}));
+    context.peers.unite(step.present, {"say which gradients it has"});
+    if ((flags & objected_if_empty) != 0 && step.present.list<ParamId>().empty()) refuse(step.objection_if_empty);
     std::vector<ParamId>& missing = prepared.record.without_gradient;
     for (std::size_t index = 0; index < context.manifest.parameter_count(); ++index) {
       const bool expected = context.manifest.spec(ParamId(index)).trainable && !progress.frozen.contains(index);
@@ -182,10 +211,17 @@ class Stepper : StepParts {
   }
 
   ZEROCORE_DETAIL_RARE void take_verdict(bool vetoing) {
-    bool vetoed = (agreement.meet("the end of the step", vetoing ? veto : 0) & veto) != 0;
+    const Agreement::Flags flags =
+        agreement.meet("the end of the step", (vetoing ? veto : 0) | (step.objection.empty() ? 0 : objected));
+    bool vetoed = (flags & veto) != 0;
     std::exception_ptr refusal;
     try {
-      if (!vetoed) require_settings(1);  // they may have changed since the first half
+      if (!vetoed) {  // All of these may have changed since the first half.
+        agreement.settle_edits();
+        if ((flags & objected) != 0) refuse(step.objection);
+        require_settings(1);
+        try_rule();
+      }
     } catch (const UsageError&) {
       refusal = std::current_exception();
       vetoed = true;
@@ -200,12 +236,17 @@ class Stepper : StepParts {
     std::rethrow_exception(refusal);
   }
 
-  /// Nothing in here allocates a buffer, so no step is left half applied for want of memory.
-  void update(const Prepared& prepared) {
+  /// Returns whether the new masters are finite on all ranks. Nothing in here allocates a buffer, so no step is left
+  /// half applied for want of memory.
+  bool update(const Prepared& prepared) {
     const std::optional<double> limit = context.settings.max_grad_norm;
     const double factor = prepared.unscale * (limit ? std::min(1.0, *limit / (prepared.record.grad_norm + 1e-6)) : 1);
     for (const ParamId param : step.present.list<ParamId>()) ++progress.steps[param.index()];
-    Updater(context, shards, weights, step, progress, factor).update(prepared.chunks);
+    char finite = Updater(context, shards, weights, sums, step, progress, factor).update(prepared.chunks) ? 1 : 0;
+    for (Peers* ranks : {&context.peers, context.connection->norm_peers.get()}) {
+      if (ranks != nullptr) finite = std::ranges::min(ranks->all_gather_one(finite, {"end its update"}));
+    }
+    return finite != 0;
   }
 
   Survey survey_;

@@ -49,7 +49,7 @@ class Survey {
     });
     const Tally total = merge(context_.peers, own);
     if (total.non_finite != 0) {
-      bad.merge(context_.peers.all_gather(bad.words(), awaiting));
+      context_.peers.unite(bad, awaiting);
       non_finite = bad.list<ParamId>();
     }
     return total;
@@ -73,13 +73,10 @@ class Survey {
     for_each_piece(chunks, [&](const Shard& shard, const Piece& piece, const GradientStats& stats) {
       params[piece.param.index()] = {stats.squares * unscale * unscale, count_zeros(shard, piece), piece.size};
     });
-    const std::vector<ParamDiagnosis> all = context_.peers.all_gather<ParamDiagnosis>(params, awaiting);
-    std::ranges::fill(params, ParamDiagnosis{});
-    for (std::size_t i = 0; i < all.size(); ++i) {
-      ParamDiagnosis& param = params[i % params.size()];
-      param = {param.squares + all[i].squares, param.zeros + all[i].zeros, param.elements + all[i].elements};
-    }
-    return params;
+    const auto add = [](const ParamDiagnosis& a, const ParamDiagnosis& b) {
+      return ParamDiagnosis{a.squares + b.squares, a.zeros + b.zeros, a.elements + b.elements};
+    };
+    return context_.peers.all_reduce<ParamDiagnosis>(params, add, awaiting);
   }
 
  private:

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include <zerocore/engine/flow/sums.hpp>
 #include <zerocore/engine/flow/weight_flow.hpp>
 
 namespace zerocore::detail {
@@ -12,12 +13,19 @@ namespace zerocore::detail {
 class Updater {
  public:
   /// `factor` unscales and clips the sums.
-  Updater(Context& context, Shards& shards, WeightFlow& weights, const StepState& step, const Progress& progress,
-          double factor)
-      : context_(context), shards_(shards), weights_(weights), step_(step), progress_(progress), factor_(factor) {}
+  Updater(Context& context, Shards& shards, WeightFlow& weights, const Sums& sums, const StepState& step,
+          const Progress& progress, double factor)
+      : context_(context),
+        shards_(shards),
+        weights_(weights),
+        sums_(sums),
+        step_(step),
+        progress_(progress),
+        factor_(factor) {}
 
-  /// All ranks give the same chunks.
-  void update(std::span<const std::size_t> chunks) {
+  /// All ranks give the same chunks. Returns whether all of this rank's new masters are finite.
+  [[nodiscard]] bool update(std::span<const std::size_t> chunks) {
+    sums_.alarm() = 0;
     while (!chunks.empty()) {
       std::size_t count = 0;
       for (std::int64_t elements = 0; count < chunks.size() && elements < launched_together; ++count) {
@@ -31,6 +39,8 @@ class Updater {
       chunks = chunks.subspan(count);
     }
     context_.transfers.finish_all();
+    context_.queues.order(Queue::host, sums_.stats_block());
+    return sums_.alarm() == 0;
   }
 
  private:
@@ -63,8 +73,9 @@ class Updater {
     }
     const Shard& first = shards_[chunks.front()];
     context_.queues.submit(first.queue(), blocks_, [&](Launch launch) {
-      context_.policies.kernels(first.chunk).update(launch, updates_, factor_);
+      context_.policies.kernels(first.chunk).update(launch, updates_, factor_, &sums_.alarm());
     });
+    if (first.queue() != Queue::host) context_.queues.note_last_work(first.queue(), sums_.stats_block());
   }
 
   void describe(std::size_t chunk, ShardUpdate& update) const {
@@ -83,6 +94,7 @@ class Updater {
   Context& context_;
   Shards& shards_;
   WeightFlow& weights_;
+  const Sums& sums_;
   const StepState& step_;
   const Progress& progress_;
   double factor_;

@@ -23,7 +23,9 @@ struct Avx2 : VectorArithmetic {
     asm("" : "+x"(product));  // see keep_unfused
     a = product;
   }
-  ZEROCORE_DETAIL_AVX2 static void sqrt(Float& a) { a = _mm256_sqrt_ps(a); }
+  ZEROCORE_DETAIL_AVX2 static void divide(Float& a, const Float& b) { asm("vdivps %1, %0, %0" : "+x"(a) : "x"(b)); }
+  ZEROCORE_DETAIL_AVX2 static void sqrt(Float& a) { asm("vsqrtps %0, %0" : "+x"(a)); }
+  ZEROCORE_DETAIL_AVX2 static bool any_top_bit(const Word& a) { return _mm256_movemask_ps(__m256(a)) != 0; }
   ZEROCORE_DETAIL_AVX2 static void less(Word& mask, const Float& a, const Float& b) { mask = Word(a < b); }
   ZEROCORE_DETAIL_AVX2 static void equal(Word& mask, const Float& a, const Float& b) { mask = Word(a == b); }
   ZEROCORE_DETAIL_AVX2 static void max(Word& a, const Word& b) { a = Word(_mm256_max_epu32(__m256i(a), __m256i(b))); }

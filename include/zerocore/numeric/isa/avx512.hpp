@@ -25,7 +25,11 @@ struct Avx512 : VectorArithmetic {
     asm("" : "+v"(product));  // see keep_unfused
     a = product;
   }
-  ZEROCORE_DETAIL_AVX512 static void sqrt(Float& a) { a = _mm512_maskz_sqrt_ps(all, a); }
+  ZEROCORE_DETAIL_AVX512 static void divide(Float& a, const Float& b) { asm("vdivps %1, %0, %0" : "+v"(a) : "v"(b)); }
+  ZEROCORE_DETAIL_AVX512 static void sqrt(Float& a) { asm("vsqrtps %0, %0" : "+v"(a)); }
+  ZEROCORE_DETAIL_AVX512 static bool any_top_bit(const Word& a) {
+    return _mm512_cmplt_epi32_mask(__m512i(a), __m512i{}) != 0;
+  }
   ZEROCORE_DETAIL_AVX512 static void less(Word& mask, const Float& a, const Float& b) { mask = Word(a < b); }
   ZEROCORE_DETAIL_AVX512 static void equal(Word& mask, const Float& a, const Float& b) { mask = Word(a == b); }
   ZEROCORE_DETAIL_AVX512 static void max(Word& a, const Word& b) {

@@ -6,6 +6,9 @@
 
 // An instruction set is a struct of the few operations that `Lanes` cannot write generically. Registers pass by
 // reference only: a vector passed by value between functions of different targets changes the ABI.
+//
+// On x86, division and square root are written as instructions. Under -Ofast a compiler would use estimates of the
+// reciprocal instead, which turn a zero into NaN.
 
 namespace zerocore::detail {
 
@@ -18,10 +21,6 @@ struct VectorArithmetic {
   template <class Float>
   ZEROCORE_DETAIL_INLINE static void subtract(Float& a, const Float& b) {
     a -= b;
-  }
-  template <class Float>
-  ZEROCORE_DETAIL_INLINE static void divide(Float& a, const Float& b) {
-    a /= b;
   }
   template <class Register, class T>
   ZEROCORE_DETAIL_INLINE static void read(Register& to, const T* from) {
@@ -57,9 +56,19 @@ struct Portable : VectorArithmetic {
     a *= b;
     keep_unfused(a);
   }
+#if defined(__x86_64__) && defined(__AVX__)
+  ZEROCORE_DETAIL_INLINE static void divide(Float& a, const Float& b) { asm("vdivps %1, %0, %0" : "+x"(a) : "x"(b)); }
+  ZEROCORE_DETAIL_INLINE static void sqrt(Float& a) { asm("vsqrtps %0, %0" : "+x"(a)); }
+#elif defined(__x86_64__)
+  ZEROCORE_DETAIL_INLINE static void divide(Float& a, const Float& b) { asm("divps %1, %0" : "+x"(a) : "x"(b)); }
+  ZEROCORE_DETAIL_INLINE static void sqrt(Float& a) { asm("sqrtps %0, %0" : "+x"(a)); }
+#else
+  ZEROCORE_DETAIL_INLINE static void divide(Float& a, const Float& b) { a /= b; }
   ZEROCORE_DETAIL_INLINE static void sqrt(Float& a) {
     for (int i = 0; i < width; ++i) a[i] = __builtin_sqrtf(a[i]);
   }
+#endif
+  ZEROCORE_DETAIL_INLINE static bool any_top_bit(const Word& a) { return (a[0] | a[1] | a[2] | a[3]) >> 31 != 0; }
   ZEROCORE_DETAIL_INLINE static void less(Word& mask, const Float& a, const Float& b) { mask = Word(a < b); }
   ZEROCORE_DETAIL_INLINE static void equal(Word& mask, const Float& a, const Float& b) { mask = Word(a == b); }
   ZEROCORE_DETAIL_INLINE static void max(Word& a, const Word& b) {

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include <zerocore/engine/flow/repetition.hpp>
+#include <zerocore/engine/flow/weight_flow.hpp>
+#include <zerocore/engine/state/windows.hpp>
+
+namespace zerocore::detail {
+
+/// Fills a new optimizer's state from the model's initializer. One rank draws each piece, and sends it to those that
+/// hold it: the shard's first replica, or else rank 0 if the manifest says so.
+class FirstValues {
+ public:
+  FirstValues(Context& context, Shards& shards, Windows& windows, const Initializer& initializer)
+      : context_(context), shards_(shards), windows_(windows), initializer_(initializer) {}
+
+  /// On all ranks.
+  ZEROCORE_DETAIL_RARE void fill(WeightFlow& weights) {
+    for (std::size_t chunk = 0; chunk < shards_.size(); ++chunk) {
+      const Shard& shard = shards_[chunk];
+      const bool draws_all = context_.manifest.initializes_on_rank_0() && context_.peers.rank() == 0;
+      const int first = draws_all ? 0 : shard.among_shards.own();
+      for (const ParamId param : shard.chunk.params) {
+        for (int owner = first; owner < (draws_all ? shard.chunk.shards : first + 1); ++owner)
+          fill(shard, param, owner);
+      }
+      weights.publish(shard);
+    }
+    context_.transfers.finish_all();
+    context_.peers.together("initialize the model", [&] {
+      if (failure_) std::rethrow_exception(failure_);
+    });
+    if (context_.peers.size() > 1) repetition_.require_none(initializer_);
+  }
+
+ private:
+  void fill(const Shard& shard, ParamId param, int owner) {
+    const Piece piece = context_.layout.piece(param, owner);
+    const int drawer = context_.manifest.initializes_on_rank_0() ? 0 : owner;
+    for (std::int64_t at = 0; at < piece.size; at += Windows::size) {
+      values_->assign(to_size(std::min(Windows::size, piece.size - at)), 0);
+      const bool held = owner == shard.among_shards.own();
+      for (int moment = 0; held && moment < shard.format.moments; ++moment) {
+        windows_.write(shard, {moment}, piece.in_shard + at, *values_);
+      }
+      const std::span<std::byte> bytes = std::as_writable_bytes(std::span(*values_));
+      Exchange exchange;
+      if (context_.peers.rank() == drawer) {
+        draw(param, piece.in_param + at);
+        for (int holder = owner; holder < context_.peers.size(); holder += shard.chunk.shards) {
+          if (holder != drawer) exchange.sends.push_back({holder, bytes.data(), std::ssize(bytes)});
+        }
+      } else {
+        exchange.receives.push_back({drawer, bytes.data(), std::ssize(bytes)});
+      }
+      context_.peers.run(exchange, {values_}, {"initialize", context_.manifest.name(param)});
+      if (held) windows_.write(shard, {}, piece.in_shard + at, *values_);
+    }
+  }
+
+  /// A failing initializer is asked no more, but its rank goes on to the end, so that no other is left waiting.
+  void draw(ParamId param, std::int64_t offset) {
+    if (failure_) return;
+    try {
+      initializer_(param, offset, *values_);
+    } catch (...) {
+      failure_ = std::current_exception();
+    }
+    if (context_.peers.size() > 1) repetition_.note(param, offset, *values_);
+    // It is no error, since a model may start from uninitialised memory and then be loaded.
+    if (warned_ || find_non_finite(*values_, context_.manifest.spec(param).trainable) == values_->size()) return;
+    warn("the first values of " + in_quotes(context_.manifest.name(param)) +
+         " are not all finite: load, import or write others before training");
+    warned_ = true;
+  }
+
+  Context& context_;
+  Shards& shards_;
+  Windows& windows_;
+  const Initializer& initializer_;
+  std::shared_ptr<std::vector<float>> values_ = std::make_shared<std::vector<float>>();
+  RepetitionCheck repetition_{context_};
+  std::exception_ptr failure_;
+  bool warned_ = false;
+};
+
+}  // namespace zerocore::detail

@@ -1,0 +1,243 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <zerocore/engine/context.hpp>
+
+namespace zerocore::detail {
+
+/// In order of precedence.
+enum class Errand : std::uint32_t { gather, commit, meet, none };
+
+/// What one rank posts in a round.
+struct Request {
+  Errand errand = Errand::meet;
+  /// Of `units`. At a meeting, its flags. With no errand, the errand that the rank has in another optimizer.
+  std::uint32_t count = 0;
+  std::array<std::uint32_t, 8> units{};
+  /// A meeting's hash, which of its unit's first 64 chunks a commit has, or the number of that other optimizer.
+  std::uint64_t subject = 0;
+  std::uint64_t after = 0;  ///< The last round, of any optimizer in the family, that this rank acted on.
+};
+
+/// Runs an optimizer's rounds: all-gathers of one Request from each rank.
+///
+/// Optimizers that one thread has constructed on the same ranks are a *family*. A rank that waits in one of them, and
+/// overhears that another rank waits in a second, joins that round with no errand. Three rules keep that safe:
+/// - A round is void, and is posted again, if a rank that joined it has a more urgent errand elsewhere. So ranks never
+///   start the transfers of two optimizers in different orders.
+/// - A rank with two rounds open acts on them in the order that `Request::after` shows.
+/// - A rank that is merely ahead, after a round that is still open here, is not joined. So ranks that make the same
+///   calls never join each other, and may run collectives of their own between calls.
+class Rounds {
+ public:
+  using Requests = std::span<const Request>;
+
+  /// `serve` does this rank's part in a round that it has joined with no errand.
+  Rounds(Context& context, std::function<void(Requests)> serve) : context_(context), serve_(std::move(serve)) {}
+  Rounds(const Rounds&) = delete;
+  Rounds& operator=(const Rounds&) = delete;
+  ~Rounds() { leave_family(); }
+
+  /// On all ranks.
+  ZEROCORE_DETAIL_RARE void join_family() {
+    if (context_.peers.size() == 1) return;
+    static const auto process = static_cast<std::uint64_t>(Clock::now().time_since_epoch().count());
+    thread_local std::uint64_t last_number = 0;
+    thread_local std::map<std::uint64_t, std::weak_ptr<Family>> families;
+    const std::array<std::uint64_t, 2> own{mix_bits(process + mix_bits(this_thread_id())), last_number + 1};
+    std::uint64_t ranks = 0;
+    for (const auto& [thread, number] : context_.peers.all_gather_one(own, {"construct its optimizer"})) {
+      ranks += thread;
+      last_number = number_ = std::max(number_, number);
+    }
+    std::erase_if(families, [](const auto& entry) { return entry.second.expired(); });
+    if (const std::shared_ptr<Family> known = families[ranks].lock()) family_ = known;
+    families[ranks] = family_;
+    const std::scoped_lock lock(family_->mutex);
+    family_->members.push_back(this);
+  }
+
+  ZEROCORE_DETAIL_RARE void leave_family() noexcept {
+    const std::scoped_lock lock(family_->mutex);
+    std::erase(family_->members, this);
+  }
+
+  [[nodiscard]] Requests last_requests() const { return requests_; }
+
+  /// Posts a request until its round is not void, and calls `act` with every rank's.
+  void take_part(const Request& request, const Awaiting& awaiting, const std::function<void(Requests)>& act) {
+    Wait wait(*this, request);
+    while (!wait.open.empty()) {
+      context_.peers.wait_for([&wait] { return wait.poll(); }, awaiting);
+      if (wait.ready == nullptr) return;
+      Rounds& ready = *wait.ready;
+      family_->last = ready.stamp();
+      ready.close();
+      &ready == this ? act(ready.requests_) : ready.serve_(ready.requests_);
+      wait.forget(ready);
+    }
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  /// Most waits end sooner, and need not look at other optimizers.
+  static constexpr std::chrono::microseconds patience{500};
+  /// An optimizer that is being handed to another thread can seem, briefly, to be at a meeting out of order.
+  static constexpr Seconds time_to_uncross{1};
+
+  struct Family {
+    std::mutex mutex;
+    std::vector<Rounds*> members;
+    std::atomic<std::uint64_t> last = 0;
+  };
+
+  /// The rounds that one call has open: its own, and those that it has joined.
+  struct Wait {
+    Rounds& own;
+    Request request;
+    std::vector<Rounds*> open{&own};
+    Rounds* ready = nullptr;
+    std::optional<Clock::time_point> began;
+    std::optional<Clock::time_point> crossed;  ///< When all ranks were first seen at meetings of different optimizers.
+
+    Wait(Rounds& rounds, const Request& asked) : own(rounds), request(asked) { own.post(request); }
+    Wait(const Wait&) = delete;
+    Wait& operator=(const Wait&) = delete;
+
+    /// Only a failure leaves a round open.
+    ~Wait() {
+      for (Rounds* other : open) {
+        if (other == &own) continue;
+        other->context_.failure = "it was serving other ranks when a call to another optimizer failed";
+        other->context_.transfers.abandon();
+        other->context_.occupancy.leave();
+      }
+    }
+
+    void forget(Rounds& rounds) {
+      std::erase(open, &rounds);
+      if (&rounds != &own) rounds.context_.occupancy.leave();
+    }
+
+    [[nodiscard]] bool follows_an_open_round(const Request& other) const {
+      return std::ranges::any_of(open, [&](const Rounds* rounds) { return rounds->stamp() == other.after; });
+    }
+
+    /// A rank that it waits for, or nothing once a round is `ready`.
+    std::optional<int> poll() {
+      int awaited = own.context_.peers.rank();
+      for (std::size_t i = open.size(); i-- > 0;) {
+        Rounds& rounds = *open[i];
+        if (const std::optional<int> peer = rounds.gather_->awaited()) {
+          awaited = *peer;
+          continue;
+        }
+        rounds.gather_->copy_to(std::as_writable_bytes(std::span(rounds.requests_)));
+        if (rounds.is_void()) {
+          pass_over(rounds);
+        } else if (std::ranges::none_of(rounds.requests_, [&](auto& other) { return follows_an_open_round(other); })) {
+          ready = &rounds;
+          return std::nullopt;
+        }
+      }
+      if (open.empty()) {
+        ready = nullptr;
+        return std::nullopt;
+      }
+      if (!began) began = Clock::now();
+      if (Clock::now() - *began > patience && std::ranges::count(open, &own) > 0) join_others();
+      return awaited;
+    }
+
+    ZEROCORE_DETAIL_RARE void pass_over(Rounds& rounds) {
+      const auto at_a_meeting = [](const Request& other) { return errand_of(other) == Errand::meet; };
+      if (!crossed && std::ranges::all_of(rounds.requests_, at_a_meeting)) crossed = Clock::now();
+      rounds.close();
+      &rounds == &own ? own.post(request) : forget(rounds);
+    }
+
+    ZEROCORE_DETAIL_RARE void join_others() {
+      const std::scoped_lock lock(own.family_->mutex);
+      for (Rounds* other : own.family_->members) {
+        Occupancy& occupancy = other->context_.occupancy;
+        if (other == &own || !occupancy.was_last_called_by(ActingFor::caller())) continue;
+        if (crossed && Clock::now() - *crossed > time_to_uncross) {
+          throw CommError(
+              "the ranks are at meetings of different optimizers: "
+              "all must make calls such as step() and barrier() in the same order");
+        }
+        if (!occupancy.try_borrow()) continue;
+        if (const std::optional<Request> heard = other->overhear(); !heard || follows_an_open_round(*heard)) {
+          occupancy.leave();
+          continue;
+        }
+        open.push_back(other);
+        other->post({Errand::none, static_cast<std::uint32_t>(request.errand), {}, own.number_});
+      }
+    }
+  };
+
+  static Errand errand_of(const Request& request) {
+    return request.errand == Errand::none ? static_cast<Errand>(request.count) : request.errand;
+  }
+
+  /// Names the round that is open, or is to come.
+  [[nodiscard]] std::uint64_t stamp() const { return mix_bits(number_) + count_; }
+
+  AllGather& gather() { return gather_ ? *gather_ : gather_.emplace(context_.policies.transport(), sizeof(Request)); }
+
+  void post(Request request) {
+    request.after = family_->last;
+    gather().post(std::as_bytes(std::span(&request, 1)));
+  }
+
+  void close() {
+    gather_.reset();
+    ++count_;
+  }
+
+  std::optional<Request> overhear() {
+    if (!context_.failure.empty()) return std::nullopt;
+    try {
+      const std::span<const std::byte> bytes = gather().overhear();
+      if (bytes.empty()) return std::nullopt;
+      Request request;
+      std::ranges::copy(bytes, reinterpret_cast<std::byte*>(&request));
+      return request;
+    } catch (const CommError&) {
+      return std::nullopt;  // Another rank has destroyed this optimizer, which matters only if it is called again.
+    }
+  }
+
+  [[nodiscard]] bool is_void() const {
+    const Errand first = std::ranges::min(requests_, {}, &Request::errand).errand;
+    return std::ranges::any_of(requests_, [&](const Request& other) {
+      return other.errand == Errand::none &&
+             (first >= Errand::meet || std::pair(errand_of(other), other.subject) < std::pair(first, number_));
+    });
+  }
+
+  Context& context_;
+  std::function<void(Requests)> serve_;
+  std::shared_ptr<Family> family_ = std::make_shared<Family>();
+  std::uint64_t number_ = 0;  ///< The same on all ranks, and no other's in the family.
+  std::uint64_t count_ = 1;
+  std::optional<AllGather> gather_;
+  std::vector<Request> requests_ = std::vector<Request>(to_size(context_.peers.size()));
+};
+
+}  // namespace zerocore::detail

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <algorithm>
+#include <exception>
+#include <functional>
+#include <vector>
+
+#include <zerocore/optimizer_base.hpp>
+
+namespace zerocore {
+namespace detail {
+
+using Optimizers = std::vector<std::reference_wrapper<OptimizerBase>>;
+
+inline void require_one_norm(const Optimizers& optimizers) {
+  const auto norm_of = [](const OptimizerBase& optimizer) {
+    const std::vector<PolicyState> policies = Access::engine(optimizer)->context.policies.policy_states();
+    return std::ranges::find(policies, "Norm", &PolicyState::slot)->type;
+  };
+  for (const OptimizerBase& optimizer : optimizers) {
+    if (norm_of(optimizer) == norm_of(optimizers.front())) continue;
+    throw UsageError(text("step_together() needs optimizers with one kind of norm, but was given ",
+                          norm_of(optimizers.front()), " and ", norm_of(optimizer)));
+  }
+}
+
+/// All their steps are prepared, and finite.
+inline void share_norm(const Optimizers& optimizers) {
+  const Composition& policies = Access::engine(optimizers.front())->context.policies;
+  double total = 0;
+  for (const OptimizerBase& optimizer : optimizers) {
+    total = policies.combine_norms(total, Access::engine(optimizer)->stepper.partial_norm());
+  }
+  for (const OptimizerBase& optimizer : optimizers) {
+    Access::engine(optimizer)->stepper.set_grad_norm(policies.finish_norm(total));
+  }
+}
+
+}  // namespace detail
+
+/// A meeting of each optimizer: steps them as if they were one, and returns their results in order. Each clips to its
+/// own `max_grad_norm` by the norm of all their gradients together, and reports that norm. If one overflows, is
+/// discarded or refuses its step, the others' steps are vetoed.
+inline std::vector<StepResult> step_together(const std::vector<std::reference_wrapper<OptimizerBase>>& optimizers,
+                                             const StepOptions& options = {}) {
+  detail::require_one_norm(optimizers);
+  std::exception_ptr failure;  // Every step is ended first, so that the optimizers stay in step with each other.
+  const auto attempt = [&](const auto& call) {
+    try {
+      call();
+    } catch (const CommError&) {
+      throw;
+    } catch (const Error&) {
+      if (!failure) failure = std::current_exception();
+    }
+  };
+
+  std::vector<PreparedStep> steps;
+  for (OptimizerBase& optimizer : optimizers) attempt([&] { steps.push_back(optimizer.prepare_step(options)); });
+  const bool applying =
+      !failure && std::ranges::all_of(steps, [](const PreparedStep& step) { return step.preview().applied(); });
+  if (applying && !steps.empty()) detail::share_norm(optimizers);
+
+  std::vector<StepResult> results;
+  for (PreparedStep& step : steps) attempt([&] { results.push_back(applying ? step.apply() : step.skip()); });
+  if (failure) std::rethrow_exception(failure);
+  return results;
+}
+
+}  // namespace zerocore
