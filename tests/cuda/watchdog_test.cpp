@@ -70,5 +70,17 @@ TEST_CASE("the stand-in's capture is broken by another thread's query") {
   CHECK(!machine.capture_survives([&] { std::thread([&] { cudaEventQuery(event.get()); }).join(); }));
 }
 
+TEST_CASE("an optimizer that was only listened to is shut down in order, and not aborted") {
+  const stand_in::Machine machine({.devices = 2});
+  const harness::Composition gpu = composition({});
+  gpu.launch(2, [&](const zc::ThreadComm& comm) {
+    const auto idle = gpu.make(gpu, tower(1, 300), {2, {.stage = 3}}, comm);
+    const auto busy = gpu.make(gpu, tower(1, 300), {2, {.stage = 3}}, comm);
+    if (comm.rank() == 1) std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    busy->barrier();
+  });
+  CHECK(machine.counters(0).aborts == 0);
+}
+
 }  // namespace
 }  // namespace gpus

@@ -28,9 +28,10 @@ class NcclComm {
       return on_host_ ? on_host_->awaited() : std::nullopt;
     }
 
-    /// The ranks are out of step from here on, so transfers on the GPU might wait for ever.
+    /// The ranks are out of step from here on, so transfers on the GPU might wait for ever. A transfer that only
+    /// receives may just have been listening, and has left no rank waiting.
     bool cancel() {
-      if (session_) session_->abort("NCCL was aborted after a failure among the ranks");
+      if (session_ && !only_receives_) session_->abort("NCCL was aborted after a failure among the ranks");
       return !on_host_ || on_host_->cancel();
     }
 
@@ -39,6 +40,7 @@ class NcclComm {
 
     std::shared_ptr<detail::NcclSession> session_;
     std::unique_ptr<detail::Transfer> on_host_;
+    bool only_receives_ = false;
   };
 
   static constexpr bool moves_device_memory = true;
@@ -89,6 +91,7 @@ class NcclComm {
     } else {
       if (session_) session_->check();
       transfer.on_host_ = host_->start(exchange, {});
+      transfer.only_receives_ = exchange.sends.empty();
     }
     return transfer;
   }

@@ -121,6 +121,7 @@ class Rounds {
     /// Only a failure leaves a round open.
     ~Wait() {
       for (Rounds* other : open) {
+        other->gather_.reset();
         if (other == &own) continue;
         other->context_.failure = "it was serving other ranks when a call to another optimizer failed";
         other->context_.transfers.abandon();
