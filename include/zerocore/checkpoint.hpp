@@ -97,14 +97,18 @@ inline void keep_last_checkpoints(const std::filesystem::path& root, std::int64_
   detail::checkpoint::keep_last(detail::checkpoint::real_disk(), root, count);
 }
 
-/// The same as a meeting, at which rank 0 alone prunes. No rank goes on before that is done.
+/// The same as a meeting, at which rank 0 alone prunes. It also keeps the checkpoint that the optimizer last
+/// loaded or saved.
 inline void keep_last_checkpoints(OptimizerBase& optimizer, const std::filesystem::path& root, std::int64_t count) {
   detail::Engine& engine = *detail::Access::engine(optimizer);
   const std::string call = detail::checkpoint::meeting_name("keep_last_checkpoints", root, detail::text(", ", count));
   engine.run([&] {
     engine.agreement.meet(call);
     engine.context.peers.together("remove old checkpoints", [&] {
-      if (optimizer.rank() == 0) keep_last_checkpoints(root, count);
+      if (optimizer.rank() != 0) return;
+      const std::vector<std::int64_t>& own = engine.progress.checkpoint_stamps;
+      detail::checkpoint::keep_last(detail::checkpoint::real_disk(), root, count,
+                                    own.empty() ? std::nullopt : std::optional(own.back()));
     });
   });
 }

@@ -15,6 +15,7 @@
 #include <zerocore/placement/placement_policy.hpp>
 
 // Whether `Type` has one public function of that name. Private helpers and data members are no hooks.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): a type cannot be in parentheses
 #define ZEROCORE_DETAIL_HAS_FUNCTION(Type, name) (requires { requires is_function_address<decltype(&Type::name)>; })
 
 // A function of that name must be callable on `object`, with these arguments.
@@ -92,9 +93,13 @@ constexpr bool check_storage_hooks() {
 }
 
 template <class M>
+concept HasMemberHooks = requires {
+  typename ModelTraits<M>::CallsMembers;
+};
+
+template <class M>
 constexpr bool check_model_hooks() {
-  using Owner = std::conditional_t < requires { typename ModelTraits<M>::CallsMembers; }
-  , M, ModelTraits < M >> ;
+  using Owner = std::conditional_t<HasMemberHooks<M>, M, ModelTraits<M>>;
   ZEROCORE_DETAIL_MODEL_HOOK(weights_arrived, (model, std::declval<const Weights&>()),
                              "weights_arrived(const Weights&)");
   ZEROCORE_DETAIL_MODEL_HOOK(weights_left, (model, std::declval<UnitId&>()), "weights_left(UnitId)");

@@ -57,12 +57,15 @@ inline std::vector<StepResult> step_together(const std::vector<std::reference_wr
 
   std::vector<PreparedStep> steps;
   for (OptimizerBase& optimizer : optimizers) attempt([&] { steps.push_back(optimizer.prepare_step(options)); });
-  const bool applying =
+  bool applying =
       !failure && std::ranges::all_of(steps, [](const PreparedStep& step) { return step.preview().applied(); });
   if (applying && !steps.empty()) detail::share_norm(optimizers);
 
   std::vector<StepResult> results;
-  for (PreparedStep& step : steps) attempt([&] { results.push_back(applying ? step.apply() : step.skip()); });
+  for (PreparedStep& step : steps) {
+    attempt([&] { results.push_back(applying ? step.apply() : step.skip()); });
+    applying = applying && !failure;
+  }
   if (failure) std::rethrow_exception(failure);
   return results;
 }

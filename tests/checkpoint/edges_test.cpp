@@ -76,7 +76,7 @@ TEST_CASE("a folder whose only checkpoint is bad is an error, and one whose only
                      {"no checkpoint that can be loaded", "only"});
     });
     fs::remove(root / "only" / ck::index_name);
-    CHECK_FALSE(zc::newest_checkpoint(root.path()));
+    check_mentions(warnings_of([&] { CHECK_FALSE(zc::newest_checkpoint(root.path())); }), {"has not finished", "only"});
     run({2}, filled_with(0), [&](const Trainer& t) { CHECK_FALSE(zc::load_newest(t.optimizer, root.path())); });
   }
 }
@@ -107,8 +107,9 @@ TEST_CASE("checkpoints are listed with their states, and a run resumes from the 
       CHECK(t.read("b") == Values(3000, 2));
       REQUIRE(newest.skipped.size() == 2);
       check_mentions(newest.skipped[1].problem, {"flipped", "checksum"});
-      zc::keep_last_checkpoints(t.optimizer, root.path(), 2);
+      zc::keep_last_checkpoints(t.optimizer, root.path(), 1);
       CHECK_FALSE(fs::exists(root / "old"));
+      CHECK(fs::exists(root / "good"));
     });
     fs::remove_all(root / "flipped");
     run({}, {{{"other", {3}}}}, [&](const Trainer& t) {
@@ -210,6 +211,8 @@ TEST_CASE("a folder that some ranks cannot see is named as the cause") {
     check_mentions(error_of([&] { zc::load(t.optimizer, "saved"); }), words);
     check_mentions(error_of([&] { zc::load_newest(t.optimizer, "."); }), words);
     check_mentions(error_of([&] { zc::import_weights(t.optimizer, "weights"); }), words);
+    zc::export_weights(t.optimizer, "saved", {.max_file_bytes = 100});  // which only rank 0 has to see
+    if (t.rank() == 0) CHECK(imported_value(machines[0] / "saved") == 0);
   });
 }
 

@@ -93,6 +93,20 @@ TEST_CASE("a write leaves the other elements' masters alone, and a pointer to a 
   });
 }
 
+TEST_CASE("a weight is copied only when it is asked for a pointer to write through, and never with that turned off") {
+  zc::run_on_threads(1, [](zc::ThreadComm comm) {
+    for (const bool copy_on_write : {true, false}) {
+      Rank rank(comm, {2, Format::bf16}, make_net(), {.copy_on_write = copy_on_write});
+      rank.train(0);
+      const Tensor weight = rank.net->first->up->weight;
+      const zc::ParamId param = rank.id("first.up.weight");
+      const void* own = rank.optimizer->gather(rank.optimizer->manifest().unit(param)).view<zc::bf16>(param).data();
+      CHECK(weight.const_data_ptr() == own);
+      CHECK((weight.data_ptr() != own) == copy_on_write);
+    }
+  });
+}
+
 TEST_CASE("a write that the ranks disagree on, that is not finite or that cannot reach the weight is refused on all") {
   at_each_stage([](const zc::ThreadComm& comm, int stage) {
     const auto module = std::make_shared<Ones>();

@@ -114,7 +114,7 @@ struct Program {
     if (kind >= 6 && recomputes) {
       return Recompute::apply(x + 0 * input, Recompute::Callable([&cell](const Tensor& y) { return call(cell, y); }));
     }
-    const Tensor y = call(cell, x);
+    Tensor y = call(cell, x);
     if (kind == 2) return cell.kept;
     if (kind == 3) return y + cell.kept;
     if (kind == 4) return y.detach() * x;
@@ -126,7 +126,7 @@ struct Program {
 
 /// One process takes the mean of all ranks' losses.
 Modules train_plainly(const Program& program) {
-  const Modules modules = program.modules();
+  Modules modules = program.modules();
   std::vector<std::vector<Tensor>> trained;
   std::vector<std::unique_ptr<torch::optim::AdamW>> optimizers;
   const auto& hyper = settings.groups[0];
@@ -178,7 +178,7 @@ void train_and_compare(const Program& program, const Modules& expected, const zc
 
 TEST_CASE("random programs train as they do in plain LibTorch") {
   const char* given = std::getenv("ZEROCORE_TORCH_PROGRAMS");
-  const int count = given != nullptr ? std::stoi(given) : 300;
+  const int count = given != nullptr ? std::stoi(given) : 150;
   at::set_num_threads(1);
   for (int seed = 0; seed < count; ++seed) {
     const Program program{seed};

@@ -26,15 +26,18 @@ class ExportTarget {
  public:
   ExportTarget(Disk& disk, Path path, Seconds patience) : disk_(disk), path_(std::move(path)), single_(path_) {
     if (is_set()) single_ = path_.parent_path() / path_.stem().stem();
+    claim_ = hidden(token_ + "-0.partial");
     make_folders(disk_, folder());
     if (!poll_until(patience, [&] { return try_lock(); })) refuse(path_, "is being written by another export");
-    remove_matching(hidden("").filename().string(), ".partial", {});
+    const File claim(disk_, claim_, O_WRONLY | O_CREAT | O_EXCL);
+    remove_matching(hidden("").filename().string(), ".partial", {claim_});
   }
   ExportTarget(const ExportTarget&) = delete;
   ExportTarget& operator=(const ExportTarget&) = delete;
 
   ~ExportTarget() {
     for (const auto& [temporary, path] : unpublished_) disk_.remove(temporary);
+    disk_.remove(claim_);
     disk_.remove(lock_->path());
     lock_->unlock();
   }
@@ -50,17 +53,19 @@ class ExportTarget {
 
   /// The name to write a file under. A set's index must be the last.
   const Path& temporary_for(const Path& path) {
-    return unpublished_.emplace_back(hidden(text(token_, '-', unpublished_.size(), ".partial")), path).first;
+    return unpublished_.emplace_back(hidden(text(token_, '-', unpublished_.size() + 1, ".partial")), path).first;
   }
 
   /// A set's files cannot be replaced at once. Its index goes first and returns last, so that a crash in between
   /// leaves no set, rather than a mixture of two.
   void publish() {
     std::vector<Path> published;
+    bool intact = identity_of(claim_).has_value();
     for (const auto& [temporary, path] : unpublished_) {
-      if (!identity_of(temporary)) refuse(path_, "was taken over by another export");
+      intact = intact && identity_of(temporary);
       published.push_back(path);
     }
+    if (!intact) refuse(path_, "was taken over by another export");
     const Path index = Path(single_) += weight_index_suffix;
     if (is_set()) remove_durably(index);
     for (const auto& [temporary, path] : unpublished_) {
@@ -115,6 +120,7 @@ class ExportTarget {
   Path path_;
   Path single_;
   std::string token_ = text(std::chrono::system_clock::now().time_since_epoch().count(), ::getpid());
+  Path claim_;  ///< Made before it removes others' files, so that of two exports at most one survives.
   std::optional<File> lock_;
   std::vector<std::pair<Path, Path>> unpublished_;
 };

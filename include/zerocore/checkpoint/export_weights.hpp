@@ -13,6 +13,7 @@
 #include <string>
 #include <system_error>
 #include <unordered_set>
+#include <utility>
 #include <vector>
 
 #include <zerocore/checkpoint/elements.hpp>
@@ -26,11 +27,12 @@ namespace zerocore::detail::checkpoint {
 /// its end. NFS and mounted object stores are safe only for that.
 class Export {
  public:
-  Export(Engine& engine, Disk& disk, const Path& path, const TensorNames& names, const ExportOptions& options)
-      : engine_(engine), disk_(disk), options_(options), path_(resolve(path, options)), names_(names) {}
+  Export(Engine& engine, Disk& disk, Path path, const TensorNames& names, const ExportOptions& options)
+      : engine_(engine), disk_(disk), options_(options), path_(std::move(path)), names_(names) {}
 
   /// On rank 0. Divides the tensors among the files, and takes hold of the path.
   void plan(const std::vector<ModelBuffer>& buffers) {
+    path_ = resolve(path_, options_);
     const std::int64_t most = is_weight_index(path_) ? options_.max_file_bytes.value_or(5'000'000'000)
                                                      : std::numeric_limits<std::int64_t>::max();
     parts_.emplace_back();

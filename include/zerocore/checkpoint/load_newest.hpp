@@ -51,6 +51,7 @@ inline std::optional<NewestLoad> load_newest(Engine& engine, Disk& disk, const P
     skipped.push_back(info);
   }
   if (!skipped.empty()) refuse_to_start_afresh(root, skipped.front());
+  if (!all.empty() && engine.context.peers.rank() == 0) warn_of_fresh_start(all.front());
   return std::nullopt;
 }
 

@@ -41,7 +41,9 @@ inline void verify_files(Disk& disk, const Path& folder, const Index& index) {
 inline std::optional<Found> examine(Disk& disk, const Path& folder, bool verify) {
   std::error_code error;
   const bool has_index = std::filesystem::exists(std::filesystem::symlink_status(folder / index_name, error));
-  if (!has_index && (folder.filename() == "lost+found" || error == std::errc::not_a_directory)) return std::nullopt;
+  const bool is_the_systems = folder.filename() == "lost+found" || folder.filename().string().starts_with('.');
+  if (error == std::errc::not_a_directory || (is_the_systems && error == std::errc::permission_denied))
+    return std::nullopt;
   Found found{{folder}};
   const auto note = [&](CheckpointState state) { found.info = {folder, state, current_error()}; };
   try {
@@ -106,11 +108,21 @@ inline void require_no_doubt(const std::vector<Found>& all) {
          ". Repair it, or move it away to start from nothing");
 }
 
+/// A checkpoint that has lost its index looks the same as a save that never ended.
+inline void warn_of_fresh_start(const CheckpointInfo& unfinished) {
+  warn("there is no checkpoint to resume from, only a save that has not finished: " + unfinished.problem);
+}
+
 inline std::optional<Path> newest(Disk& disk, const Path& root) {
   std::vector<Found> all = examine_root(disk, root, false);
   require_no_doubt(all);
-  std::erase_if(all, [](const Found& found) { return found.info.state == CheckpointState::unfinished; });
   if (all.empty()) return std::nullopt;
+  const CheckpointInfo first = all.front().info;
+  std::erase_if(all, [](const Found& found) { return found.info.state == CheckpointState::unfinished; });
+  if (all.empty()) {
+    warn_of_fresh_start(first);
+    return std::nullopt;
+  }
   const auto good =
       std::ranges::find(all, CheckpointState::complete, [](const Found& found) { return found.info.state; });
   if (good == all.end()) refuse_to_start_afresh(root, all.front().info);
@@ -147,7 +159,8 @@ inline bool is_abandoned(const Path& folder, std::int64_t stamp) {
   return any;
 }
 
-inline void keep_last(Disk& disk, const Path& root, std::int64_t count) {
+/// The checkpoint with the stamp `spared` stays too. Newer ones are not known to load.
+inline void keep_last(Disk& disk, const Path& root, std::int64_t count, std::optional<std::int64_t> spared = {}) {
   if (count < 1) throw UsageError(text("keep_last_checkpoints must keep at least 1 checkpoint, not ", count));
   // A link such as `latest` would make one checkpoint count twice.
   std::vector<Path> folders = list_folder(root);
@@ -160,8 +173,9 @@ inline void keep_last(Disk& disk, const Path& root, std::int64_t count) {
   require_no_doubt(complete);
   std::erase_if(complete, [](const Found& found) { return found.info.state != CheckpointState::complete; });
   if (complete.empty()) return;
-  for (auto i = static_cast<std::size_t>(count); i < complete.size(); ++i)
-    remove_checkpoint(disk, complete[i].info.folder);
+  for (auto i = static_cast<std::size_t>(count); i < complete.size(); ++i) {
+    if (complete[i].stamp != spared) remove_checkpoint(disk, complete[i].info.folder);
+  }
   for (const Path& folder : folders) {
     if (is_abandoned(folder, complete.front().stamp)) remove_checkpoint(disk, folder);
   }

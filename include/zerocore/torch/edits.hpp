@@ -30,6 +30,10 @@ class Edits {
       if (!parameter.is_bound()) continue;
       if (parameter.is_displaced()) refusal_ = parameter.put_back();
       if (parameter.tensor().grad().defined()) refuse_own_gradient(parameter);
+      if (parameter.memory().has_lost_track()) {
+        refusal_ =
+            parameter.sentence("could not be checked for writes, since LibTorch failed, so any write to it was undone");
+      }
       parameter.memory().look_for_edits();
       edited = edited || parameter.memory().is_edited();
     }

@@ -17,8 +17,9 @@ namespace zerocore::detail::libtorch {
 /// through such a view would have changed the weight in plain LibTorch, and cannot reach it now.
 class FormerValues {
  public:
-  /// Before any parameter is bound.
+  /// Before any parameter is bound. Memory that LibTorch did not allocate may be gone later, and is left alone.
   void remember(std::size_t param, const at::Tensor& tensor) {
+    if (tensor.storage().allocator() == nullptr) return;
     const OrdinaryMode ordinary;
     storages_[tensor.storage().unsafeGetStorageImpl()].push_back({param, tensor.variable_data(), {}});
   }

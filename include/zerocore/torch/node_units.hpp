@@ -51,6 +51,8 @@ class NodeUnits {
 
   [[nodiscard]] Units of(std::uint64_t thread, std::uint64_t node) {
     const std::scoped_lock lock(mutex_);
+    if (const auto open = open_.find(thread); open != open_.end() && open->second.begin <= node)
+      return open->second.units;
     for (const Ranges* ranges : {&recent_, &older_}) {
       const auto range = ranges->upper_bound({thread, node});
       if (range != ranges->end() && range->first.first == thread && range->second.begin <= node)

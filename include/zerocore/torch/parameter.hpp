@@ -18,11 +18,12 @@ namespace zerocore::detail::libtorch {
 /// One tensor of a module, while an optimizer owns its memory.
 class Parameter {
  public:
-  Parameter(std::string name, at::Tensor tensor)
+  Parameter(std::string name, at::Tensor tensor, bool copy_on_write)
       : name_(std::move(name)),
         tensor_(std::move(tensor)),
         own_type_(tensor_.scalar_type()),
-        trainable_(tensor_.requires_grad()) {}
+        trainable_(tensor_.requires_grad()),
+        copy_on_write_(copy_on_write) {}
 
   [[nodiscard]] const at::Tensor& tensor() const { return tensor_; }
   [[nodiscard]] bool is_bound() const { return memory_.has_value(); }
@@ -33,7 +34,7 @@ class Parameter {
             std::function<void()> on_touch) {
     const OrdinaryMode ordinary;
     tensor_.mutable_grad().reset();
-    memory_.emplace(at::empty(tensor_.sizes(), tensor_.options().dtype(type)));
+    memory_.emplace(at::empty(tensor_.sizes(), tensor_.options().dtype(type)), copy_on_write_);
     tensor_.set_data(memory_->tensor());
     // A counter of its own, since parameters that were cut from one tensor share theirs.
     const auto version = static_cast<std::uint32_t>(tensor_._version() + 1);
@@ -109,6 +110,7 @@ class Parameter {
   at::Tensor tensor_;
   at::ScalarType own_type_;
   bool trainable_;
+  bool copy_on_write_;
   std::optional<WeightMemory> memory_;
 };
 

@@ -56,7 +56,7 @@ inline void set_buffer(const at::Tensor& buffer, std::string_view dtype, std::sp
 inline std::vector<ModelBuffer> shared_buffers(const torch::nn::Module& module, const TorchOptions& options) {
   std::vector<ModelBuffer> shared;
   for (const auto& named : buffers_of(module)) {
-    const at::Tensor buffer = named.value();
+    const at::Tensor& buffer = named.value();
     const auto* dtype = std::ranges::find(safetensors_dtypes, buffer.scalar_type(), &Dtype::second);
     if (dtype == safetensors_dtypes.end() || buffer.layout() != at::kStrided || buffer.is_meta()) continue;
     if (options.per_rank && options.per_rank(named.key(), buffer)) continue;

@@ -1,11 +1,17 @@
 // Points a storage at memory that it does not own, or makes any use of its data throw.
 #pragma once
 
+#include <c10/core/DeviceGuard.h>
 #include <c10/core/StorageImpl.h>
 #include <c10/core/impl/COW.h>
+#include <torch/types.h>
 #include <torch/version.h>
 
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
 #include <string>
+#include <unordered_map>
 #include <utility>
 
 #if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 11
@@ -54,5 +60,37 @@ inline void allow_access(c10::StorageImpl& storage, void* data) {
   allow_access(storage, const_cast<void*>(data));
   return c10::impl::cow::lazy_clone_storage(storage);
 }
+
+/// Makes the copy of a copy-on-write storage in the order of the current stream. LibTorch's own allocator for CUDA
+/// makes it on the default stream, where the weights may not have arrived.
+class StreamOrderedAllocator final : public c10::Allocator {
+ public:
+  static void install(c10::StorageImpl& storage) {
+    static std::mutex mutex;
+    static auto* const all =
+        new std::unordered_map<c10::Device, StreamOrderedAllocator>;  // storages may outlive statics
+    const std::scoped_lock lock(mutex);
+    storage.set_allocator(&all->try_emplace(storage.device(), *storage.allocator(), storage.device()).first->second);
+  }
+
+  StreamOrderedAllocator(c10::Allocator& real, c10::Device device) : real_(real), device_(device) {}
+
+  c10::DataPtr allocate(std::size_t bytes) override {
+    const c10::DeviceGuard current(device_);
+    return real_.allocate(bytes);
+  }
+
+  void copy_data(void* to, const void* from, std::size_t bytes) const override {
+    const auto view = [&](const void* data) {
+      return at::from_blob(const_cast<void*>(data), {static_cast<std::int64_t>(bytes)},
+                           at::dtype(at::kByte).device(device_));
+    };
+    view(to).copy_(view(from));
+  }
+
+ private:
+  c10::Allocator& real_;
+  c10::Device device_;
+};
 
 }  // namespace zerocore::detail::libtorch

@@ -28,6 +28,8 @@ struct TorchOptions {
   /// Whether a buffer is each rank's own, as a position in the data is. Such a one is neither copied from rank 0,
   /// exported nor imported. By default, none is.
   std::function<bool(const std::string& name, const at::Tensor& buffer)> per_rank{};
+  /// Lets writes to weights reach the masters. Turn it off only for a program that never writes to one.
+  bool copy_on_write = true;
 };
 
 namespace detail::libtorch {

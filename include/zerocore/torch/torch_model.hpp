@@ -85,7 +85,8 @@ class TorchModel {
                                     " memory: use Device<CudaDevice> for a module on a GPU, and only then"));
     }
     std::vector<detail::libtorch::Parameter> parameters;
-    for (const auto& entry : survey_->entries()) parameters.emplace_back(entry.names.front(), entry.tensor);
+    for (const auto& entry : survey_->entries())
+      parameters.emplace_back(entry.names.front(), entry.tensor, options_.copy_on_write);
     attachment_.emplace(optimizer, stream_.value_or(c10::Stream(c10::Stream::DEFAULT, device)), std::move(parameters));
     attachment_->bind(blocks_);
 

@@ -18,7 +18,11 @@ namespace zerocore::detail::libtorch {
 class WeightMemory {
  public:
   /// `tensor` is contiguous, and the only user of its storage.
-  explicit WeightMemory(at::Tensor tensor) : tensor_(std::move(tensor)) { storage().set_resizable(false); }
+  WeightMemory(at::Tensor tensor, bool copy_on_write)
+      : tensor_(std::move(tensor)), copy_on_write_(copy_on_write && tensor_.numel() > 0) {
+    storage().set_resizable(false);
+    StreamOrderedAllocator::install(storage());
+  }
 
   [[nodiscard]] const at::Tensor& tensor() const { return tensor_; }
   [[nodiscard]] bool is_present() const { return present_; }
@@ -34,16 +38,20 @@ class WeightMemory {
     if (copy_.defined()) {
       if (!is_edited()) refresh_copy();
       allow_access(storage(), copy_.data_ptr());
-    } else if (tensor_.numel() == 0) {
-      allow_access(storage(), nullptr);
-    } else {
+    } else if (copy_on_write_) {
       lender_ = allow_reading(storage(), weights);
+    } else {
+      allow_access(storage(), const_cast<void*>(weights));
     }
   }
 
   /// A copy is kept if it was edited, or with `keep_address`, for those who hold a pointer to it.
   void leave(std::string message, bool keep_address) {
-    look_for_edits();
+    try {
+      look_for_edits();
+    } catch (const c10::Error&) {  // as for want of memory. Handles end in destructors, which cannot throw.
+      lost_track_ = true;
+    }
     forbid_access(storage(), std::move(message));
     lender_ = {};
     present_ = false;
@@ -57,6 +65,9 @@ class WeightMemory {
     edited_ = as_bits(copy_) != as_bits(weights());
     if (!edited_.any().item<bool>()) edited_.reset();
   }
+
+  /// Whether a write may have been lost since the last call.
+  [[nodiscard]] bool has_lost_track() { return std::exchange(lost_track_, false); }
 
   /// As of the last look.
   [[nodiscard]] bool is_edited() const { return edited_.defined(); }
@@ -100,6 +111,8 @@ class WeightMemory {
   }
 
   at::Tensor tensor_;
+  bool copy_on_write_;
+  bool lost_track_ = false;
   const void* weights_ = nullptr;
   bool present_ = false;
   c10::Storage lender_;  ///< While the weights are shown copy-on-write.

@@ -81,7 +81,15 @@ class Rounds {
   void take_part(const Request& request, const Awaiting& awaiting, const std::function<void(Requests)>& act) {
     Wait wait(*this, request);
     while (!wait.open.empty()) {
-      context_.peers.wait_for([&wait] { return wait.poll(); }, awaiting);
+      try {
+        context_.peers.wait_for([&wait] { return wait.poll(); }, awaiting);
+      } catch (const CommError& error) {
+        // It is no error sooner, since an optimizer that is being handed to another thread looks the same.
+        if (!wait.crossed) throw;
+        throw CommError(
+            text("the ranks are at meetings of different optimizers: all must make calls such as step() and ",
+                 "barrier() in the same order (", error.what(), ")"));
+      }
       if (wait.ready == nullptr) return;
       Rounds& ready = *wait.ready;
       family_->last = ready.stamp();
@@ -96,8 +104,6 @@ class Rounds {
 
   /// Most waits end sooner, and need not look at other optimizers.
   static constexpr std::chrono::microseconds patience{500};
-  /// An optimizer that is being handed to another thread can seem, briefly, to be at a meeting out of order.
-  static constexpr Seconds time_to_uncross{1};
 
   struct Family {
     std::mutex mutex;
@@ -112,7 +118,7 @@ class Rounds {
     std::vector<Rounds*> open{&own};
     Rounds* ready = nullptr;
     std::optional<Clock::time_point> began;
-    std::optional<Clock::time_point> crossed;  ///< When all ranks were first seen at meetings of different optimizers.
+    bool crossed = false;  ///< In the last void round, all ranks were at meetings.
 
     Wait(Rounds& rounds, const Request& asked) : own(rounds), request(asked) { own.post(request); }
     Wait(const Wait&) = delete;
@@ -166,7 +172,7 @@ class Rounds {
 
     ZEROCORE_DETAIL_RARE void pass_over(Rounds& rounds) {
       const auto at_a_meeting = [](const Request& other) { return errand_of(other) == Errand::meet; };
-      if (!crossed && std::ranges::all_of(rounds.requests_, at_a_meeting)) crossed = Clock::now();
+      crossed = std::ranges::all_of(rounds.requests_, at_a_meeting);
       rounds.close();
       &rounds == &own ? own.post(request) : forget(rounds);
     }
@@ -176,11 +182,6 @@ class Rounds {
       for (Rounds* other : own.family_->members) {
         Occupancy& occupancy = other->context_.occupancy;
         if (other == &own || !occupancy.was_last_called_by(ActingFor::caller())) continue;
-        if (crossed && Clock::now() - *crossed > time_to_uncross) {
-          throw CommError(
-              "the ranks are at meetings of different optimizers: "
-              "all must make calls such as step() and barrier() in the same order");
-        }
         if (!occupancy.try_borrow()) continue;
         if (const std::optional<Request> heard = other->overhear(); !heard || follows_an_open_round(*heard)) {
           occupancy.leave();

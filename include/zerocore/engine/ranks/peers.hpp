@@ -127,11 +127,11 @@ class Peers {
     int distance = 1;
     for (; distance < size_ && rank_ % (2 * distance) == 0; distance *= 2) {
       if (rank_ + distance >= size_) continue;
-      run({.receives = {message(rank_ + distance, *other)}}, {other}, awaiting);
+      run({.receives = {message(rank_ + distance, *other)}}, Owners{other}, awaiting);
       add(*other);
     }
-    if (rank_ > 0) run({.sends = {message(rank_ - distance, *total)}}, {total}, awaiting);
-    spread(message(0, *total), {total}, awaiting);
+    if (rank_ > 0) run({.sends = {message(rank_ - distance, *total)}}, Owners{total}, awaiting);
+    spread(message(0, *total), Owners{total}, awaiting);
     return std::move(*total);
   }
 

@@ -200,6 +200,8 @@ class Stepper : StepParts {
                        "This step's gradients were dropped");
     }
 
+    try_rule();
+
     const auto has_gradient = [&](ParamId param) { return step.present.contains(param.index()); };
     for (std::size_t chunk = 0; chunk < shards.size(); ++chunk) {
       if (std::ranges::any_of(shards[chunk].chunk.params, has_gradient)) prepared.chunks.push_back(chunk);
