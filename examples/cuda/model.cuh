@@ -21,7 +21,9 @@ struct Sizes {
 
 class Model {
  public:
-  Model(Sizes sizes, cudaStream_t stream) : sizes_(sizes), gpu_(stream) {}
+  Model(Sizes sizes, cudaStream_t stream) : sizes_(sizes), stream_(stream), gpu_(stream) {}
+  /// After an exception, kernels that use its arrays may still be queued.
+  ~Model() { cudaStreamSynchronize(stream_); }
 
   void describe(zc::Manifest& manifest) {
     const auto add = [&](zc::UnitId unit, const std::string& name, int rows, int columns) {
@@ -130,6 +132,7 @@ class Model {
   }
 
   Sizes sizes_;
+  cudaStream_t stream_;
   Gpu gpu_;
   Layer embed_, head_;
   std::vector<Block> blocks_;
