@@ -14,8 +14,9 @@
 #include <zerocore/model/model.hpp>
 #include <zerocore/placement/placement_policy.hpp>
 
+// NOLINTBEGIN(bugprone-macro-parentheses): a type cannot be in parentheses
+
 // Whether `Type` has one public function of that name. Private helpers and data members are no hooks.
-// NOLINTNEXTLINE(bugprone-macro-parentheses): a type cannot be in parentheses
 #define ZEROCORE_DETAIL_HAS_FUNCTION(Type, name) (requires { requires is_function_address<decltype(&Type::name)>; })
 
 // A function of that name must be callable on `object`, with these arguments.
@@ -29,6 +30,8 @@
   static_assert(                                                                                        \
       requires(M & model) { ModelTraits<M>::name call; } || !ZEROCORE_DETAIL_HAS_FUNCTION(Owner, name), \
       "The model's optional hook " #name "() has the wrong signature. It is called as: " signature)
+
+// NOLINTEND(bugprone-macro-parentheses)
 
 namespace zerocore::detail {
 
