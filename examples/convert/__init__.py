@@ -1,0 +1,1 @@
+"""Converts checkpoints of torch.optim, torch.distributed.checkpoint and DeepSpeed to zerocore's, and back."""

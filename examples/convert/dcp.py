@@ -1,0 +1,57 @@
+"""The folders of torch.distributed.checkpoint: pickled metadata, and files of torch.save's archives end to end."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from . import torch_file
+from .errors import reading, require
+from .tensors import Tiled
+from .unpickling import Unpickler, inert
+
+METADATA = ".metadata"
+CLASSES = {
+    **inert("torch.distributed.checkpoint.metadata", "Metadata", "MetadataIndex", "StorageMeta", "TensorProperties"),
+    **inert("torch.distributed.checkpoint.metadata", "TensorStorageMetadata", "BytesStorageMetadata"),
+    **inert("torch.distributed.checkpoint.metadata", "ChunkStorageMetadata", "_MEM_FORMAT_ENCODING"),
+    **inert("torch.distributed.checkpoint.filesystem", "_StorageInfo"),
+    **inert("torch.serialization", "_get_layout"),
+    **inert("pathlib", "PosixPath"),
+    **inert("pathlib._local", "PosixPath"),
+}
+
+
+def load_item(folder: Path, place: dict) -> Any:  # noqa: ANN401
+    name = place["relative_path"]
+    require(Path(name).name == name, f"{folder / METADATA} names a file outside its folder: {name!r}")
+    transforms = place.get("transform_descriptors")
+    require(not transforms, f"{folder} was saved with the extensions {transforms}: save it without them")
+    return torch_file.load(folder / name, range(place["offset"], place["offset"] + place["length"]))
+
+
+def with_lists(node: object) -> object:
+    """The metadata's paths have a string for each key of a dict, and a number for each index of a list."""
+    if not isinstance(node, dict):
+        return node
+    if node and all(isinstance(key, int) for key in node):
+        return [with_lists(node[key]) for key in sorted(node)]
+    return {key: with_lists(value) for key, value in node.items()}
+
+
+def load(folder: Path) -> object:
+    """The state dict that was saved, with whole tensors."""
+    with reading(folder / METADATA), (folder / METADATA).open("rb") as file:
+        metadata = Unpickler(file, folder / METADATA, CLASSES).load().state
+        items = defaultdict(list)
+        for index, place in metadata["storage_data"].items():
+            items[index.state["fqn"]].append((index.state.get("offset"), load_item(folder, place.state)))
+
+        tree: dict = {}
+        for key, entry in metadata["state_dict_metadata"].items():
+            *parents, leaf = (metadata.get("planner_data") or {}).get(key, [key])
+            node = tree
+            for parent in parents:
+                node = node.setdefault(parent, {})
+            value = items[key][0][1]
+            node[leaf] = Tiled(value.dtype, entry.state["size"], items[key]) if entry.state else value
+        return with_lists(tree)
