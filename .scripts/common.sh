@@ -67,6 +67,8 @@ python_with() {
 {
   build_packages=(g++ cmake ninja-build)
   mpi_packages=(libopenmpi-dev openmpi-bin)
+  # Enough of zerocore::runtime for the tests, with ZEROCORE_EVERY_COMPOSITION off.
+  few_kernels=("-DZEROCORE_RUNTIME_RULES=adamw;sgd")
 }
 
 # Open MPI's settings for ranks that all run on this machine, possibly as root and on too few cores.

@@ -3,14 +3,16 @@ include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
 set(destination ${CMAKE_INSTALL_DATADIR}/cmake/zerocore)
+set(runtime_sources ${CMAKE_INSTALL_DATADIR}/zerocore/runtime)
 configure_package_config_file(${CMAKE_CURRENT_LIST_DIR}/zerocore-config.cmake.in zerocore-config.cmake
-                              INSTALL_DESTINATION ${destination} PATH_VARS CMAKE_INSTALL_INCLUDEDIR
+                              INSTALL_DESTINATION ${destination} PATH_VARS CMAKE_INSTALL_INCLUDEDIR runtime_sources
                               NO_CHECK_REQUIRED_COMPONENTS_MACRO)
 write_basic_package_version_file(zerocore-config-version.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 
 install(DIRECTORY include/zerocore kernels/zerocore TYPE INCLUDE)
-install(FILES ${CMAKE_CURRENT_LIST_DIR}/zerocore-targets.cmake ${PROJECT_BINARY_DIR}/zerocore-config.cmake
-              ${PROJECT_BINARY_DIR}/zerocore-config-version.cmake DESTINATION ${destination})
+install(DIRECTORY kernels/runtime/ DESTINATION ${runtime_sources})
+install(FILES ${CMAKE_CURRENT_LIST_DIR}/zerocore-targets.cmake ${CMAKE_CURRENT_LIST_DIR}/zerocore-runtime.cmake
+              ${PROJECT_BINARY_DIR}/zerocore-config.cmake ${PROJECT_BINARY_DIR}/zerocore-config-version.cmake DESTINATION ${destination})
 
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ)

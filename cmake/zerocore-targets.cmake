@@ -1,10 +1,12 @@
 # The library's targets, for the source tree and for an installed copy alike. Dependencies are looked for by the project
 # that uses the library, so an installed copy holds nothing of the machine that made it.
 #
-# The caller sets zerocore_include_dir and zerocore_kernels_dir, and calls zerocore_provide for each component.
+# The caller sets zerocore_include_dir, zerocore_kernels_dir and zerocore_runtime_dir,
+# and calls zerocore_provide for each component.
 
-set(zerocore_components checkpoint cuda mpi nccl torch trace)
+set(zerocore_components checkpoint cuda mpi nccl runtime torch trace)
 option(ZEROCORE_OPENMP "Thread the host kernels with OpenMP, where the compiler has it" ON)
+include(${CMAKE_CURRENT_LIST_DIR}/zerocore-runtime.cmake)
 
 function(zerocore_add_target name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "INCLUDES;LINKS")
@@ -71,6 +73,20 @@ function(zerocore_provide name)
     if(CUDAToolkit_FOUND AND ZEROCORE_NCCL_INCLUDE_DIR AND ZEROCORE_NCCL_LIBRARY)
       zerocore_add_target(nccl INCLUDES ${ZEROCORE_NCCL_INCLUDE_DIR}
                           LINKS zerocore::zerocore CUDA::cudart ${ZEROCORE_NCCL_LIBRARY})
+    endif()
+
+  elseif(name STREQUAL "runtime")
+    zerocore_provide(checkpoint)
+    set(needs "${zerocore_needs}")
+    if(ZEROCORE_RUNTIME_CUDA)
+      zerocore_provide(cuda)
+      zerocore_provide(nccl)
+      if(NOT TARGET zerocore::nccl OR NOT CMAKE_CUDA_COMPILER_LOADED)
+        message(FATAL_ERROR "ZEROCORE_RUNTIME_CUDA needs the CUDA Toolkit, NCCL, and CUDA among the project's languages")
+      endif()
+    endif()
+    if(TARGET zerocore::checkpoint)
+      zerocore_add_runtime()
     endif()
 
   elseif(name STREQUAL "torch")

@@ -6,18 +6,46 @@ add_library(test_support INTERFACE)
 target_include_directories(test_support INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(test_support INTERFACE DOCTEST_CONFIG_SUPER_FAST_ASSERTS
                            ZEROCORE_EVERY_COMPOSITION=$<BOOL:${ZEROCORE_EVERY_COMPOSITION}>)
-target_link_libraries(test_support INTERFACE zerocore::zerocore doctest::doctest)
+target_link_libraries(test_support INTERFACE zerocore::runtime doctest::doctest)
 
-add_library(test_main STATIC support/main.cpp)
+# The tests spend their time in the library and the harness, so their own code is not optimised, and then shares one
+# precompiled header. That is for the plain build only: the sanitizers' builds have flags of their own.
+if(CMAKE_CXX_FLAGS_RELEASE STREQUAL "-O2" AND NOT ZEROCORE_GPU)
+  add_library(test_prelude OBJECT support/main.cpp)
+  target_link_libraries(test_prelude PRIVATE test_support)
+  target_compile_options(test_prelude PRIVATE -O0)
+  target_precompile_headers(test_prelude PRIVATE support/prelude.hpp)
+  add_library(test_main STATIC $<TARGET_OBJECTS:test_prelude>)
+  foreach(source IN ITEMS config deepspeed)
+    set_source_files_properties(${zerocore_runtime_dir}/${source}.cpp TARGET_DIRECTORY zerocore_runtime
+                                PROPERTIES COMPILE_OPTIONS -O0)
+  endforeach()
+  set_source_files_properties(${zerocore_runtime_dir}/engine.cpp TARGET_DIRECTORY zerocore_runtime
+                              PROPERTIES COMPILE_OPTIONS -Og)
+else()
+  add_library(test_main STATIC support/main.cpp)
+endif()
 target_link_libraries(test_main PUBLIC test_support)
+
+function(zerocore_build_quickly)
+  if(TARGET test_prelude)
+    foreach(target IN LISTS ARGV)
+      target_compile_options(${target} PRIVATE -O0)
+      target_precompile_headers(${target} REUSE_FROM test_prelude)
+    endforeach()
+  endif()
+endfunction()
 
 # A doctest program NAME_test and its CTest entry. Its sources compile as one unit, so that the headers are parsed
 # once. Labels choose the builds that run it besides the main one: `memory` for ASan and UBSan, `threads` for TSan.
 function(zerocore_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES;LABELS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "OPTIMISED" "" "SOURCES;LIBRARIES;LABELS")
   add_executable(${name}_test ${arg_SOURCES})
   target_link_libraries(${name}_test PRIVATE test_main ${arg_LIBRARIES})
   set_target_properties(${name}_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  if(NOT arg_OPTIMISED)
+    zerocore_build_quickly(${name}_test)
+  endif()
   add_test(NAME ${name} COMMAND ${name}_test)
   set_tests_properties(${name} PROPERTIES LABELS "${arg_LABELS}" TIMEOUT 600)
   foreach(label IN LISTS arg_LABELS)
@@ -37,13 +65,6 @@ function(zerocore_add_process_tests prefix program)
                            PASS_REGULAR_EXPRESSION "outlived the victim.*outlived the victim")
     endif()
   endforeach()
-endfunction()
-
-# For suites that leave the proof of the optimised kernels to the engine's and the numeric ones.
-function(zerocore_build_quickly target)
-  if(CMAKE_CXX_FLAGS_RELEASE STREQUAL "-O2")
-    target_compile_options(${target} PRIVATE -Og)
-  endif()
 endfunction()
 
 add_custom_target(memory_tests)

@@ -87,7 +87,7 @@ void kernel_sum_of_four_ranks(benchmark::State& state) {
 /// From a gradient in bf16, as a step of one pass leaves it on one rank, or else from an fp32 sum.
 template <class Rule, class Gradient, class Moments = zc::Fp32Moments>
 void kernel_update(benchmark::State& state) {
-  using Kernel = UpdateKernel<StateView<bf16, zc::SplitMaster, Moments>, float, Rule>;
+  using Kernel = UpdateKernel<StateView<bf16, zc::SplitMaster, Moments>, Rule>;
   constexpr std::int64_t moment_bytes = size_or_zero<typename Moments::Element>;
   const Array weights(2 * elements), master(2 * elements), moments(8 * elements), sum(4 * elements);
   const Kernel kernel{{{weights.get(), master.get(), moments.get(), 4 * elements, elements, 0b10}},

@@ -7,9 +7,10 @@
 #include <stdexcept>
 #include <string>
 
+#include <zerocore/runtime.hpp>
+
 #include "bench/peers/protocol.hpp"
 #include "bench/training/decoder.hpp"
-#include "bench/training/optimizer.hpp"
 
 int main(int argc, char** argv) {
   namespace zc = zerocore;
@@ -25,8 +26,9 @@ int main(int argc, char** argv) {
   const at::Tensor tokens = torch::randint(shape.vocabulary, {shape.batch, shape.length + 1}, at::kLong).to(device);
   decoder::Decoder net(shape, device);
   zc::TorchModel model(net);
-  example::Erased erased(model);
-  const auto optimizer = bench::make_optimizer(erased, on_gpu, task.at("rate"));
+  zc::AnyOptimizer optimizer(model,
+                             {.device = on_gpu ? zc::Config::Device::cuda : zc::Config::Device::host,
+                              .options = {.groups = {{.lr = task.at("rate").get<double>()}}, .max_grad_norm = 1.0}});
   if (on_gpu) {
     at::accelerator::emptyCache();
     at::accelerator::resetPeakStats(0);
@@ -38,7 +40,7 @@ int main(int argc, char** argv) {
   };
   const auto peak_bytes = [&] {
     if (!on_gpu) return bench::peak_resident_bytes();
-    return at::accelerator::getDeviceStats(0).allocated_bytes[0].peak + optimizer->memory().bytes(zc::Memory::device);
+    return at::accelerator::getDeviceStats(0).allocated_bytes[0].peak + optimizer.memory().bytes(zc::Memory::device);
   };
   bench::serve(folder, 0, [&](const std::string& order) -> bench::Reply {
     Clock::time_point start;
@@ -48,7 +50,7 @@ int main(int argc, char** argv) {
       loss = net.loss(tokens);
       model.backward(loss);
       if (order == "update") start = now();
-      if (!optimizer->step().applied()) throw std::runtime_error("a step was skipped, so its time means nothing");
+      if (!optimizer.step().applied()) throw std::runtime_error("a step was skipped, so its time means nothing");
     }
     return {zc::Seconds(now() - start).count(), peak_bytes(), loss.item<double>()};
   });

@@ -12,7 +12,6 @@
 #include <utility>
 #include <zerocore/checkpoint.hpp>
 
-#include "common/any_optimizer.hpp"
 #include "common/job.hpp"
 #include "common/text.hpp"
 
@@ -36,8 +35,9 @@ class Checkpoints {
     return now.step == now.steps || now.step % std::clamp<std::int64_t>(now.steps / 10, 1, 1000) == 0;
   }
 
-  void save(const AnyOptimizer& optimizer, const Position& now) const {
-    optimizer.save(root_ / ("step-" + std::to_string(now.step)), {.user_data = std::as_bytes(std::span(&now, 1))});
+  void save(zerocore::OptimizerBase& optimizer, const Position& now) const {
+    zerocore::save(optimizer, root_ / ("step-" + std::to_string(now.step)),
+                   {.user_data = std::as_bytes(std::span(&now, 1))});
     if (job_.leads()) zerocore::keep_last_checkpoints(root_, 2);
   }
 

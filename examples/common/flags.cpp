@@ -27,14 +27,24 @@ std::optional<std::int64_t> number(const cxxopts::ParseResult& given, const std:
   return value;
 }
 
+template <class Enum>
+std::optional<Enum> choice(const cxxopts::ParseResult& given, const std::string& flag) {
+  const auto name = text(given, flag);
+  try {
+    return name ? std::optional(zerocore::Config::parse<Enum>(*name)) : std::nullopt;
+  } catch (const zerocore::UsageError& error) {
+    throw std::invalid_argument("--" + flag + " is wrong: " + error.what());
+  }
+}
+
 }  // namespace
 
-Flags parse_flags(int argc, const char* const* argv, bool can_resume) {
+Flags parse_flags(int argc, const char* const* argv, std::initializer_list<const char*> extra) {
   cxxopts::Options options("example");
   for (const char* flag : {"data", "log", "trace", "steps", "stage", "precision", "moments", "sample"}) {
     options.add_options()(flag, "", cxxopts::value<std::string>());
   }
-  if (can_resume) options.add_options()("checkpoint", "", cxxopts::value<std::string>());
+  for (const char* flag : extra) options.add_options()(flag, "", cxxopts::value<std::string>());
   const auto given = options.allow_unrecognised_options().parse(argc, argv);
   if (!given.unmatched().empty()) {
     throw std::invalid_argument("'" + given.unmatched().front() + "' is not a flag; see examples/run --help");
@@ -46,20 +56,17 @@ Flags parse_flags(int argc, const char* const* argv, bool can_resume) {
   flags.trace = text(given, "trace");
   flags.checkpoint = text(given, "checkpoint");
   flags.steps = number(given, "steps", 1, 1'000'000'000);
-  flags.stage = static_cast<int>(number(given, "stage", 0, 3).value_or(flags.stage));
-  flags.precision = text(given, "precision").value_or(flags.precision);
-  flags.moments = text(given, "moments").value_or(flags.moments);
+  flags.config = text(given, "config");
+  if (const auto stage = number(given, "stage", 0, 3)) flags.stage = static_cast<int>(*stage);
+  flags.precision = choice<zerocore::Config::Precision>(given, "precision");
+  flags.moments = choice<zerocore::Config::Moments>(given, "moments").value_or(flags.moments);
   flags.sample = number(given, "sample", 0, 10'000).value_or(flags.sample);
 
-  if (flags.precision != "bf16" && flags.precision != "f16" && flags.precision != "f32") {
-    throw std::invalid_argument("--precision must be bf16, f16 or f32, not '" + flags.precision + "'");
-  }
-  if (flags.moments != "f32" && flags.moments != "int8") {
-    throw std::invalid_argument("--moments must be f32 or int8, not '" + flags.moments + "'");
-  }
   for (const auto& [flag, file] : {std::pair("--log", flags.log), std::pair("--trace", flags.trace)}) {
-    if (std::error_code absent; flags.data && file && std::filesystem::equivalent(*flags.data, *file, absent)) {
-      throw std::invalid_argument(flag + (" would overwrite the --data file '" + flags.data->string() + "'"));
+    for (const auto& [input, source] : {std::pair("--data", flags.data), std::pair("--config", flags.config)}) {
+      if (std::error_code absent; source && file && std::filesystem::equivalent(*source, *file, absent)) {
+        throw std::invalid_argument(flag + (" would overwrite the " + (input + (" file '" + source->string() + "'"))));
+      }
     }
   }
   return flags;

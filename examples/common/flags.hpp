@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <initializer_list>
 #include <optional>
 #include <string>
+#include <zerocore/runtime/config.hpp>
 
 namespace example {
 
@@ -14,13 +16,21 @@ struct Flags {
   std::optional<std::filesystem::path> trace;
   std::optional<std::filesystem::path> checkpoint;
   std::optional<std::int64_t> steps;
-  int stage = 3;
-  std::string precision = "bf16";
-  std::string moments = "f32";
+  std::optional<std::filesystem::path> config;
+  std::optional<int> stage;
+  std::optional<zerocore::Config::Precision> precision;
+  zerocore::Config::Moments moments = zerocore::Config::Moments::f32;
   std::int64_t sample = 300;
+
+  /// The policies that these flags ask for, without a `config` file.
+  [[nodiscard]] zerocore::Config policies() const {
+    return {.precision = precision.value_or(zerocore::Config::Precision::bf16),
+            .moments = moments,
+            .stage = stage.value_or(3)};
+  }
 };
 
-/// Throws a one-line error that names the flag at fault. `--checkpoint` is a flag only for an example that can resume.
-Flags parse_flags(int argc, const char* const* argv, bool can_resume = false);
+/// Throws a one-line error that names the flag at fault. `extra` lists which of "checkpoint" and "config" are flags.
+Flags parse_flags(int argc, const char* const* argv, std::initializer_list<const char*> extra = {});
 
 }  // namespace example

@@ -5,7 +5,7 @@
 #include <iostream>
 #include <optional>
 #include <string>
-#include <utility>
+#include <zerocore/trace.hpp>
 
 #include "common/checkpoints.hpp"
 #include "common/flags.hpp"
@@ -20,10 +20,10 @@ namespace example {
 class Training {
  public:
   /// Resumes, if there is a checkpoint. A bad path in any flag shows now, and not after the run.
-  Training(const Job& job, const Flags& flags, AnyOptimizer optimizer)
-      : job_(job), flags_(flags), optimizer_(std::move(optimizer)) {
+  Training(const Job& job, const Flags& flags, zerocore::OptimizerBase& optimizer)
+      : job_(job), flags_(flags), optimizer_(optimizer) {
     write_trace();
-    if (flags.checkpoint) resumed_ = checkpoints_.emplace(job, *flags.checkpoint).resume(optimizer_.base);
+    if (flags.checkpoint) resumed_ = checkpoints_.emplace(job, *flags.checkpoint).resume(optimizer_);
     if (job.leads() && flags.log) log_.emplace(*flags.log, steps_done());
   }
 
@@ -58,12 +58,12 @@ class Training {
   [[nodiscard]] std::int64_t steps_done() const { return resumed_ ? resumed_->step : 0; }
 
   void write_trace() {
-    if (flags_.trace) optimizer_.write_trace(*flags_.trace);
+    if (flags_.trace) zerocore::write_trace(optimizer_, *flags_.trace);
   }
 
   Job job_;
   const Flags& flags_;
-  AnyOptimizer optimizer_;
+  zerocore::OptimizerBase& optimizer_;
   std::optional<Checkpoints> checkpoints_;
   std::optional<Position> resumed_;
   std::optional<StepLog> log_;

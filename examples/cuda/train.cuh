@@ -29,12 +29,13 @@ struct Run {
 inline void train(const example::Job& job, const example::Flags& flags, Run run, const zc::NcclComm& comm,
                   const std::function<double(double)>& mean) {
   using namespace example;
-  if (flags.precision != "bf16") throw std::invalid_argument("this example's --precision can only be bf16");
+  if (flags.policies().precision != zc::Config::Precision::bf16)
+    throw std::invalid_argument("this example's --precision can only be bf16");
   const auto corpus = flags.data ? gpt::Corpus::from_file(*flags.data) : gpt::Corpus::from_project(ZEROCORE_SOURCE_DIR);
   choose_gpu(job);
   Sizes& sizes = run.sizes;
   sizes.batch = static_cast<int>(std::min<std::int64_t>(sizes.batch, corpus.size() - sizes.context));
-  Trainer trainer(sizes, flags.stage, comm);
+  Trainer trainer(sizes, flags.policies().stage, comm);
 
   const std::int64_t steps = flags.steps.value_or(run.usual_steps);
   std::optional<StepLog> log;

@@ -12,7 +12,7 @@ target_compile_options(gpt_model PRIVATE $<$<BOOL:${ZEROCORE_HAS_MARCH_NATIVE}>:
                        "$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-uninitialized>")
 target_compile_definitions(gpt_model PRIVATE EIGEN_NO_DEBUG)
 
-add_executable(gpt main.cpp corpus.cpp)
-target_link_libraries(gpt PRIVATE gpt_model example_common zerocore::mpi zerocore::trace zerocore::checkpoint)
+add_executable(gpt main.cpp corpus.cpp recipe.cpp)
+target_link_libraries(gpt PRIVATE gpt_model example_common zerocore::mpi zerocore::trace)
 target_compile_definitions(gpt PRIVATE ZEROCORE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 set_target_properties(gpt PROPERTIES UNITY_BUILD ON)

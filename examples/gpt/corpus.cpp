@@ -50,12 +50,12 @@ Corpus Corpus::from_project(const fs::path& root) {
   return {"zerocore's sources and docs", std::make_unique<std::istringstream>(text), std::ssize(text)};
 }
 
-Batch Corpus::batch(std::int64_t step, int rank) const {
-  std::seed_seq seed{step, std::int64_t{rank}};
+Batch Corpus::batch(std::int64_t pass, int rank, std::int64_t sequences) const {
+  std::seed_seq seed{pass, std::int64_t{rank}};
   std::mt19937_64 random(seed);
   std::uniform_int_distribution<std::int64_t> start(0, size_ - context - 1);
   Batch batch{.length = context};
-  for (int i = 0; i < sequences; ++i) {
+  for (std::int64_t i = 0; i < sequences; ++i) {
     const std::string bytes = read(start(random), context + 1);
     batch.inputs.insert(batch.inputs.end(), bytes.begin(), bytes.end() - 1);
     batch.targets.insert(batch.targets.end(), bytes.begin() + 1, bytes.end());

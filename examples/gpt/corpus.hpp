@@ -15,8 +15,6 @@ class Corpus {
  public:
   /// The bytes in a sequence, which is all that the model ever sees at once.
   static constexpr int context = 64;
-  /// The sequences in one rank's batch.
-  static constexpr int sequences = 8;
 
   /// Throws a one-line error if the file can't be read or is too short for one sequence.
   static Corpus from_file(const std::filesystem::path& path);
@@ -28,7 +26,7 @@ class Corpus {
   [[nodiscard]] std::int64_t size() const { return size_; }
 
   /// Sequences from random places, which depend on nothing but the arguments: a run can resume at any step.
-  [[nodiscard]] Batch batch(std::int64_t step, int rank) const;
+  [[nodiscard]] Batch batch(std::int64_t pass, int rank, std::int64_t sequences) const;
 
   /// The loss, in nats per byte, of the best model that sees only the previous byte. It reads at most the first 8 MB.
   [[nodiscard]] double bigram_entropy() const;

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdint>
 #include <iostream>
+#include <sstream>
 #include <string>
 
 #include "common/flags.hpp"
@@ -31,17 +32,19 @@ std::int64_t count_parameters(const Model& model) {
   return static_cast<std::int64_t>(count);
 }
 
-template <class T, class Moments>
-void train_with(const Job& job, const Flags& flags, const Corpus& corpus) {
+void train(const Job& job, const Flags& flags, const Corpus& corpus) {
   const Config config;
   Model model(config);
-  Trainer<T, Moments> trainer(job, flags, model, corpus);
-  Training training(job, flags, AnyOptimizer(trainer.optimizer()));
+  Trainer trainer(job, flags, model, corpus);
+  Training training(job, flags, trainer.optimizer());
   if (job.leads()) {
     print_fact("Text", corpus.name() + ", " + as_size(corpus.size()));
     print_fact("Model", "a GPT of " + std::to_string(config.blocks) + " blocks and " +
-                            with_commas(count_parameters(model)) + " parameters, in " + flags.precision);
-    print_sharding(job, flags, trainer.bytes_per_rank(), trainer.bytes_unsharded());
+                            with_commas(count_parameters(model)) + " parameters, in " +
+                            to_string(trainer.config().precision));
+    print_sharding(trainer.optimizer(), trainer.config());
+    if (trainer.config().deepspeed)
+      std::cout << '\n' << printable((std::ostringstream() << *trainer.config().deepspeed).str());
   }
 
   const bool finished = training.run([&] { return steps_in_a_minute(trainer.seconds_per_step()); },
@@ -56,23 +59,15 @@ void train_with(const Job& job, const Flags& flags, const Corpus& corpus) {
   if (!sample.empty()) print_sample(sample);
 }
 
-template <class T>
-void train(const Job& job, const Flags& flags, const Corpus& corpus) {
-  flags.moments == "int8" ? train_with<T, zerocore::Int8Moments>(job, flags, corpus)
-                          : train_with<T, zerocore::Fp32Moments>(job, flags, corpus);
-}
-
 }  // namespace
 }  // namespace gpt
 
 int main(int argc, char** argv) {
   return example::run_job([&](const example::Job& job) {
-    const example::Flags flags = example::parse_flags(argc, argv, true);
+    const example::Flags flags = example::parse_flags(argc, argv, {"checkpoint", "config"});
     if (flags.checkpoint) example::catch_stop_signals();
     const auto corpus =
         flags.data ? gpt::Corpus::from_file(*flags.data) : gpt::Corpus::from_project(ZEROCORE_SOURCE_DIR);
-    if (flags.precision == "bf16") gpt::train<zerocore::bf16>(job, flags, corpus);
-    if (flags.precision == "f16") gpt::train<zerocore::f16>(job, flags, corpus);
-    if (flags.precision == "f32") gpt::train<float>(job, flags, corpus);
+    gpt::train(job, flags, corpus);
   });
 }

@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 #include <vector>
-#include <zerocore/zerocore.hpp>
+#include <zerocore/runtime.hpp>
 
 #include "gpt/model.hpp"
 
@@ -17,12 +17,11 @@ namespace zc = zerocore;
 /// The optimizer's groups: weight decay suits matrices, but not gains and biases.
 inline constexpr int decayed = 0, undecayed = 1;
 
-/// A zerocore Model whose weights and gradients are of type `T`, except for the layer norms', which are fp32. The
-/// arithmetic is fp32 throughout, on a copy of one layer's weights at a time.
-template <class T>
+/// A zerocore Model whose weights and gradients have the optimizer's precision, except for the layer norms', which are
+/// fp32. The arithmetic is fp32 throughout, on a copy of one layer's weights at a time.
 class ShardedModel {
  public:
-  explicit ShardedModel(Model& model) : model_(model) {}
+  ShardedModel(Model& model, zc::Config::Precision precision) : model_(model), precision_(precision) {}
 
   void describe(zc::Manifest& manifest) {
     for (const std::string& name : model_.units()) units_.push_back(manifest.add_unit(name));
@@ -67,6 +66,19 @@ class ShardedModel {
     std::vector<float> weights, gradients;
   };
 
+  /// A view has the parameter's own type.
+  void with_view(auto& handle, std::size_t tensor, const auto& use) const {
+    const auto type = model_.tensors()[tensor].in_layer_norm ? zc::Config::Precision::f32 : precision_;
+    if (type == zc::Config::Precision::bf16) return use(handle.template view<zc::bf16>(params_[tensor]));
+    if (type == zc::Config::Precision::f16) return use(handle.template view<zc::f16>(params_[tensor]));
+    use(handle.template view<float>(params_[tensor]));
+  }
+
+  template <class From, class To>
+  static void convert(std::span<From> from, std::span<To> to) {
+    std::transform(from.begin(), from.end(), to.begin(), [](From value) { return static_cast<To>(value); });
+  }
+
   /// Fills `weights_` for this layer, and gives `gradients_` the same shapes.
   void widen(const Layer& layer, const zc::Weights& gathered) {
     weights_.clear();
@@ -90,18 +102,8 @@ class ShardedModel {
     opening.commit();
   }
 
-  /// A view has the parameter's own type.
-  void with_view(auto& handle, std::size_t tensor, const auto& use) const {
-    if (model_.tensors()[tensor].in_layer_norm) return use(handle.template view<float>(params_[tensor]));
-    use(handle.template view<T>(params_[tensor]));
-  }
-
-  template <class From, class To>
-  static void convert(std::span<From> from, std::span<To> to) {
-    std::transform(from.begin(), from.end(), to.begin(), [](From value) { return static_cast<To>(value); });
-  }
-
   Model& model_;
+  zc::Config::Precision precision_;
   std::vector<zc::UnitId> units_;
   std::vector<zc::ParamId> params_;
   std::vector<Arrays> arrays_;

@@ -7,50 +7,42 @@
 #include <random>
 #include <string>
 #include <zerocore/mpi.hpp>
+#include <zerocore/runtime.hpp>
 #include <zerocore/trace.hpp>
-#include <zerocore/zerocore.hpp>
 
 #include "common/flags.hpp"
 #include "common/job.hpp"
-#include "common/schedule.hpp"
 #include "common/step_record.hpp"
 #include "gpt/corpus.hpp"
+#include "gpt/recipe.hpp"
 #include "gpt/sharded_model.hpp"
 
 namespace gpt {
 
-/// The model and its optimizer, in precision `T`. Every rank makes the same calls.
-template <class T, class Moments>
+/// The model and its optimizer. Every rank makes the same calls.
 class Trainer {
  public:
   Trainer(const example::Job& job, const example::Flags& flags, Model& model, const Corpus& corpus)
       : job_(job),
         corpus_(corpus),
         model_(model),
-        net_(model),
-        opt_(net_, options(), zc::MpiComm{MPI_COMM_WORLD}, zc::ZeroStage{flags.stage},
-             zc::ChromeTrace(flags.trace ? 200'000 : 0)) {}
+        recipe_(flags, job.ranks),
+        net_(model, recipe_.config.precision),
+        opt_(net_, recipe_.config, zc::MpiComm{MPI_COMM_WORLD}, zc::ChromeTrace(flags.trace ? 200'000 : 0)) {}
 
-  [[nodiscard]] std::int64_t bytes_per_rank() const { return opt_.memory().state_bytes(); }
-  [[nodiscard]] std::int64_t bytes_unsharded() const {
-    return zc::plan<Policies>(opt_.manifest(), job_.ranks, options(), zc::ZeroStage{0}).state_bytes();
-  }
-
-  [[nodiscard]] auto& optimizer() { return opt_; }
+  [[nodiscard]] const zc::Config& config() const { return recipe_.config; }
+  [[nodiscard]] zc::OptimizerBase& optimizer() { return opt_; }
 
   /// Trains for one step, of 1 to `steps`.
   example::StepRecord step(std::int64_t step, std::int64_t steps) {
-    const double rate = peak_rate * example::rate_factor(step, steps);
-    opt_.group(decayed).lr = opt_.group(undecayed).lr = rate;
-
-    const Batch batch = corpus_.batch(step, job_.rank);
-    net_.forward(opt_, batch);
-    net_.backward(opt_, batch);
-    const zc::StepResult result = opt_.step();
+    const double rate = recipe_.rate(step, steps, opt_.step_count(zc::ParamId(0)));
+    opt_.set_learning_rate(rate);
+    const double loss = run_passes(step);
+    const zc::StepResult result = opt_.step({.gradient_factor = recipe_.batch.gradient_factor});
 
     return {.step = step,
-            .tokens = std::ssize(batch.inputs) * job_.ranks,
-            .loss = job_.mean(model_.loss(batch)),
+            .tokens = recipe_.batch.accumulation_steps * recipe_.batch.micro_size * Corpus::context * job_.ranks,
+            .loss = job_.mean(loss),
             .learning_rate = rate,
             .grad_norm = result.grad_norm(),
             .loss_scale = result.loss_scale(),
@@ -60,10 +52,8 @@ class Trainer {
   /// Times a few steps that are vetoed, and so leave no trace. All ranks get the same answer.
   double seconds_per_step() {
     constexpr int rehearsals = 20;
-    const Batch batch = corpus_.batch(0, job_.rank);
     const auto rehearse = [&] {
-      net_.forward(opt_, batch);
-      net_.backward(opt_, batch);
+      run_passes(0);
       opt_.prepare_step().skip();
     };
     rehearse();  // the first allocates
@@ -98,21 +88,27 @@ class Trainer {
   }
 
  private:
-  static constexpr double peak_rate = 3e-3, temperature = 0.7;
+  static constexpr double temperature = 0.7;
 
-  using Master = typename zc::Policies<zc::Precision<T>>::Master;
-  using Policies = zc::Policies<zc::Precision<T>, zc::Sharding<zc::ZeroStage>, zc::Comm<zc::MpiComm>,
-                                zc::Storage<Master, Moments>, zc::Observer<zc::ChromeTrace>>;
-
-  static zc::Options<zc::AdamW::Hyper> options() {
-    return {.groups = {{.beta2 = 0.99, .weight_decay = 0.1}, {.beta2 = 0.99, .weight_decay = 0}}, .max_grad_norm = 1.0};
+  /// Returns their mean loss on this rank.
+  double run_passes(std::int64_t step) {
+    const std::int64_t passes = recipe_.batch.accumulation_steps;
+    double loss = 0;
+    for (std::int64_t pass = 0; pass < passes; ++pass) {
+      const Batch batch = corpus_.batch(step * passes + pass, job_.rank, recipe_.batch.micro_size);
+      net_.forward(opt_, batch);
+      net_.backward(opt_, batch);
+      loss += model_.loss(batch);
+    }
+    return loss / static_cast<double>(passes);
   }
 
   example::Job job_;
   const Corpus& corpus_;
   Model& model_;
-  ShardedModel<T> net_;
-  zc::ShardedOptimizer<ShardedModel<T>, Policies> opt_;
+  Recipe recipe_;
+  ShardedModel net_;
+  zc::AnyOptimizer opt_;
 };
 
 }  // namespace gpt

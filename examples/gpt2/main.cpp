@@ -11,6 +11,7 @@
 #include <thread>
 #include <zerocore/checkpoint.hpp>
 #include <zerocore/mpi.hpp>
+#include <zerocore/runtime.hpp>
 #include <zerocore/torch.hpp>
 
 #include "common/flags.hpp"
@@ -22,8 +23,11 @@
 #include "common/text.hpp"
 #include "common/training.hpp"
 #include "gpt2/model.hpp"
-#include "gpt2/optimizer.hpp"
 #include "gpt2/task.hpp"
+
+#if defined(GPT2_WITH_CUDA)
+#include "common/gpu.cuh"
+#endif
 
 namespace gpt2 {
 namespace {
@@ -32,6 +36,7 @@ namespace zc = zerocore;
 using namespace example;
 
 constexpr std::int64_t default_steps = 50;
+constexpr int decayed_group = 0, undecayed_group = 1;
 
 int group_of(const std::string&, const Tensor& tensor) { return tensor.dim() > 1 ? decayed_group : undecayed_group; }
 bool in_layer_norm(const std::string& name, const Tensor&) { return name.find(".ln_") != std::string::npos; }
@@ -79,14 +84,14 @@ std::int64_t peak_bytes() {
   return bytes;
 }
 
-void print_model(const zc::Manifest& manifest, const Task& task, const Flags& flags) {
+void print_model(const zc::Manifest& manifest, const Task& task, const zc::Config& config) {
   std::int64_t trained = 0;
   for (std::size_t index = 0; index < manifest.parameter_count(); ++index) {
     if (manifest.spec(zc::ParamId(index)).trainable) trained += manifest.size(zc::ParamId(index));
   }
   print_fact("Text", with_commas(task.sequences) + " sequences of " + with_commas(task.length) + " tokens");
   print_fact("Model", "GPT-2 with " + with_commas(manifest.element_count()) + " parameters, of which " +
-                          with_commas(trained) + " train, in " + flags.precision);
+                          with_commas(trained) + " train, in " + to_string(config.precision));
 }
 
 void print_result(const Progress& progress, std::int64_t peak) {
@@ -99,25 +104,40 @@ void print_gpu_memory(const zc::MemoryUsage& memory) {
             << " on each GPU, and " << as_size(memory.bytes(zc::Memory::host)) << " of pinned memory." << std::endl;
 }
 
+/// LibTorch works on the default stream, which is a Config's default too.
+zc::Config config_for(const Flags& flags, const Task& task) {
+  zc::Config config = flags.policies();
+  config.options = {.groups = {{.weight_decay = 0.1}, {.weight_decay = 0}}, .max_grad_norm = 1.0};
+  if (task.on_gpu) {
+    config.device = zc::Config::Device::cuda;
+    config.placement =
+        zc::Config::parse<zc::Config::Placement>(task.placement == "auto" ? "automatic" : task.placement);
+  }
+  return config;
+}
+
 void train(const Job& job, const Flags& flags, const Task& task) {
-  choose_device(job, task);
+#if defined(GPT2_WITH_CUDA)
+  if (task.on_gpu) choose_gpu(job);
+#else
+  if (task.on_gpu) throw std::invalid_argument("this program was built without CUDA");
+#endif
   const at::Device device = task.on_gpu ? at::Device(at::kCUDA, static_cast<at::DeviceIndex>(job.rank)) : at::kCPU;
   Gpt2 net(task.config, task.lora);
   net.move_to(device);
   zc::TorchModel model(net, {.group = group_of, .keep_fp32 = in_layer_norm});
-  Erased erased(model);
-  const Optimizer built = make_optimizer(erased, flags, task);
-  zc::OptimizerBase& optimizer = built.calls.base;
+  const zc::Config config = config_for(flags, task);
+  zc::AnyOptimizer optimizer(model, config, zc::MpiComm(MPI_COMM_WORLD), zc::ChromeTrace(flags.trace ? 200'000 : 0));
   import_pretrained(optimizer, task);
-  Training training(job, flags, built.calls);
+  Training training(job, flags, optimizer);
   if (job.leads()) {
-    print_model(optimizer.manifest(), task, flags);
-    print_sharding(job, flags, optimizer.memory().state_bytes(), built.unsharded_bytes);
+    print_model(optimizer.manifest(), task, config);
+    print_sharding(optimizer, config);
   }
 
   const auto take_step = [&](Position now) -> StepRecord {
     const double rate = task.rate * rate_factor(now.step, now.steps);
-    built.calls.set_rate(rate);
+    optimizer.set_learning_rate(rate);
 
     const Tensor loss = net.loss(read_batch(task, job, now.step).to(device));
     model.backward(loss);
@@ -147,7 +167,7 @@ int main(int argc, char** argv) {
   return example::run_job([&](const example::Job& job) {
     if (argc < 2) throw std::invalid_argument("start this program with examples/run gpt2");
     const gpt2::Task task = gpt2::read_task(argv[1]);
-    const example::Flags flags = example::parse_flags(argc - 1, argv + 1, true);
+    const example::Flags flags = example::parse_flags(argc - 1, argv + 1, {"checkpoint"});
     if (flags.checkpoint) example::catch_stop_signals();
     at::set_num_threads(std::max(static_cast<int>(std::thread::hardware_concurrency()) / job.ranks, 1));
     at::manual_seed(0);

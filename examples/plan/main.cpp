@@ -9,7 +9,7 @@
 #include <string>
 
 #include <zerocore/checkpoint.hpp>
-#include <zerocore/zerocore.hpp>
+#include <zerocore/runtime.hpp>
 
 #include "models.hpp"
 
@@ -17,10 +17,14 @@ namespace zc = zerocore;
 
 namespace {
 
+using Master = zc::Config::Master;
+using Moments = zc::Config::Moments;
+
 struct Question {
   zc::Manifest manifest;
   int ranks;
   double gpu_bytes;
+  zc::Config config;
 };
 
 /// Three significant digits, with no exponent.
@@ -43,35 +47,31 @@ void print_row(const std::string& stage, const char* storage, const char* placem
   ((std::cout << std::setw(9) << figures), ...) << '\n';
 }
 
-template <class Precision, class Storage>
-void print_placements(const Question& question, int stage, const char* storage) {
-  const auto print = [&]<class Placement>(Placement, const char* name) {
-    using P = zc::Policies<Precision, Storage, zc::Device<zc::PlannedGpu>, zc::Placement<Placement>,
-                           zc::Sharding<zc::ZeroStage>>;
-    const zc::Plan plan = zc::plan<P>(question.manifest, question.ranks, {}, zc::ZeroStage(stage));
+void print_placements(const Question& question, int stage, Master master, Moments moments, const char* storage) {
+  zc::Config config = question.config;
+  config.stage = stage;
+  config.master = master;
+  config.moments = moments;
+  for (const zc::Config::Placement placement : {zc::Config::Placement::cuda, zc::Config::Placement::cpu}) {
+    config.placement = placement;
+    const zc::Plan plan = zc::plan(question.manifest, question.ranks, config);
     const std::int64_t gpu = plan.bytes(zc::Memory::device);
-    print_row(std::to_string(stage), storage, name, gigabytes(plan.state_bytes()), gigabytes(gpu),
+    print_row(std::to_string(stage), storage, to_string(placement), gigabytes(plan.state_bytes()), gigabytes(gpu),
               gigabytes(plan.bytes(zc::Memory::host)), gigabytes(plan.sent_bytes()),
               static_cast<double>(gpu) <= question.gpu_bytes ? "yes" : "no");
-  };
-  print(zc::CudaPlacement{}, "cuda");
-  print(zc::CpuPlacement{}, "cpu");
+  }
 }
 
-template <class Weight, class Sum>
 void print_table(const Question& question) {
-  using Precision = zc::Precision<Weight, Sum>;
   print_row("stage", "storage", "placement", "state", "GPU", "host", "sent", "fits");
   for (int stage = 0; stage <= 3; ++stage) {
-    print_placements<Precision, zc::Storage<zc::Fp32Master>>(question, stage, "Fp32Master");
-    if (stage == 3) print_placements<Precision, zc::Storage<zc::CastOnGather>>(question, stage, "CastOnGather");
-    if constexpr (std::same_as<Weight, zc::bf16>) {
-      print_placements<Precision, zc::Storage<zc::SplitMaster>>(question, stage, "SplitMaster");
-      print_placements<Precision, zc::Storage<zc::SplitMaster, zc::Int8Moments>>(question, stage,
-                                                                                 "SplitMaster, Int8Moments");
+    print_placements(question, stage, Master::f32, Moments::f32, "Fp32Master");
+    if (stage == 3) print_placements(question, stage, Master::cast_on_gather, Moments::f32, "CastOnGather");
+    if (question.config.precision == zc::Config::Precision::bf16) {
+      print_placements(question, stage, Master::split, Moments::f32, "SplitMaster");
+      print_placements(question, stage, Master::split, Moments::int8, "SplitMaster, Int8Moments");
     } else {
-      print_placements<Precision, zc::Storage<zc::CastOnGather, zc::Int8Moments>>(question, stage,
-                                                                                  "CastOnGather, Int8Moments");
+      print_placements(question, stage, Master::cast_on_gather, Moments::int8, "CastOnGather, Int8Moments");
     }
     std::cout << '\n';
   }
@@ -112,15 +112,15 @@ void run(int argc, char** argv) {
 
   const Question question{flags.count("params") > 0 ? transformer_of(number(flags, "params", 1, 1e15))
                                                     : manifest_of(zc::list_weights(flags["model"].as<std::string>())),
-                          static_cast<int>(ranks), 1e9 * number(flags, "gpu-gb", 1e-3, 1e6)};
+                          static_cast<int>(ranks),
+                          1e9 * number(flags, "gpu-gb", 1e-3, 1e6),
+                          {.precision = zc::Config::parse<zc::Config::Precision>(precision),
+                           .sums = sums == "16" ? zc::Config::Sums::as_weights : zc::Config::Sums::f32,
+                           .device = zc::Config::Device::cuda}};
   std::cout << question.manifest.element_count() << " parameters in " << question.manifest.unit_count() << " units, on "
             << question.ranks << " GPUs of " << question.gpu_bytes / 1e9 << " GB; " << precision << " with " << sums
             << "-bit sums, and AdamW. Figures are GB per rank.\n\n";
-  if (precision == "bf16") {
-    sums == "16" ? print_table<zc::bf16, zc::bf16>(question) : print_table<zc::bf16, float>(question);
-  } else {
-    sums == "16" ? print_table<zc::f16, zc::f16>(question) : print_table<zc::f16, float>(question);
-  }
+  print_table(question);
   std::cout
       << "state: weights, gradient sums and optimizer state. GPU, host: the same by memory, with buffers, without\n"
          "activations. sent: in a step of one pass. AutoPlacement fits where cpu does, and fills the rest of the "

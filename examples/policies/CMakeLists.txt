@@ -1,5 +1,5 @@
 add_executable(own_policies main.cpp)
-target_link_libraries(own_policies PRIVATE zerocore::zerocore)
+target_link_libraries(own_policies PRIVATE zerocore::runtime)
 target_compile_options(own_policies PRIVATE -O0)
 if(BUILD_TESTING)
   add_test(NAME own_policies COMMAND own_policies)

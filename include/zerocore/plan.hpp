@@ -2,30 +2,17 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <functional>
 #include <utility>
 
-#include <zerocore/engine/binding/bound_composition.hpp>
+#include <zerocore/engine/binding/formats.hpp>
 #include <zerocore/engine/binding/instances.hpp>
+#include <zerocore/engine/binding/policy_bindings.hpp>
 #include <zerocore/engine/options.hpp>
 #include <zerocore/layout/footprint.hpp>
+#include <zerocore/layout/plan_result.hpp>
 #include <zerocore/policies.hpp>
 
 namespace zerocore {
-
-/// What one rank will hold and send. Its state is exact. Its buffers suppose that one unit at a time is gathered and
-/// open, besides those prefetched and those still being reduced.
-class Plan : public MemoryUsage {
- public:
-  Plan(const MemoryUsage& memory, std::int64_t sent) : MemoryUsage(memory), sent_(sent) {}
-
-  /// Weights and gradients sent to other ranks in a step of one pass, which gathers each unit twice.
-  [[nodiscard]] std::int64_t sent_bytes() const { return sent_; }
-
- private:
-  std::int64_t sent_;
-};
-
 namespace detail {
 
 inline std::int64_t sent_per_step(const Chunk& chunk, const ChunkFormat& format) {
@@ -39,10 +26,14 @@ inline std::int64_t sent_per_step(const Chunk& chunk, const ChunkFormat& format)
          among_replicas * bytes_of(format.sum_type);
 }
 
-/// `place` is empty without an accelerator.
-inline Plan make_plan(const Manifest& manifest, const Layout& layout, const Formats& formats, const Settings& settings,
-                      const std::function<Memory(const ChunkInfo&)>& place) {
-  const Memory device = place ? Memory::device : Memory::host;
+/// `placement` is null without an accelerator.
+inline Plan make_plan(const Manifest& manifest, int ranks, const Formats& formats, const Settings& settings,
+                      const AnySharding& sharding, AnyPlacement* placement) {
+  positive("the number of ranks", ranks);
+  settings.check();
+  const Layout layout(manifest, formats.precision, ranks, settings.chunk_bytes,
+                      [&](const ShardContext& chunk) { return sharding.plan(chunk); });
+  const Memory device = placement != nullptr ? Memory::device : Memory::host;
   Ledger ledger;
   StagingSizes staging;
   std::int64_t sent = 0;
@@ -50,7 +41,9 @@ inline Plan make_plan(const Manifest& manifest, const Layout& layout, const Form
     std::size_t index = layout.first_chunk(UnitId(u));
     for (const Chunk& chunk : layout.chunks(UnitId(u))) {
       const ChunkFormat& format = formats.of(chunk);
-      const Memory home = place ? place({index++, chunk.unit, Footprint(chunk, format, false).at_home()}) : device;
+      const Memory home = placement != nullptr
+                              ? placement->place({index++, chunk.unit, Footprint(chunk, format, false).at_home()})
+                              : device;
       const Footprint bytes(chunk, format, home != device);
       ledger.add(MemoryKind::weights, device, bytes.whole);
       ledger.add(MemoryKind::weights, home, bytes.weights);
@@ -76,17 +69,12 @@ template <class P = Policies<>, class... Instances>
 Plan plan(const Manifest& manifest, int ranks, const Options<typename P::Update::Hyper>& options = {},
           const Instances&... instances) {
   detail::check_instances<P, Instances...>();
-  detail::positive("the number of ranks", ranks);
-  const detail::Settings settings(options);
-  settings.check();
   const auto sharding = detail::instance<typename P::Sharding>(instances...);
   auto placement = detail::instance<typename P::Placement>(instances...);
-  constexpr detail::Formats formats = detail::FormatsOf<P>::value;
-  const detail::Layout layout(manifest, formats.precision, ranks, settings.chunk_bytes,
-                              [&](const ShardContext& chunk) { return sharding.plan(chunk); });
-  std::function<Memory(const ChunkInfo&)> place;
-  if (detail::HasOwnMemory<typename P::Device>) place = [&](const ChunkInfo& chunk) { return placement.place(chunk); };
-  return detail::make_plan(manifest, layout, formats, settings, place);
+  detail::BoundPlacement bound(placement);
+  return detail::make_plan(manifest, ranks, detail::formats_of<P>(), detail::Settings(options),
+                           detail::BoundSharding(sharding),
+                           detail::HasOwnMemory<typename P::Device> ? &bound : nullptr);
 }
 
 }  // namespace zerocore

@@ -14,8 +14,7 @@ using Optimizers = std::vector<std::reference_wrapper<OptimizerBase>>;
 
 inline void require_one_norm(const Optimizers& optimizers) {
   const auto norm_of = [](const OptimizerBase& optimizer) {
-    const std::vector<PolicyState> policies = Access::engine(optimizer)->context.policies.policy_states();
-    return std::ranges::find(policies, "Norm", &PolicyState::slot)->type;
+    return Access::calls(optimizer).policies().norm->state().type;
   };
   for (const OptimizerBase& optimizer : optimizers) {
     if (norm_of(optimizer) == norm_of(optimizers.front())) continue;
@@ -26,13 +25,13 @@ inline void require_one_norm(const Optimizers& optimizers) {
 
 /// All their steps are prepared, and finite.
 inline void share_norm(const Optimizers& optimizers) {
-  const Composition& policies = Access::engine(optimizers.front())->context.policies;
+  const Composition& policies = Access::calls(optimizers.front()).policies();
   double total = 0;
   for (const OptimizerBase& optimizer : optimizers) {
-    total = policies.combine_norms(total, Access::engine(optimizer)->stepper.partial_norm());
+    total = policies.norm->combine(total, Access::calls(optimizer).partial_norm());
   }
   for (const OptimizerBase& optimizer : optimizers) {
-    Access::engine(optimizer)->stepper.set_grad_norm(policies.finish_norm(total));
+    Access::calls(optimizer).set_grad_norm(policies.norm->finish(total));
   }
 }
 

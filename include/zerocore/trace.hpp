@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include <zerocore/engine/engine.hpp>
 #include <zerocore/observer/chrome_trace.hpp>
 #include <zerocore/zerocore.hpp>
 
@@ -39,11 +40,11 @@ inline void write_trace(Engine& engine, const TraceLog& log, const std::filesyst
 }  // namespace detail
 
 /// A meeting. Rank 0 writes all ranks' events so far to one file, in the JSON trace format that Perfetto opens.
-template <class M, class P>
-requires std::same_as<typename P::Observer, ChromeTrace>
-void write_trace(ShardedOptimizer<M, P>& optimizer, const std::filesystem::path& file) {
+/// The optimizer's observer must be a ChromeTrace.
+inline void write_trace(OptimizerBase& optimizer, const std::filesystem::path& file) {
+  const detail::TraceLog& log = log_of(optimizer.policy<ChromeTrace>());
   detail::Engine& engine = *detail::Access::engine(optimizer);
-  engine.run([&] { detail::write_trace(engine, log_of(optimizer.template policy<ChromeTrace>()), file); });
+  engine.run([&] { detail::write_trace(engine, log, file); });
 }
 
 }  // namespace zerocore

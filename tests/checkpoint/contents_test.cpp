@@ -49,6 +49,47 @@ void with_changed_model(const std::function<void(Description&)>& change,
   run({2}, model, [&](const Trainer& t) { program(t, scratch.path(), saved); });
 }
 
+TEST_CASE("a grown embedding and a new parameter load when asked, and the old rows train on as they would have") {
+  const Scratch scratch;
+  const Cluster old_cluster{2, {.stage = 3}};
+  saved_state(old_cluster, 2, scratch.path());
+  Values continued;
+  run(old_cluster, blank(), [&](const Trainer& t) {
+    zc::load(t.optimizer, scratch.path());
+    t.step_with(0);
+    if (const Values embed = t.read("embed"); t.rank() == 0) continued = embed;
+  });
+
+  Description model = blank();
+  model.tensors[0].shape = {50, 21};
+  model.tensors.push_back({.name = "adapter", .shape = {9}, .initial = 0.5F});
+  for (const int ranks : {1, 3}) {
+    run({ranks, {.stage = 3}}, model, [&](const Trainer& t) {
+      t.step_with(1);  // so that the new rows have moments to lose
+      const float before = t.read("embed").back();
+      check_mentions(error_of([&] { zc::load(t.optimizer, scratch.path(), {.allow_missing = true}); }),
+                     {"'embed' the shape [37,21]", "allow_grown"});
+      const zc::LoadResult result = zc::load(t.optimizer, scratch.path(), {.allow_missing = true, .allow_grown = true});
+      CHECK(result.grown() == Names{"embed"});
+      CHECK(result.missing() == Names{"adapter"});
+      t.step_with(0);  // Old rows move by their moments, and new ones only decay.
+      Values embed = t.read("embed");
+      const Values added(embed.begin() + std::ssize(continued), embed.end());
+      CHECK(largest_gap(added, Values(std::size_t{13} * 21, before * (1 - 0.01F * 0.1F))) < 1e-7);
+      embed.resize(continued.size());
+      CHECK(embed == continued);
+    });
+  }
+  for (const std::vector<std::int64_t>& shape : {std::vector<std::int64_t>{36, 21}, {38, 22}, {38, 21, 1}}) {
+    model.tensors[0].shape = shape;
+    run({}, model, [&](const Trainer& t) {
+      check_mentions(
+          error_of([&] { zc::load(t.optimizer, scratch.path(), {.allow_missing = true, .allow_grown = true}); }),
+          {"'embed'"});
+    });
+  }
+}
+
 TEST_CASE("a different model is refused on every rank, by name, and nothing changes") {
   const std::pair<std::function<void(Description&)>, std::string> cases[] = {
       {[](Description& model) {

@@ -115,8 +115,9 @@ TEST_CASE("whenever an export over another fails or dies, no mixture of the two 
         start.path(),
         [&](FaultyDisk& disk, const fs::path& root) {
           std::string error;
-          run({}, model,
-              [&](const Trainer& t) { error = error_of([&] { ck::export_weights(*t.engine, disk, root, options); }); });
+          run({}, model, [&](const Trainer& t) {
+            error = error_of([&] { ck::export_weights(t.optimizer, disk, root, options); });
+          });
           return error == no_error;
         },
         [&](const fs::path& root, bool succeeded) {

@@ -13,6 +13,8 @@
 #include <vector>
 
 #include <zerocore/checkpoint.hpp>
+#include <zerocore/checkpoint/series.hpp>
+#include <zerocore/engine/engine.hpp>
 
 #include "checkpoint/files.hpp"
 #include "support/rig.hpp"
@@ -53,26 +55,25 @@ struct Cluster {
 /// All that a user can see of an optimizer, as bits and by name.
 using Snapshot = std::map<std::string, std::vector<std::uint64_t>>;
 
-/// One rank of a training run. A Rig hides its optimizer's type, so this calls what the templates `zc::save` and
-/// `zc::save_in_background` call, and can give them another disk.
+/// One rank of a training run. It saves through what `zc::save` and `zc::save_in_background` call, to give them a disk.
 struct Trainer {
   harness::Rig& rig;
   zc::OptimizerBase& optimizer = rig.optimizer();
-  std::shared_ptr<zc::detail::Engine> engine = zc::detail::Access::engine(optimizer);
 
   void save(const fs::path& folder, const zc::SaveOptions& options = {}, ck::Disk& disk = unsynced_disk()) const {
-    ck::save(*engine, disk, folder, options);
+    ck::save(optimizer, disk, folder, options);
   }
   zc::BackgroundSave save_in_background(const fs::path& folder, const zc::SaveOptions& options = {},
                                         ck::Disk& disk = unsynced_disk()) const {
-    return zc::BackgroundSave(std::make_unique<ck::RunningSave>(engine, disk, folder, options));
+    return zc::BackgroundSave(ck::save_in_background(optimizer, disk, folder, options));
   }
 
   [[nodiscard]] int rank() const { return rig.rank(); }
   [[nodiscard]] std::size_t id(std::string_view name) const { return optimizer.manifest().find(name).value().index(); }
   [[nodiscard]] Values read(std::string_view name) const { return rig.read(id(name)); }
   [[nodiscard]] double& rate(std::size_t group) const {
-    return *std::get<double*>(engine->context.policies.group_fields(group).front().target);
+    return *std::get<double*>(
+        zc::detail::Access::calls(optimizer).policies().update->group_fields(group).front().target);
   }
 
   /// One pass in which each element's gradient is `gradient(name, element, weight)` on all ranks.

@@ -19,6 +19,3 @@ set_tests_properties(cuda_engine PROPERTIES ENVIRONMENT ZEROCORE_PROGRAMS=200)
 
 zerocore_add_test(cuda_example SOURCES example_test.cpp LIBRARIES cuda_stand_in)
 target_include_directories(cuda_example_test PRIVATE ${PROJECT_SOURCE_DIR}/examples)
-# These spend their time in the libraries that they link, so optimising them would only lengthen the build.
-target_compile_options(cuda_test PRIVATE -O0)
-target_compile_options(cuda_example_test PRIVATE -O0)

@@ -12,7 +12,7 @@ ARCHITECTURE = "sm_90"
 MOST_REGISTERS = 64  # so that four blocks of 256 threads fit an SM
 MOST_ADAMW_INSTRUCTIONS = 800
 INSTRUCTION_BYTES = 16
-DEFAULT_ADAMW = "UpdateKernel<StateView<bf16, SplitMaster, Fp32Moments>, float, AdamW>"
+DEFAULT_ADAMW = "UpdateKernel<StateView<bf16, SplitMaster, Fp32Moments>, AdamW>"
 USAGE = re.compile(r"Function properties for (\w+)\s+(\d+) bytes stack frame.*?Used (\d+) registers", re.DOTALL)
 CODE = re.compile(r"\.text\.(\w+) +PROGBITS +\w+ +\w+ +(\w+)")
 

@@ -61,7 +61,7 @@ struct Arrays {
 
 template <class Weight, class Master, class Moments, class Rule, class Sum = float>
 void check_update() {
-  using Kernel = zc::detail::UpdateKernel<zc::detail::StateView<Weight, Master, Moments>, Sum, Rule>;
+  using Kernel = zc::detail::UpdateKernel<zc::detail::StateView<Weight, Master, Moments>, Rule>;
   gpus::launch(1, [](const zc::ThreadComm&) {
     gpus::ModelStream stream;
     zc::detail::gpu::Launcher launcher(stream.get());
@@ -69,11 +69,11 @@ void check_update() {
         static_cast<std::byte*>(zc::detail::cuda_allocate(zc::Memory::device, 7 * room)), {zc::Memory::device});
     Arrays host, gpu;
     for (std::int64_t step = 1; step <= 3; ++step) {
-      const bool narrow = step == 2;
+      const bool narrow = step == 2 || !std::same_as<Sum, float>;
       for (Arrays* arrays : {&host, &gpu}) {
         const auto seed = static_cast<std::uint64_t>(step);
-        // NOLINTNEXTLINE(bugprone-branch-clone): they are the same only where the sum has the weights' type
-        narrow ? arrays->draw_gradients<Weight>(seed) : arrays->draw_gradients<Sum>(seed);
+        // NOLINTNEXTLINE(bugprone-branch-clone): they are the same only for float weights
+        narrow ? arrays->draw_gradients<Weight>(seed) : arrays->draw_gradients<float>(seed);
       }
       const auto task = [&](std::byte* base) -> zc::detail::Task<Kernel> {
         return {{{Arrays::state_at(base)}, Arrays::gradients_at(base), zc::detail::Multiplier::of(0.5), narrow},

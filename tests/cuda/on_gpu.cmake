@@ -18,7 +18,10 @@ add_executable(cuda_processes_test ../comm/processes_test.cpp processes_on_one_g
 target_link_libraries(cuda_processes_test PRIVATE test_main cuda_compositions zerocore::mpi)
 zerocore_add_process_tests(cuda cuda_processes_test)
 
-add_custom_target(gpu_tests DEPENDS cuda_test cuda_engine_test cuda_processes_test)
+zerocore_add_test(cuda_runtime SOURCES ../runtime/gpu_test.cpp LIBRARIES zerocore::nccl)
+target_compile_definitions(cuda_runtime_test PRIVATE RUNTIME_TEST_ON_GPU)
+
+add_custom_target(gpu_tests DEPENDS cuda_test cuda_runtime_test cuda_engine_test cuda_processes_test)
 
 # What can be checked with the Toolkit alone.
 add_executable(no_driver_test no_driver_test.cpp)

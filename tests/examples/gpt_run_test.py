@@ -68,6 +68,30 @@ class GptExample(unittest.TestCase):
                     self.assertIs(line["applied"], line["grad_norm"] is not None)
                     self.assertEqual(line["loss_scale"] > 1, precision == "f16")
 
+    def test_a_deepspeed_file_sets_the_stage_the_batch_and_the_schedule(self) -> None:
+        settings = {
+            "train_micro_batch_size_per_gpu": 4,
+            "gradient_accumulation_steps": 2,
+            "bf16": {"enabled": "auto"},
+            "zero_optimization": {"stage": 1, "reduce_bucket_size": 2e8},
+            "optimizer": {"type": "AdamW", "params": {"lr": 0.004}},
+            "scheduler": {
+                "type": "WarmupDecayLR",
+                "params": {"warmup_max_lr": 0.004, "warmup_num_steps": 5, "total_num_steps": "auto"},
+            },
+        }
+        (self.folder / "ds config.json").write_text(json.dumps(settings, indent=2), "utf-8-sig", newline="\r\n")
+        output, log = self.train("--data", "my text.txt", "--config", "ds config.json", "--steps=40")
+        self.assertRegex(output, r"(?s)in bf16.*at stage 1.*reduce_bucket_size")
+        self.assertAlmostEqual(max(line["learning_rate"] for line in log), 0.004)
+        self.assertLess(log[-1]["learning_rate"], 0.0003)
+        self.assertLess(log[-1]["loss"], 0.7 * BIGRAM_ENTROPY)
+
+        self.assert_refused(["--config", "ds config.json", "--stage=2"], "another stage than --stage")
+        self.assert_refused(["--config", "absent.json"], "absent.json.* cannot be read")
+        (self.folder / "typo.json").write_text('{"train_batch_size": 8, "gradient_cliping": 1}')
+        self.assertIn("gradient_clipping", self.run_example("--config", "typo.json").stderr)
+
     def test_stages_train_alike_and_each_needs_less_memory(self) -> None:
         runs = [self.train("--ranks=3", "--steps=3", "--precision=f32", f"--stage={stage}") for stage in range(4)]
         for _, log in runs[1:]:

@@ -82,7 +82,7 @@ GradientStats measure(HostLoops& loops, std::vector<T> values) {
 template <class T>
 using MasterFor = std::conditional_t<std::same_as<T, float>, zc::detail::WeightsAreMaster, zc::Fp32Master>;
 template <class T>
-using AdamKernel = zc::detail::UpdateKernel<zc::detail::StateView<T, MasterFor<T>, zc::Fp32Moments>, T, zc::AdamW>;
+using AdamKernel = zc::detail::UpdateKernel<zc::detail::StateView<T, MasterFor<T>, zc::Fp32Moments>, zc::AdamW>;
 
 }  // namespace
 
@@ -182,7 +182,7 @@ TEST_CASE_TEMPLATE("AdamW has the bits of PyTorch's scalar arithmetic, at every 
       const Guarded<float> old_moments = moments;
       const zc::detail::StateArrays state{weights.bytes(), masters.bytes(), moments.bytes(), 512 * sizeof(float)};
       const typename AdamKernel<T>::Row row{0, static_cast<std::int64_t>(size), zc::AdamW::prepare({h, 3})};
-      loops.run(AdamKernel<T>{{state}, gradients.data(), zc::detail::Multiplier::of(0.3)}, {&row, 1});
+      loops.run(AdamKernel<T>{{state}, gradients.data(), zc::detail::Multiplier::of(0.3), true}, {&row, 1});
 
       const auto agrees = [&](std::size_t i) {
         const float g = rounded(gradients[i] * f(0.3));
@@ -203,8 +203,7 @@ TEST_CASE_TEMPLATE("AdamW has the bits of PyTorch's scalar arithmetic, at every 
 }
 
 TEST_CASE("packed storages have the same bits on every instruction set") {
-  using Kernel =
-      zc::detail::UpdateKernel<zc::detail::StateView<zc::bf16, zc::SplitMaster, zc::Int8Moments>, float, zc::AdamW>;
+  using Kernel = zc::detail::UpdateKernel<zc::detail::StateView<zc::bf16, zc::SplitMaster, zc::Int8Moments>, zc::AdamW>;
   constexpr std::int64_t size = 1024;
   std::vector<std::vector<float>> results;
   on_each_instruction_set([&](HostLoops& loops) {

@@ -69,7 +69,6 @@ class Rig {
   Rig& operator=(const Rig&) = delete;
   virtual ~Rig() = default;
 
-  /// Calling it directly needs <zerocore/optimizer_base.hpp>, and compiles that part of the engine again.
   virtual zc::OptimizerBase& optimizer() = 0;
   virtual void set_group(std::size_t index, const Group& group) = 0;
 

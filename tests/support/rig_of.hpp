@@ -7,48 +7,12 @@
 
 #include <zerocore/zerocore.hpp>
 
+#include "support/described.hpp"
 #include "support/rig.hpp"
 
-// For the files that define compositions(). Each composition costs seconds to compile.
+// Compositions as templates. Each costs seconds to compile; see runtime_rig.hpp for those that cost nothing.
 
 namespace harness {
-
-/// The Model of a Description.
-struct DescribedModel {
-  const Description& description;
-
-  void describe(zc::Manifest& manifest) const {
-    for (std::size_t unit = 0, units = description.units(); unit < units; ++unit) {
-      manifest.add_unit("unit" + std::to_string(unit));
-    }
-    for (const Tensor& t : description.tensors) {
-      const zc::ParamId id = manifest.add(zc::UnitId(t.unit), {t.name, t.shape, t.group, t.trainable, t.keep_fp32});
-      for (const std::string& alias : t.aliases) manifest.alias(alias, id);
-    }
-  }
-
-  void initialize(zc::ParamId param, std::int64_t offset, std::span<float> out) const {
-    for (float& value : out) value = description.initial(param.index(), static_cast<std::size_t>(offset++));
-  }
-};
-
-struct ChosenPlans {
-  zc::ShardPlan usual;
-  std::vector<zc::ShardPlan> by_unit;
-
-  explicit ChosenPlans(const Setup& setup) : usual(setup.plan), by_unit(setup.unit_plans) {}
-
-  [[nodiscard]] zc::ShardPlan plan(const zc::ShardContext& chunk) const {
-    return chunk.unit.index() < by_unit.size() ? by_unit[chunk.unit.index()] : usual;
-  }
-};
-
-struct ChosenObserver {
-  decltype(Setup::on_event) hear;
-
-  void begin(const zc::Event& event) const { hear ? hear(event, true) : void(); }
-  void end(const zc::Event& event) const { hear ? hear(event, false) : void(); }
-};
 
 /// Adds the slots that a Setup fills.
 template <class... Slots>
@@ -68,11 +32,7 @@ Hyper hyper_of(const Group& g) {
 
 template <class Hyper>
 zc::Options<Hyper> options_of(const Setup& setup) {
-  // The binding stops compiling when an option is added, so that none is left behind.
-  const auto& [groups, clip, chunk, prefetch, threads, timeout, skips, missing, overlap, instructions] = setup.options;
-  zc::Options<Hyper> options{{}, clip, chunk, prefetch, threads, timeout, skips, missing, overlap, instructions};
-  for (const Group& group : groups) options.groups.push_back(hyper_of<Hyper>(group));
-  return options;
+  return options_of<Hyper>(setup, hyper_of<Hyper>);
 }
 
 /// The Rig of a `PoliciesWith<...>`. The instances of its other slots come last.
@@ -84,17 +44,14 @@ class RigOf : public Rig {
   template <class... Instances>
   RigOf(const Composition& composition, const Description& description, const Setup& setup, Instances&&... instances)
       : Rig(composition, description),
-        optimizer_(described_, options_of<Hyper>(setup), ChosenPlans(setup), scaler_of(setup.scaling),
-                   ChosenObserver{setup.on_event}, std::forward<Instances>(instances)...) {}
+        optimizer_(described_, options_of<Hyper>(setup), ChosenPlans(setup),
+                   zc::DynamicScale(scale_options(setup.scaling)), ChosenObserver{setup.on_event},
+                   std::forward<Instances>(instances)...) {}
 
   zc::ShardedOptimizer<DescribedModel, P>& optimizer() override { return optimizer_; }
   void set_group(std::size_t index, const Group& group) override { optimizer_.group(index) = hyper_of<Hyper>(group); }
 
  private:
-  static zc::DynamicScale scaler_of(const Scaling& s) {
-    return zc::DynamicScale({s.initial, s.growth, s.backoff, s.interval, s.hysteresis, s.min, s.max});
-  }
-
   DescribedModel described_{model()};
   zc::ShardedOptimizer<DescribedModel, P> optimizer_;
 };

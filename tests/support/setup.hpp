@@ -39,7 +39,7 @@ struct Setup {
 
 std::ostream& operator<<(std::ostream& out, const Setup& setup);
 
-/// All that is chosen at compile time. See composition_of in rig_of.hpp.
+/// The policies that a Setup leaves open. See composition_of in runtime_rig.hpp and rig_of.hpp.
 struct Composition : Arithmetic {
   std::string name{};
   /// How far a master may lie from the reference's, as a share of 1 + its magnitude. A lossy storage needs more.

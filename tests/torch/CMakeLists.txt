@@ -2,12 +2,8 @@ if(NOT ZEROCORE_TORCH)
   return()
 endif()
 
-add_library(torch_optimizers STATIC optimizers.cpp)
-target_link_libraries(torch_optimizers PUBLIC zerocore::checkpoint)
-target_include_directories(torch_optimizers PUBLIC ${PROJECT_SOURCE_DIR}/examples)
-
 zerocore_add_test(torch SOURCES training_test.cpp lifetime_test.cpp refusals_test.cpp habits_test.cpp programs_test.cpp
-                  LIBRARIES torch_optimizers zerocore::torch)
+                  LIBRARIES zerocore::torch)
 
 if(NOT ZEROCORE_BUILD_EXAMPLES)
   return()
@@ -21,6 +17,15 @@ endfunction()
 
 if(NOT ZEROCORE_GPU)
   add_gpt2_test(torch_gpt2 OnCpus)
+  add_executable(torch_from_deepspeed from_deepspeed.cpp)
+  target_link_libraries(torch_from_deepspeed PRIVATE zerocore::runtime)
+  add_test(NAME torch_deepspeed COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/deepspeed_test.py
+                                        $<TARGET_FILE:torch_from_deepspeed>)
+  set_tests_properties(torch_deepspeed PROPERTIES SKIP_RETURN_CODE 77)
+  add_executable(torch_resume resume.cpp)
+  target_link_libraries(torch_resume PRIVATE zerocore::runtime)
+  add_test(NAME torch_convert COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/convert_test.py
+                                      $<TARGET_FILE:torch_resume> --verbose)
   return()
 endif()
 if(ZEROCORE_BUILD_BENCHMARKS)

@@ -181,15 +181,15 @@ TEST_CASE("exported weights carry the buffers, and a file without them still imp
     source.optimizer->step();
     source.net->mask[1] = true;
     source.net->position += 9;
-    export_to(*source.optimizer, with.path);
-    export_to(*source.optimizer, without.path, /*buffers=*/false);
+    zc::export_weights(*source.optimizer, with.path);
+    zc::export_weights(*source.optimizer, without.path, {.buffers = false});
 
     Trained<Normed> copy(comm, {stage}, std::make_shared<Normed>(), options);
     copy.net->eval();
     const double bias = source.net->norm->bias.item<double>();
-    import_from(*copy.optimizer, without.path);
+    zc::import_weights(*copy.optimizer, without.path);
     CHECK(copy.net->norm(inputs).mean().item<double>() == doctest::Approx(5 + bias).epsilon(0.01));
-    import_from(*copy.optimizer, with.path);
+    zc::import_weights(*copy.optimizer, with.path);
     CHECK(copy.net->norm(inputs).mean().item<double>() == doctest::Approx(bias));
     CHECK(copy.net->norm->num_batches_tracked.item<int>() == 1);
     CHECK(distance(copy.net->mask, torch::tensor({0, 1, 0})) == 0);

@@ -105,11 +105,11 @@ TEST_CASE("the module sees what is written or imported, under each of a tied wei
   const auto other = make_net({}, 2);
   at_each_stage([&](const zc::ThreadComm& comm, int stage) {
     Rank source(comm, {stage}, make_net({}, 2));
-    export_to(*source.optimizer, folder.path);
+    zc::export_weights(*source.optimizer, folder.path);
     Rank rank(comm, {stage});
-    check_refusal<zc::CheckpointError>("absent", [&] { import_from(*rank.optimizer, folder.path + "/absent"); });
+    check_refusal<zc::CheckpointError>("absent", [&] { zc::import_weights(*rank.optimizer, folder.path + "/absent"); });
     CHECK(distance(rank.net->text_loss({}), make_net()->text_loss({})) < 1e-6);
-    import_from(*rank.optimizer, folder.path);
+    zc::import_weights(*rank.optimizer, folder.path);
     CHECK(distance(rank.net->text_loss({}), other->text_loss({})) < 1e-6);
     rank.optimizer->write(rank.id("head.weight"), std::vector<float>(vocabulary * width, 5));
     CHECK(distance(rank.net->embed->weight, torch::tensor(5)) == 0);
@@ -125,11 +125,11 @@ TEST_CASE("a checkpoint brings back each rank's buffers, and resuming equals not
     };
     Rank whole(comm, {stage});
     train(whole, 0);
-    save_checkpoint(*whole.optimizer, folder.path, whole.model.save_buffers());
+    zc::save(*whole.optimizer, folder.path, {.user_data = whole.model.save_buffers()});
     train(whole, 1);
 
     Rank resumed(comm, {stage}, make_net({}, 2));
-    resumed.model.load_buffers(load_checkpoint(*resumed.optimizer, folder.path));
+    resumed.model.load_buffers(zc::load(*resumed.optimizer, folder.path).user_data());
     train(resumed, 1);
     CHECK(resumed.net->statistics->num_batches_tracked.item<int>() == 2);
     CHECK(distance(resumed.net->statistics->running_mean, whole.net->statistics->running_mean) == 0);
@@ -173,7 +173,7 @@ TEST_CASE("after its optimizer, a module has its last weights in its own type, a
     CHECK(rank.net->head.is_same(rank.net->embed->weight));
     rank.net->text_loss({}).backward();
     CHECK(weight.grad().defined());
-    rank.optimizer = make_optimizer(rank.erased, {stage}, comm);
+    rank.optimizer = make_optimizer(rank.model, {stage}, comm);
     CHECK(rank.train(1).applied());
   };
   at_each_stage([&](const zc::ThreadComm& comm, int stage) {

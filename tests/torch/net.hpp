@@ -98,11 +98,10 @@ template <class Module>
 struct Trained {
   Trained(const zc::ThreadComm& comm, const Choice& choice, std::shared_ptr<Module> module = std::make_shared<Module>(),
           const zc::TorchOptions& options = {})
-      : net(std::move(module)), model(*net, options), optimizer(make_optimizer(erased, choice, comm)) {}
+      : net(std::move(module)), model(*net, options), optimizer(make_optimizer(model, choice, comm)) {}
 
   std::shared_ptr<Module> net;
   zc::TorchModel model;
-  Erased<zc::TorchModel> erased{model};
   std::shared_ptr<zc::OptimizerBase> optimizer;
 };
 

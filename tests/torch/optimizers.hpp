@@ -1,24 +1,14 @@
-// Optimizers for any model that has all the hooks. They are compiled apart from LibTorch, since each takes long.
 #pragma once
 
 #include <cstdint>
 #include <memory>
-#include <span>
-#include <string>
-#include <vector>
 
-#include <zerocore/comm/thread_comm.hpp>
-#include <zerocore/optimizer_base.hpp>
-#include <zerocore/update/adam.hpp>
-
-#include "common/any_model.hpp"
+#include <zerocore/checkpoint.hpp>
+#include <zerocore/runtime.hpp>
 
 namespace zc = zerocore;
 
-using example::AnyModel;
-using example::Erased;
-
-enum class Format { f32, bf16, f16 };
+using Format = zc::Config::Precision;
 
 struct Choice {
   int stage = 3;
@@ -32,10 +22,16 @@ inline const zc::Options<zc::AdamW::Hyper> settings{
     .max_grad_norm = 0.5};
 
 /// It has been moved since it was built.
-std::shared_ptr<zc::OptimizerBase> make_optimizer(AnyModel& model, const Choice& choice, const zc::ThreadComm& comm);
-
-// For an optimizer of Format::f32.
-void save_checkpoint(zc::OptimizerBase& optimizer, const std::string& folder, std::span<const std::byte> user_data);
-std::vector<std::byte> load_checkpoint(zc::OptimizerBase& optimizer, const std::string& folder);
-void export_to(zc::OptimizerBase& optimizer, const std::string& path, bool buffers = true);
-void import_from(zc::OptimizerBase& optimizer, const std::string& path);
+template <class Model>
+std::shared_ptr<zc::OptimizerBase> make_optimizer(Model& model, const Choice& choice, const zc::ThreadComm& comm) {
+  zc::Config config{.precision = choice.format,
+                    .stage = choice.stage,
+                    .options = {.groups = {},
+                                .max_grad_norm = settings.max_grad_norm,
+                                .threads = 1,
+                                .timeout = std::chrono::minutes(1),
+                                .missing_gradient = choice.missing_gradient}};
+  for (const auto& h : settings.groups)
+    config.options.groups.push_back({h.lr, h.beta1, h.beta2, h.eps, h.weight_decay});
+  return std::make_shared<zc::AnyOptimizer>(zc::AnyOptimizer(model, config, comm));
+}

@@ -109,7 +109,7 @@ TEST_CASE("a backward pass that goes around the model, and so around the loss sc
 TEST_CASE("a module has one optimizer at a time") {
   zc::run_on_threads(1, [](zc::ThreadComm comm) {
     Rank rank(comm, {});
-    check_refusal("has an optimizer already", [&] { make_optimizer(rank.erased, {}, comm); });
+    check_refusal("has an optimizer already", [&] { make_optimizer(rank.model, {}, comm); });
     check_refusal("belongs to another optimizer", [&] { const Rank second(comm, {}, rank.net); });
     CHECK(rank.train(0).applied());
   });
@@ -126,7 +126,7 @@ TEST_CASE("the device gets LibTorch's current stream, and work on any other is r
     rank.optimizer.reset();
     streams.current = 2;
     CHECK(*rank.model.device<StreamDevice>().options.stream == 2);
-    rank.optimizer = make_optimizer(rank.erased, {}, comm);
+    rank.optimizer = make_optimizer(rank.model, {}, comm);
     CHECK(rank.train(0).applied());
     streams.current = 0;
     check_refusal("TorchModel::device()", [&] { rank.train(0); });

@@ -13,14 +13,14 @@
 #include <utility>
 #include <vector>
 
+#include <zerocore/checkpoint/calls.hpp>
 #include <zerocore/checkpoint/save.hpp>
 
-namespace zerocore {
-namespace detail::checkpoint {
+namespace zerocore::detail::checkpoint {
 
 /// Writes a copy of a rank's state on a thread of its own. The threads never communicate: rank 0 sees in the folder
 /// when the others are done, so the checkpoint is committed even if no one is waiting for it.
-class RunningSave {
+class RunningSave final : public PendingSave {
  public:
   RunningSave(std::shared_ptr<Engine> engine, Disk& disk, const Path& folder, const SaveOptions& options)
       : engine_(std::move(engine)), call_(meeting_name("save_in_background", folder)) {
@@ -38,7 +38,7 @@ class RunningSave {
   RunningSave& operator=(const RunningSave&) = delete;
 
   /// Sees the save through even while an exception unwinds the stack, since that is when it is needed most.
-  ~RunningSave() {
+  ~RunningSave() override {
     if (stop_watching_) return;
     try {
       written_.get();
@@ -50,12 +50,11 @@ class RunningSave {
     }
   }
 
-  /// The part of `wait` after which the save is over, one way or the other.
-  void meet() {
+  void meet() override {
     engine_->run([&] { engine_->agreement.meet("the wait() for " + call_); });
   }
 
-  void conclude() {
+  void conclude() override {
     engine_->run([&] {
       Peers& peers = engine_->context.peers;
       try {
@@ -114,25 +113,4 @@ class RunningSave {
   std::future<void> committed_;
 };
 
-}  // namespace detail::checkpoint
-
-/// A save that goes on while training does. Dropping it waits for the files, and reports a failure on standard error.
-class [[nodiscard]] BackgroundSave {
- public:
-  /// No save.
-  BackgroundSave() = default;
-  explicit BackgroundSave(std::unique_ptr<detail::checkpoint::RunningSave> running) : running_(std::move(running)) {}
-
-  /// A meeting. Returns once the checkpoint is durable, or throws on all ranks. Later calls do nothing.
-  void wait() {
-    if (!running_) return;
-    running_->meet();
-    const auto running = std::move(running_);
-    running->conclude();
-  }
-
- private:
-  std::unique_ptr<detail::checkpoint::RunningSave> running_;
-};
-
-}  // namespace zerocore
+}  // namespace zerocore::detail::checkpoint

@@ -83,7 +83,8 @@ class Load {
     for_each_field([&](const Piece& piece, StateField field, const auto& fill) { share_.write(piece, field, fill); });
     restore_progress();
     restore_settings();
-    engine_.step = StepState(context_.policies.scale(), engine_.shards.size(), sources_.size());  // for the new scale
+    engine_.step =
+        StepState(context_.policies.scaler->scale(), engine_.shards.size(), sources_.size());  // for the new scale
   }
 
  private:
@@ -105,7 +106,7 @@ class Load {
              some_names(moments), ". To change rules, export the weights and import them");
     }
     for (std::size_t group = 0; group < restored_groups(); ++group) {
-      if (const auto misfit = find_misfit(index_.groups[group], context_.policies.group_fields(group))) {
+      if (const auto misfit = find_misfit(index_.groups[group], context_.policies.update->group_fields(group))) {
         refuse(path_, "is of another update rule: this one has no setting like ", in_quotes(*misfit),
                " (see keep_group_settings)");
       }
@@ -113,7 +114,7 @@ class Load {
   }
 
   [[nodiscard]] std::size_t restored_groups() const {
-    return options_.keep_group_settings ? 0 : std::min(index_.groups.size(), context_.policies.group_count());
+    return options_.keep_group_settings ? 0 : std::min(index_.groups.size(), context_.policies.update->group_count());
   }
 
   void match_parameters() {
@@ -130,7 +131,7 @@ class Load {
                " apart, but the model ties them");
       }
       const ParamSpec& spec = manifest.spec(*param);
-      require_shape(path_, saved.name, saved.shape, spec.shape);
+      match_shape(saved, spec);
       if (saved.group != spec.group && spec.trainable && !options_.keep_group_settings) {
         refuse(path_, "has ", in_quotes(saved.name), " in group ", saved.group, ", but the model has it in group ",
                spec.group, " (see keep_group_settings)");
@@ -140,8 +141,21 @@ class Load {
       if (sources_[p] == nullptr) record_.unmatched.missing.push_back(manifest.name(ParamId(p)));
     }
     record_.unmatched.require_allowed(path_, options_.allow_missing, options_.allow_extra);
-    if (!engine_.torn_by.empty() && !record_.unmatched.missing.empty()) {
-      refuse(path_, "cannot repair what ", engine_.torn_by, " left: it lacks ", some_names(record_.unmatched.missing));
+    for (const auto* partial : {&record_.unmatched.missing, &record_.grown}) {
+      if (engine_.torn_by.empty() || partial->empty()) continue;
+      refuse(path_, "cannot repair what ", engine_.torn_by, " left: it lacks all or part of ", some_names(*partial));
+    }
+  }
+
+  void match_shape(const SavedParameter& saved, const ParamSpec& spec) {
+    const bool grown = !spec.shape.empty() && spec.shape.size() == saved.shape.size() &&
+                       spec.shape[0] > saved.shape[0] &&
+                       std::equal(spec.shape.begin() + 1, spec.shape.end(), saved.shape.begin() + 1);
+    if (grown && options_.allow_grown) return record_.grown.push_back(spec.name);
+    try {
+      require_shape(path_, saved.name, saved.shape, spec.shape);
+    } catch (const CheckpointError& error) {
+      throw CheckpointError(text(error.what(), grown ? " (see allow_grown)" : ""));
     }
   }
 
@@ -161,8 +175,14 @@ class Load {
       const auto moments = static_cast<int>(context_.manifest.spec(ParamId(p)).trainable ? index_.moments.size() : 0);
       for (StateField field; field.moment < moments; ++field.moment) {
         const std::string name = tensor_name(context_.policies, field, saved.name);
-        visit(share_.held(ParamId(p)), field, [&](std::int64_t first, std::span<float> values) {
-          field.is_master() || saved.trainable ? read(saved, name, first, values) : void(std::ranges::fill(values, 0));
+        const Piece held = share_.held(ParamId(p));
+        const std::int64_t stored = field.is_master() || saved.trainable ? element_count(saved.shape) : 0;
+        visit(held, field, [&](std::int64_t first, std::span<float> values) {
+          const auto count = to_size(std::clamp<std::int64_t>(stored - first, 0, std::ssize(values)));
+          if (count < values.size()) {
+            field.is_master() ? share_.read_window(held, field, first, values) : void(std::ranges::fill(values, 0));
+          }
+          read(saved, name, first, values.first(count));
         });
       }
     }
@@ -200,9 +220,9 @@ class Load {
   /// Another precision has another scaler, so a policy that does not fit is no error.
   void restore_settings() {
     for (std::size_t group = 0; group < restored_groups(); ++group) {
-      restore(index_.groups[group], context_.policies.group_fields(group));
+      restore(index_.groups[group], context_.policies.update->group_fields(group));
     }
-    for (const PolicyState& policy : context_.policies.policy_states()) {
+    for (const PolicyState& policy : context_.policies.states()) {
       const Scalars& values = index_.policies[std::string(policy.slot)];
       if (values.empty() != policy.fields.empty() || find_misfit(values, policy.fields)) {
         record_.unrestored_policies.emplace_back(policy.slot);
@@ -227,7 +247,7 @@ class Load {
 
 inline std::string describe(const LoadOptions& options) {
   return text(options.allow_missing ? ", allow_missing" : "", options.allow_extra ? ", allow_extra" : "",
-              options.keep_group_settings ? ", keep_group_settings" : "");
+              options.keep_group_settings ? ", keep_group_settings" : "", options.allow_grown ? ", allow_grown" : "");
 }
 
 inline LoadResult load(Engine& engine, Disk& disk, const Path& folder, const LoadOptions& options) {

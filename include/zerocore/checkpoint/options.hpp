@@ -40,6 +40,9 @@ struct LoadOptions {
   bool allow_extra = false;
   /// The groups keep their settings, so parameters may have changed groups.
   bool keep_group_settings = false;
+  /// A parameter may have more rows than were saved, as an embedding has after tokens were added. The saved rows are
+  /// restored. The new ones keep their present weights, and get moments of zero.
+  bool allow_grown = false;
 };
 
 /// Gives the name in the files for a name or alias in the manifest, so one hook serves both directions. An empty

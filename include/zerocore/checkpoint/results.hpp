@@ -39,6 +39,7 @@ struct LoadRecord {
   int saved_ranks = 0;
   std::vector<std::byte> user_data;
   std::vector<std::string> unrestored_policies;
+  std::vector<std::string> grown;
 };
 
 }  // namespace detail::checkpoint
@@ -68,6 +69,10 @@ class LoadResult {
   /// The checkpoint's parameters that the model lacks.
   [[nodiscard]] const std::vector<std::string>& extra() const& { return record_.unmatched.extra; }
   [[nodiscard]] std::vector<std::string> extra() && { return std::move(record_.unmatched.extra); }
+
+  /// The model's parameters that have more rows than were saved.
+  [[nodiscard]] const std::vector<std::string>& grown() const& { return record_.grown; }
+  [[nodiscard]] std::vector<std::string> grown() && { return std::move(record_.grown); }
 
   [[nodiscard]] int saved_ranks() const { return record_.saved_ranks; }
   /// What the rank of this number saved; empty if there was none. `read_user_data` gives any rank's.

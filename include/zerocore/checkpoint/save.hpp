@@ -61,7 +61,7 @@ class StateContents {
   /// fp32 is exact for every storage. An untrainable parameter has only its weight, which needs no more than its type.
   template <class Visit>
   void for_each_tensor(const Visit& visit) const {
-    const auto moments = static_cast<int>(engine_.context.policies.moments().size());
+    const auto moments = static_cast<int>(engine_.context.policies.update->moments().size());
     for (const Chunk& chunk : engine_.context.layout.chunks()) {
       for (const ParamId param : chunk.params) {
         const Piece slice = share_.written(param);
@@ -87,8 +87,8 @@ inline Index describe_state(Engine& engine) {
   index.futile_skips = engine.progress.futile_skips;
   index.moments = moment_names(context.policies);
   index.policies = values_of(context.policies, true);
-  for (std::size_t group = 0; group < context.policies.group_count(); ++group) {
-    index.groups.push_back(values_of(context.policies.group_fields(group)));
+  for (std::size_t group = 0; group < context.policies.update->group_count(); ++group) {
+    index.groups.push_back(values_of(context.policies.update->group_fields(group)));
   }
   for (std::size_t p = 0; p < context.manifest.parameter_count(); ++p) {
     const ParamId param(p);
@@ -125,10 +125,19 @@ inline void require_not_anothers(const Progress& progress, const Path& folder, s
          "Give each optimizer, or each part of a model, a folder of its own");
 }
 
+inline void require_savable(const Composition& policies) {
+  for (const PolicyState& policy : policies.states()) {
+    if (policy.names_its_state || !policy.same_on_all_ranks) continue;
+    throw UsageError(text("the ", policy.slot, " ", policy.type,
+                          " has state that a checkpoint would lose: name it in a member `void fields(Fields&)`"));
+  }
+}
+
 inline BegunSave begin_save(Engine& engine, Disk& disk, const std::string& call, const Path& folder,
                             const StateContents& contents) {
   Context& context = engine.context;
   Peers& peers = context.peers;
+  require_savable(context.policies);
   engine.require_not_prepared(call);
   engine.meet_between_steps(call);
   peers.require_same(

@@ -36,7 +36,7 @@ inline Scalars values_of(const std::vector<Field>& fields) {
 /// Of the policies that are alike on all ranks, or of the others.
 inline PolicyValues values_of(Composition& policies, bool same_on_all_ranks) {
   PolicyValues values;
-  for (const PolicyState& policy : policies.policy_states()) {
+  for (const PolicyState& policy : policies.states()) {
     if (policy.same_on_all_ranks != same_on_all_ranks || policy.fields.empty()) continue;
     values.emplace(policy.slot, values_of(policy.fields));
   }
@@ -70,13 +70,14 @@ inline void restore(const Scalars& values, const std::vector<Field>& fields) {
 
 inline std::vector<std::string> moment_names(const Composition& policies) {
   std::vector<std::string> names;
-  for (const Moment& moment : policies.moments()) names.emplace_back(moment.name);
+  for (const Moment& moment : policies.update->moments()) names.emplace_back(moment.name);
   return names;
 }
 
 /// The name of the tensor that holds a rank's slice of a parameter's field.
 inline std::string tensor_name(const Composition& policies, StateField field, const std::string& parameter) {
-  return std::string(field.is_master() ? "weight" : policies.moments()[to_size(field.moment)].name) + "/" + parameter;
+  return std::string(field.is_master() ? "weight" : policies.update->moments()[to_size(field.moment)].name) + "/" +
+         parameter;
 }
 
 }  // namespace zerocore::detail::checkpoint

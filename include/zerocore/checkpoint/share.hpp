@@ -85,11 +85,15 @@ class Share {
     }
   }
 
-  /// The same, with the windows holding the field's values.
+  void read_window(const Piece& piece, StateField field, std::int64_t first, std::span<float> values) {
+    engine_.windows.read(shard(piece.param), field, piece.in_shard + first - piece.in_param, values);
+  }
+
+  /// As `for_each_window`, with the windows holding the field's values.
   template <class Take>
   void read(const Piece& piece, StateField field, const Take& take) {
     for_each_window(piece, [&](std::int64_t first, std::span<float> values) {
-      engine_.windows.read(shard(piece.param), field, piece.in_shard + first - piece.in_param, values);
+      read_window(piece, field, first, values);
       take(first, values);
     });
   }

@@ -61,6 +61,10 @@ class NcclComm {
     adopted_ = true;
   }
 
+  /// For one optimizer, whose host communicator is bound already.
+  explicit NcclComm(const std::shared_ptr<detail::Transport>& host)
+      : options_{}, copy_host_([host] { return host; }), host_(host) {}
+
   [[nodiscard]] int rank() const { return host_->rank(); }
   [[nodiscard]] int size() const { return host_->size(); }
   [[nodiscard]] bool sums() const { return options_.reduce_scatter; }

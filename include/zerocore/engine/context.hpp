@@ -6,6 +6,7 @@
 #include <utility>
 
 #include <zerocore/engine/adapter_hooks.hpp>
+#include <zerocore/engine/binding/arithmetic.hpp>
 #include <zerocore/engine/binding/composition.hpp>
 #include <zerocore/engine/memory/allocator.hpp>
 #include <zerocore/engine/memory/pool.hpp>
@@ -24,8 +25,8 @@ struct Connection {
   std::unique_ptr<Peers> norm_peers;
 
   ZEROCORE_DETAIL_RARE Connection(std::shared_ptr<Composition> composition, Seconds timeout)
-      : policies(std::move(composition)), peers(policies->transport(), timeout, network_of(policies->hardware())) {
-    if (Transport* second = policies->norm_transport()) norm_peers = std::make_unique<Peers>(*second, timeout);
+      : policies(std::move(composition)), peers(*policies->transport, timeout, network_of(*policies->hardware)) {
+    if (Transport* second = policies->norm->transport()) norm_peers = std::make_unique<Peers>(*second, timeout);
   }
 
  private:
@@ -42,13 +43,13 @@ struct Context {
   const Settings settings;
   const std::shared_ptr<const Manifest> shared_manifest;
   const Manifest& manifest = *shared_manifest;
-  const Formats formats = policies.formats();
+  const Formats formats = policies.arithmetic->formats;
   const Layout layout;
-  Reporter reporter{policies.listener(), peers.rank()};
+  Reporter reporter{policies.listener.get(), peers.rank()};
   Queues queues;
-  Allocator allocator{policies.hardware(), queues, policies.device_budget(), peers.rank()};
+  Allocator allocator{*policies.hardware, queues, policies.placement->budget(), peers.rank()};
   Pool pool{allocator, queues.device_memory(), SlabSizes::of(layout)};
-  Transfers transfers{peers, queues, reporter, settings.overlap&& policies.transport().progresses_in_background()};
+  Transfers transfers{peers, queues, reporter, settings.overlap&& policies.transport->progresses_in_background()};
   Occupancy occupancy;
   AdapterHooks adapter;
   std::string failure;  ///< Why the optimizer can no longer be used, if so.
@@ -58,9 +59,10 @@ struct Context {
         settings(options),
         shared_manifest(std::make_shared<const Manifest>(std::move(model))),
         layout(manifest, formats.precision, peers.size(), settings.chunk_bytes,
-               [this](const ShardContext& chunk) { return policies.shard(chunk); }),
-        queues(policies.hardware().accelerator(), HostLoops(settings.instruction_set, threads), settings.timeout) {}
+               [this](const ShardContext& chunk) { return policies.sharding->plan(chunk); }),
+        queues(policies.hardware->accelerator(), HostLoops(settings.instruction_set, threads), settings.timeout) {}
 
+  [[nodiscard]] const ChunkCode& code(const Chunk& chunk) const { return policies.arithmetic->of(chunk); }
   [[nodiscard]] const std::string& unit_name(const Chunk& chunk) const { return manifest.name(chunk.unit); }
 
   /// A copy that the observer hears of, if it crosses between memories.

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <exception>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -9,65 +8,16 @@
 #include <utility>
 #include <vector>
 
-#include <zerocore/device/host_threads.hpp>
-#include <zerocore/engine/flow/first_values.hpp>
+#include <zerocore/engine/calls.hpp>
 #include <zerocore/engine/flow/masters.hpp>
-#include <zerocore/engine/flow/warm_up.hpp>
 #include <zerocore/engine/step/stepper.hpp>
-
-namespace zerocore {
-class OptimizerBase;
-class Weights;
-}  // namespace zerocore
+#include <zerocore/model/model_hooks.hpp>
 
 namespace zerocore::detail {
 
-/// A model, as the engine sees it. All but the first two may be empty.
-struct ModelHooks {
-  std::function<void(Manifest&)> describe;
-  Initializer initialize;
-  std::function<void(const Weights&)> weights_arrived{};
-  std::function<void(UnitId)> weights_left{};
-  std::function<void()> weights_changing{};
-  std::function<void()> detaching{};
-};
-
 /// Holds the parts of one optimizer, and knows when it may be called. The optimizer and its handles share it.
-class Engine {
+class Engine : public Calls {
  public:
-  /// All ranks call it together. If any fails, all do.
-  ZEROCORE_DETAIL_RARE static std::shared_ptr<Engine> create(std::shared_ptr<Composition> policies,
-                                                             const Settings& settings, ModelHooks model) {
-    const auto connection = std::make_shared<Connection>(std::move(policies), settings.timeout);
-    Peers& peers = connection->peers;
-    const Cores cores = Cores::of_this_thread();
-    const int share = share_of_cores(cores, peers.all_gather_one(cores, {"construct its optimizer"}));
-
-    std::shared_ptr<Engine> engine;
-    peers.together("construct its optimizer", [&] {
-      settings.check();
-      check_step_settings(*connection->policies);
-      Manifest manifest;
-      model.describe(manifest);
-      check_groups(manifest, connection->policies->group_count());
-      engine = std::make_shared<Engine>(connection, settings, std::move(manifest),
-                                        settings.threads > 0 ? settings.threads : std::min(share, most_threads()));
-    });
-    engine->run([&] {
-      peers.require_same(
-          [&](Facts& facts) {
-            state_construction(facts, engine->context);
-            state_step_settings(facts, engine->context.policies, engine->context.manifest, engine->progress.frozen);
-          },
-          "Build every rank's optimizer from the same model, policies and options");
-      engine->agreement.rounds().join_family();
-      warm_up_links(engine->context);
-      FirstValues(engine->context, engine->shards, engine->windows, model.initialize).fill(engine->weights);
-    });
-    engine->model = std::move(model);
-    return engine;
-  }
-
   ZEROCORE_DETAIL_RARE Engine(std::shared_ptr<Connection> connection, const Settings& settings, Manifest manifest,
                               int threads)
       : context(std::move(connection), settings, std::move(manifest), threads) {}
@@ -76,7 +26,7 @@ class Engine {
   Engine& operator=(const Engine&) = delete;
 
   /// Other ranks may still be reading from this one. All that was agreed has been started, so this only waits.
-  ZEROCORE_DETAIL_RARE ~Engine() {
+  ZEROCORE_DETAIL_RARE ~Engine() override {
     agreement.rounds().leave_family();
     quietly([&] { context.transfers.finish_all(); });
     context.transfers.abandon();
@@ -120,9 +70,7 @@ class Engine {
     }
   }
 
-  /// A prepared step that is dropped counts as skipped. The next call does what a destructor may not: it tells the
-  /// other ranks, or throws TrainingStalled.
-  void drop_prepared_step(bool by_exception) noexcept {
+  void drop_prepared_step(bool by_exception) noexcept override {
     if (!stepper.is_prepared()) return;
     interrupted_ = by_exception;
     veto_owed_ = stepper.needs_verdict();
@@ -136,9 +84,7 @@ class Engine {
     });
   }
 
-  /// If an exception has just dropped a prepared step, ends that. The handler's `discard_gradients` means this step:
-  /// joining the other ranks' next one would leave this rank a step ahead of them.
-  ZEROCORE_DETAIL_RARE std::optional<StepResult> end_interrupted_step() {
+  ZEROCORE_DETAIL_RARE std::optional<StepResult> end_interrupted_step() override {
     const Occupancy::Call inside(context.occupancy);
     if (!interrupted_) return std::nullopt;
     return run([&] { return std::exchange(dropped_, std::nullopt); });
@@ -178,7 +124,7 @@ class Engine {
   Shards shards{context};
   Windows windows{context, shards};
   Progress progress{context.manifest.parameter_count()};
-  StepState step{context.policies.scale(), shards.size(), context.manifest.parameter_count()};
+  StepState step{context.policies.scaler->scale(), shards.size(), context.manifest.parameter_count()};
   UseOrder order{context.manifest.unit_count()};
   Mover mover{context, shards, order, step};
   WeightFlow weights{context, shards, order, mover};
@@ -188,7 +134,6 @@ class Engine {
   Masters masters{context, shards, windows, weights};
   Stepper stepper{{context, shards, windows, step, progress, order, mover, weights, sums, agreement}};
   ModelHooks model;
-  OptimizerBase* owner = nullptr;
   std::vector<UnitId> kept;  ///< The units that are to be gathered whenever weights are not changing.
   std::int64_t open_passes = 0;
   std::int64_t open_gradients = 0;

@@ -16,7 +16,7 @@ class ParamGradient {
  public:
   template <Number T>
   ParamGradient(ParamId param, std::span<const T> gradient)
-      : given_{param, gradient.data()}, size_(std::ssize(gradient)), type_(detail::data_type<T>) {}
+      : given_{param, gradient.data(), std::ssize(gradient), detail::data_type<T>} {}
 
   /// From a vector, an array or a mutable span.
   template <class Range>
@@ -28,33 +28,27 @@ class ParamGradient {
   friend class Gradients;
 
   detail::GivenGradient given_;
-  std::int64_t size_;
-  detail::DataType type_;
 };
 
 /// One opening of a unit's gradients. It starts at zeros. Dropping it without `commit` spoils the step.
 class Gradients : detail::Handle<Gradients> {
  public:
   /// Use Pass::open.
-  Gradients(const std::shared_ptr<detail::Engine>& engine, UnitId unit)
-      : Handle(engine), opening_(engine->run([&] {
-          detail::Opening opening = engine->gradients.open(unit);
-          ++engine->open_gradients;
-          return opening;
-        })) {}
+  Gradients(const std::shared_ptr<detail::Calls>& engine, UnitId unit)
+      : Handle(engine), unit_(unit), opening_(engine->open(unit)) {}
 
   Gradients(Gradients&&) noexcept = default;
   Gradients& operator=(Gradients&&) noexcept = default;
   ~Gradients() { end(); }
 
-  [[nodiscard]] UnitId unit() const { return opening_.unit; }
+  [[nodiscard]] UnitId unit() const { return unit_; }
 
   /// A buffer to write a parameter's gradient into, valid until `commit`. The parameter now has a gradient.
   template <Number T>
   [[nodiscard]] std::span<T> view(ParamId param) {
-    detail::Engine& owner = checked("view()", param, detail::data_type<T>);
-    std::byte* data = owner.run([&] { return owner.gradients.view(opening_, param); });
-    return {reinterpret_cast<T*>(data), detail::to_size(owner.context.layout.size(param))};
+    detail::Calls& owner = *engine("view()");
+    return {reinterpret_cast<T*>(owner.view(*opening_, param, detail::data_type<T>)),
+            detail::to_size(owner.manifest().size(param))};
   }
 
   /// Adds a gradient that the caller owns, in the device's memory. The parameter now has a gradient.
@@ -70,73 +64,31 @@ class Gradients : detail::Handle<Gradients> {
 
   /// Adds several at once, which on a GPU takes one launch and not one for each. If one is refused, none is added.
   void add(std::span<const ParamGradient> gradients) {
-    detail::Engine& owner = *engine("add()");
-    const detail::Occupancy::Call inside(owner.context.occupancy);
+    detail::Calls& owner = *engine("add()");
+    const detail::Occupancy::Call inside(owner.occupancy());
     given_.clear();
-    for (const ParamGradient& gradient : gradients) {
-      const ParamId param = gradient.given_.param;
-      checked("add()", param, gradient.type_);
-      if (const std::int64_t size = owner.context.layout.size(param); gradient.size_ != size) {
-        throw UsageError(detail::text("parameter ", detail::in_quotes(owner.context.manifest.name(param)), " has ",
-                                      size, " elements, but add() was given ", gradient.size_));
-      }
-      given_.push_back(gradient.given_);
-    }
-    owner.run([&] {
-      for (const auto& [param, data] : given_) {
-        if (owner.context.layout.size(param) == 0 || owner.context.queues.can_read(data)) continue;
-        throw UsageError("add() was given a gradient for " + detail::in_quotes(owner.context.manifest.name(param)) +
-                         " that is not in the memory of the optimizer's GPU");
-      }
-      owner.gradients.add(opening_, given_);
-    });
+    for (const ParamGradient& gradient : gradients) given_.push_back(gradient.given_);
+    owner.add(*opening_, given_);
   }
 
   void add(std::initializer_list<ParamGradient> gradients) { add(std::span(gradients)); }
 
   /// Drops what this opening holds for a parameter. Earlier commits stand.
-  void mark_unused(ParamId param) {
-    detail::Engine& owner = *engine("mark_unused()");
-    detail::require_in_unit(owner.context.manifest, param, unit());
-    owner.run([&] { owner.gradients.mark_unused(opening_, param); });
-  }
+  void mark_unused(ParamId param) { engine("mark_unused()")->mark_unused(*opening_, param); }
 
   /// Adds this opening to the step's sum, and ends the handle.
   void commit() {
-    detail::Engine& owner = *engine("commit()");
-    owner.run([&] {
-      owner.agreement.commit(opening_);
-      close(owner);
-    });
+    engine("commit()")->commit(*opening_);
     detach();
   }
 
  private:
   friend Handle;
 
-  detail::Engine& checked(const char* call, ParamId param, detail::DataType type) const {
-    detail::Engine& owner = *engine(call);
-    const Manifest& manifest = owner.context.manifest;
-    detail::require_in_unit(manifest, param, unit());
-    if (!manifest.spec(param).trainable) {
-      throw UsageError("parameter " + detail::in_quotes(manifest.name(param)) +
-                       " has trainable = false, so it has no gradient; use freeze() for one that may train later");
-    }
-    detail::require_type(owner.context, param, type);
-    return owner;
-  }
+  void drop(detail::Calls& owner) noexcept { owner.drop(*opening_); }
 
-  void drop(detail::Engine& owner) noexcept {
-    owner.quietly([&] { owner.gradients.drop(opening_); });
-    close(owner);
-  }
-
-  void close(detail::Engine& owner) noexcept {
-    opening_.parts.clear();
-    --owner.open_gradients;
-  }
-
-  detail::Opening opening_;
+  UnitId unit_;
+  std::shared_ptr<detail::Opening> opening_;
   std::vector<detail::GivenGradient> given_;  ///< Kept for its capacity.
 };
 
@@ -145,41 +97,25 @@ class Gradients : detail::Handle<Gradients> {
 class Pass : detail::Handle<Pass> {
  public:
   /// Use ShardedOptimizer::begin_pass.
-  explicit Pass(const std::shared_ptr<detail::Engine>& engine) : Handle(engine) {
-    engine->run([&] {
-      engine->require_not_prepared("begin_pass()");
-      ++engine->open_passes;
-    });
-  }
+  explicit Pass(const std::shared_ptr<detail::Calls>& engine) : Handle(engine) { engine->begin_pass(); }
 
   Pass(Pass&&) noexcept = default;
   Pass& operator=(Pass&&) noexcept = default;
   ~Pass() { end(); }
 
   /// It needs no gather, and a unit may be opened any number of times.
-  [[nodiscard]] Gradients open(UnitId unit) {
-    const std::shared_ptr<detail::Engine>& owner = engine("open()");
-    static_cast<void>(owner->context.manifest.name(unit));  // checks the id
-    return {owner, unit};
-  }
+  [[nodiscard]] Gradients open(UnitId unit) { return {engine("open()"), unit}; }
 
   /// Waits for this rank's reductions, and ends the handle.
   void finish() {
-    detail::Engine& owner = *engine("finish()");
-    owner.run([&] {
-      owner.sums.finish_reductions();
-      --owner.open_passes;
-    });
+    engine("finish()")->finish_pass();
     detach();
   }
 
  private:
   friend Handle;
 
-  static void drop(detail::Engine& owner) noexcept {
-    owner.step.spoiled = true;
-    --owner.open_passes;
-  }
+  static void drop(detail::Calls& owner) noexcept { owner.drop_pass(); }
 };
 
 }  // namespace zerocore

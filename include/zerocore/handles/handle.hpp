@@ -4,7 +4,7 @@
 #include <string_view>
 #include <utility>
 
-#include <zerocore/engine/engine.hpp>
+#include <zerocore/engine/calls.hpp>
 
 namespace zerocore::detail {
 
@@ -18,7 +18,7 @@ class Handle {
   Handle& operator=(const Handle&) = delete;
 
  protected:
-  explicit Handle(std::shared_ptr<Engine> engine) : engine_(std::move(engine)) {}
+  explicit Handle(std::shared_ptr<Calls> engine) : engine_(std::move(engine)) {}
   Handle(Handle&&) noexcept = default;
   ~Handle() = default;
 
@@ -32,7 +32,7 @@ class Handle {
   void end() noexcept {
     if (!engine_) return;
     {
-      const Occupancy::Call inside(engine_->context.occupancy, {});
+      const Occupancy::Call inside(engine_->occupancy(), {});
       static_cast<Derived&>(*this).drop(*engine_);
     }
     engine_.reset();
@@ -41,32 +41,17 @@ class Handle {
   /// Ends the handle in good order.
   void detach() { engine_.reset(); }
 
-  [[nodiscard]] const std::shared_ptr<Engine>& engine(std::string_view call) const {
+  [[nodiscard]] const std::shared_ptr<Calls>& engine(std::string_view call) const {
     if (!engine_) throw UsageError(text(call, " was called on a handle that has ended, or was moved from"));
     return engine_;
   }
 
  private:
-  std::shared_ptr<Engine> engine_;
+  std::shared_ptr<Calls> engine_;
 };
 
 }  // namespace handles
 
 using handles::Handle;
-
-inline void require_in_unit(const Manifest& manifest, ParamId param, UnitId unit) {
-  if (manifest.unit(param) == unit) return;
-  throw UsageError(text("parameter ", in_quotes(manifest.name(param)), " belongs to unit ",
-                        in_quotes(manifest.name(manifest.unit(param))), ", but this handle is for unit ",
-                        in_quotes(manifest.name(unit))));
-}
-
-inline void require_type(const Context& context, ParamId param, DataType type) {
-  const DataType actual = context.layout.chunk(context.layout.locate(param).chunk).type;
-  if (type == actual) return;
-  throw UsageError(text("parameter ", in_quotes(context.manifest.name(param)), " has the type ", name_of(actual),
-                        context.manifest.spec(param).keep_fp32 ? " (keep_fp32)" : "", ", but was used as ",
-                        name_of(type)));
-}
 
 }  // namespace zerocore::detail

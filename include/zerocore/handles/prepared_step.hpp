@@ -2,8 +2,9 @@
 
 #include <exception>
 #include <memory>
+#include <utility>
 
-#include <zerocore/handles/kept_weights.hpp>
+#include <zerocore/handles/handle.hpp>
 
 namespace zerocore {
 
@@ -13,8 +14,8 @@ namespace zerocore {
 class PreparedStep : detail::Handle<PreparedStep> {
  public:
   /// Use ShardedOptimizer::prepare_step.
-  explicit PreparedStep(const std::shared_ptr<detail::Engine>& engine)
-      : Handle(engine), preview_(engine->stepper.record()) {}
+  PreparedStep(const std::shared_ptr<detail::Calls>& engine, StepResult preview)
+      : Handle(engine), preview_(std::move(preview)) {}
 
   PreparedStep(PreparedStep&&) noexcept = default;
   PreparedStep& operator=(PreparedStep&&) noexcept = default;
@@ -34,23 +35,19 @@ class PreparedStep : detail::Handle<PreparedStep> {
   friend Handle;
 
   StepResult conclude(const char* call, bool vetoing) {
-    const std::shared_ptr<detail::Engine> owner = engine(call);
-    const detail::Occupancy::Call inside(owner->context.occupancy);
-    owner->require_no_weights(call);
+    const std::shared_ptr<detail::Calls> owner = engine(call);
+    const detail::Occupancy::Call inside(owner->occupancy());
     try {
-      const auto act = [&] { return owner->run([&] { return owner->stepper.conclude(vetoing); }); };
-      StepResult result = preview_.applied() ? detail::changing_weights(owner, act) : act();
+      StepResult result = owner->conclude_step(call, vetoing);
       detach();
       return result;
     } catch (...) {
-      if (!owner->stepper.is_prepared()) detach();
+      if (!owner->is_prepared()) detach();
       throw;
     }
   }
 
-  void drop(detail::Engine& owner) const noexcept {
-    owner.drop_prepared_step(std::uncaught_exceptions() > exceptions_);
-  }
+  void drop(detail::Calls& owner) const noexcept { owner.drop_prepared_step(std::uncaught_exceptions() > exceptions_); }
 
   StepResult preview_;
   int exceptions_ = std::uncaught_exceptions();

@@ -12,7 +12,9 @@ namespace zerocore {
 class Weights : detail::Handle<Weights> {
  public:
   /// Use ShardedOptimizer::gather.
-  Weights(const std::shared_ptr<detail::Engine>& engine, UnitId unit) : Handle(acquire(engine, unit)), unit_(unit) {}
+  Weights(const std::shared_ptr<detail::Calls>& engine, UnitId unit) : Handle(engine), unit_(unit) {
+    engine->acquire(unit);
+  }
 
   Weights(Weights&&) noexcept = default;
   Weights& operator=(Weights&&) noexcept = default;
@@ -23,11 +25,9 @@ class Weights : detail::Handle<Weights> {
   /// A parameter of this unit: dense, and 256-byte aligned. `T` is float with `keep_fp32`, else the precision's type.
   template <Number T>
   [[nodiscard]] std::span<const T> view(ParamId param) const {
-    const detail::Engine& owner = *engine("view()");
-    detail::require_in_unit(owner.context.manifest, param, unit_);
-    detail::require_type(owner.context, param, detail::data_type<T>);
-    return {reinterpret_cast<const T*>(owner.weights.address(param)),
-            detail::to_size(owner.context.layout.size(param))};
+    const detail::Calls& owner = *engine("view()");
+    return {reinterpret_cast<const T*>(owner.address(unit_, param, detail::data_type<T>)),
+            detail::to_size(owner.manifest().size(param))};
   }
 
   /// Lets go before the handle's end.
@@ -36,19 +36,7 @@ class Weights : detail::Handle<Weights> {
  private:
   friend Handle;
 
-  static std::shared_ptr<detail::Engine> acquire(const std::shared_ptr<detail::Engine>& engine, UnitId unit) {
-    static_cast<void>(engine->context.manifest.name(unit));  // checks the id
-    engine->run([&] {
-      engine->agreement.gather(unit);
-      engine->weights.acquire(unit);
-    });
-    return engine;
-  }
-
-  void drop(detail::Engine& owner) const noexcept {
-    if (owner.model.weights_left && owner.weights.is_only_handle(unit_)) owner.model.weights_left(unit_);
-    owner.quietly([&] { owner.weights.release(unit_); });
-  }
+  void drop(detail::Calls& owner) const noexcept { owner.release(unit_); }
 
   UnitId unit_;
 };

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <cmath>
+#include <concepts>
 #include <cstdint>
 #include <limits>
+#include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -29,7 +32,33 @@ struct Field {
   [[nodiscard]] double value() const {
     return std::visit([](const auto* pointer) { return static_cast<double>(*pointer); }, target);
   }
+
+  /// A field that is no real number takes only a value that it can hold exactly.
+  void assign(double value) const {
+    const auto set = [&]<class T>(T* pointer) {
+      if constexpr (std::integral<T>) {
+        using Range = std::numeric_limits<T>;
+        if (!(value >= double{Range::min()} && value < static_cast<double>(Range::max()) + 1) ||
+            std::trunc(value) != value) {
+          throw UsageError(
+              text(name, " cannot be ", value, ": it is a whole number from ", Range::min(), " to ", Range::max()));
+        }
+      }
+      *pointer = static_cast<T>(value);
+    };
+    std::visit(set, target);
+  }
 };
+
+ZEROCORE_DETAIL_RARE inline Field find_field(const std::vector<Field>& fields, std::string_view name) {
+  std::string names;
+  for (const Field& field : fields) {
+    if (field.name == name) return field;
+    names += (names.empty() ? "" : ", ") + in_quotes(field.name);
+  }
+  throw UsageError("the update rule has no setting " + in_quotes(name) + ": it has " +
+                   (names.empty() ? "none" : names));
+}
 
 template <class T>
 std::vector<Field> fields_of(T& owner);

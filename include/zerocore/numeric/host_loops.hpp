@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include <zerocore/numeric/instruction_set.hpp>
+#include <zerocore/numeric/dispatch.hpp>
 #include <zerocore/numeric/kernel.hpp>
 #include <zerocore/numeric/streaming.hpp>
 

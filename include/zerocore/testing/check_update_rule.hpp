@@ -20,7 +20,7 @@ namespace detail {
 /// Weights, then each moment, after some steps down the bowl `weight^2 / 2`.
 template <class Rule>
 std::vector<float> descend(const Rule& rule, const typename Rule::Hyper& hyper, std::vector<float> state) {
-  using Kernel = UpdateKernel<StateView<float, WeightsAreMaster, Fp32Moments>, float, Rule>;
+  using Kernel = UpdateKernel<StateView<float, WeightsAreMaster, Fp32Moments>, Rule>;
   const std::int64_t size = std::ssize(state);
   state.resize(state.size() * (1 + Rule::moments.size()));
   auto* const weights = reinterpret_cast<std::byte*>(state.data());

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <vector>
 
+#include <zerocore/engine/engine.hpp>
 #include <zerocore/optimizer_base.hpp>
 #include <zerocore/torch/parameter.hpp>
 

@@ -60,6 +60,13 @@ class TorchModel {
     return Device({.stream = static_cast<decltype(Device::Options::stream)>(stream_->native_handle())});
   }
 
+  /// The same for an AnyOptimizer: the cudaStream_t for Config::stream. The module's GPU must be the current one.
+  [[nodiscard]] void* stream() {
+    const c10::Device device = device_of(detail::libtorch::Survey(module_));
+    if (!device.is_cuda()) return nullptr;
+    return stream_.emplace(detail::libtorch::current_stream(device)).native_handle();
+  }
+
   // The rest is for the optimizer. See ModelTraits.
 
   void describe(Manifest& manifest) {
@@ -82,7 +89,7 @@ class TorchModel {
     if (device.is_cuda() != (optimizer->device_memory() == Memory::device)) {
       throw UsageError(detail::text("the module is on ", device, ", but the optimizer's weights are in ",
                                     to_string(optimizer->device_memory()),
-                                    " memory: use Device<CudaDevice> for a module on a GPU, and only then"));
+                                    " memory: choose the CUDA device for a module on a GPU, and only then"));
     }
     std::vector<detail::libtorch::Parameter> parameters;
     for (const auto& entry : survey_->entries())

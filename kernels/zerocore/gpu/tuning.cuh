@@ -28,14 +28,14 @@ concept OneOf = (std::same_as<T, Types> || ...);
 /// value in an array of its own and index that, which needs the whole granule in one thread.
 template <class Kernel>
 inline constexpr bool shares_granules = false;
-template <class Weight, OneOf<SplitMaster, Fp32Master, CastOnGather, WeightsAreMaster> Master, class Sum,
+template <class Weight, OneOf<SplitMaster, Fp32Master, CastOnGather, WeightsAreMaster> Master,
           OneOf<AdamW, Adam, Sgd, Lion> Rule>
-inline constexpr bool shares_granules<UpdateKernel<StateView<Weight, Master, Int8Moments>, Sum, Rule>> = true;
+inline constexpr bool shares_granules<UpdateKernel<StateView<Weight, Master, Int8Moments>, Rule>> = true;
 
 template <class Kernel>
 inline constexpr bool is_update = false;
-template <class View, class Sum, class Rule>
-inline constexpr bool is_update<UpdateKernel<View, Sum, Rule>> = true;
+template <class View, class Rule>
+inline constexpr bool is_update<UpdateKernel<View, Rule>> = true;
 
 template <class Kernel>
 struct Tuning {

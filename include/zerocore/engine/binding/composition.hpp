@@ -1,71 +1,72 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <span>
+#include <concepts>
+#include <memory>
 #include <string_view>
+#include <utility>
 #include <vector>
 
-#include <zerocore/comm/transport.hpp>
-#include <zerocore/engine/binding/chunk_kernels.hpp>
 #include <zerocore/engine/binding/hardware.hpp>
+#include <zerocore/engine/binding/policy_bindings.hpp>
 #include <zerocore/engine/reporter.hpp>
-#include <zerocore/layout/shard_plan.hpp>
-#include <zerocore/model/fields.hpp>
-#include <zerocore/norm/norm_reducer.hpp>
-#include <zerocore/placement/placement_policy.hpp>
-#include <zerocore/scaler/loss_scaler.hpp>
+#include <zerocore/numeric/half.hpp>
 
 namespace zerocore::detail {
 
-/// One policy instance: its slot, its type, and the state that it declares.
-struct PolicyState {
-  std::string_view slot;
-  std::string_view type;
-  std::vector<Field> fields;
-  bool same_on_all_ranks;
-  std::vector<Field> settings{};  ///< What it was built with. They are compared between ranks, but never saved.
-};
+struct Arithmetic;
 
-/// A set of policies, as the engine sees it. The engine asks it once for each chunk or step, never for each element,
-/// so the engine itself is compiled once, whatever the policies.
+/// One optimizer's policies, as the engine sees them. They are destroyed from the last up, so the device outlives all.
 class Composition {
  public:
-  virtual ~Composition() = default;
+  std::shared_ptr<Hardware> hardware;
+  std::shared_ptr<Transport> transport;
+  std::shared_ptr<AnySharding> sharding;
+  std::shared_ptr<AnyPlacement> placement;
+  std::shared_ptr<AnyScaler> scaler;
+  std::shared_ptr<AnyNorm> norm;
+  std::shared_ptr<AnyUpdate> update;
+  std::shared_ptr<Listener> listener;  ///< Null without an observer.
 
-  virtual Hardware& hardware() = 0;
-  virtual Transport& transport() = 0;
-  /// Null without an observer.
-  virtual Listener* listener() = 0;
+  DataType precision = DataType::f32;
+  std::string_view master_storage;
+  std::string_view moment_storage;
+  std::shared_ptr<Arithmetic> arithmetic;
 
-  [[nodiscard]] virtual Formats formats() const = 0;
-  virtual Codec& codec(const Chunk& chunk) = 0;
-  virtual ChunkKernels& kernels(const Chunk& chunk) = 0;
+  /// Puts the policy that `make()` gives behind its interface, as a `Bound<Policy>(policy, arguments...)` that owns it.
+  /// The policy need not be movable.
+  template <template <class> class Bound, class Make, class... Arguments>
+  auto bind(const Make& make, const Arguments&... arguments) {
+    using Policy = decltype(make());
+    struct Owner {
+      explicit Owner(const Make& give, const Arguments&... rest) : policy(give()), bound(policy, rest...) {}
 
-  [[nodiscard]] virtual std::span<const Moment> moments() const = 0;
-  [[nodiscard]] virtual std::size_t group_count() const = 0;
-  virtual std::vector<Field> group_fields(std::size_t group) = 0;
-  /// Lets the update rule refuse a group's settings while all ranks can still drop the step.
-  virtual void try_group(std::size_t group, std::int64_t step) const = 0;
-  virtual std::vector<PolicyState> policy_states() = 0;
+      Policy policy;
+      Bound<Policy> bound;
+    };
+    const auto owner = std::make_shared<Owner>(make, arguments...);
+    instances_.emplace_back(type_name<Policy>(), std::addressof(owner->policy));
+    return std::shared_ptr<Bound<Policy>>(owner, &owner->bound);
+  }
 
-  [[nodiscard]] virtual ShardPlan shard(const ShardContext& chunk) const = 0;
+  /// The policy that was bound with this `type_name`.
+  [[nodiscard]] ZEROCORE_DETAIL_RARE void* instance(std::string_view type) const {
+    for (const auto& [name, address] : instances_) {
+      if (name == type) return address;
+    }
+    throw UsageError(text("this optimizer has no policy of the type ", type));
+  }
 
-  virtual Memory place(const ChunkInfo& chunk) = 0;
-  [[nodiscard]] virtual bool placement_adapts() const = 0;
-  [[nodiscard]] virtual std::optional<std::int64_t> device_budget() const = 0;
-  virtual std::vector<ChunkMove> rebalance(const PlacementContext& context) = 0;
-  virtual std::optional<std::size_t> evict(const PlacementContext& context) = 0;
+  [[nodiscard]] ZEROCORE_DETAIL_RARE std::vector<PolicyState> states() const {
+    return {scaler->state(),
+            norm->state(),
+            update->state(),
+            placement->state(),
+            {"master storage", master_storage},
+            {"moment storage", moment_storage}};
+  }
 
-  [[nodiscard]] virtual float scale() const = 0;
-  /// Returns whether a lower scale may yet cure an overflow.
-  virtual bool update_scale(const ScaleFeedback& feedback) = 0;
-
-  [[nodiscard]] virtual double norm_of(const GradientPiece& piece) const = 0;
-  [[nodiscard]] virtual double combine_norms(double a, double b) const = 0;
-  [[nodiscard]] virtual double finish_norm(double total) const = 0;
-  /// Null unless the norm spans a second communicator.
-  virtual Transport* norm_transport() = 0;
+ private:
+  std::vector<std::pair<std::string_view, void*>> instances_;
 };
 
 }  // namespace zerocore::detail

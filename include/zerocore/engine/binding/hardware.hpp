@@ -64,6 +64,7 @@ class BoundHardware final : public Hardware {
     device_.deallocate(memory, pointer, bytes);
   }
   AcceleratorQueues* accelerator() override { return queues_.get(); }
+  D& device() { return device_; }
 
  private:
   D& device_;

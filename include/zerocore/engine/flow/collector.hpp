@@ -45,7 +45,7 @@ class Collector {
 
  private:
   [[nodiscard]] bool summed_on_the_way(const Shard& shard, const Division& division) const {
-    return context_.policies.transport().sums() && shard.chunk.trainable && shard.format.sum_type == DataType::f32 &&
+    return context_.policies.transport->sums() && shard.chunk.trainable && shard.format.sum_type == DataType::f32 &&
            division.members() > 1 && division.members() == context_.peers.size() && division.contiguous();
   }
 
@@ -68,7 +68,7 @@ class Collector {
       context_.queues.submit(Queue::network, {whole.buffer.get(), wide.get()}, [&](Launch launch) {
         const Terms own{.own = whole.data(), .own_position = 0, .count = 1, .divisor = division.members()};
         const Row all{0, division.total()};
-        context_.policies.kernels(shard.chunk).sum(launch, wide->data, own, of_sums, false, {&all, 1}, nullptr);
+        context_.code(shard.chunk).gradients->sum(launch, wide->data, own, of_sums, false, {&all, 1}, nullptr);
       });
     } else {
       context_.queues.zero({wide}, division.members() * share_bytes, Queue::network);

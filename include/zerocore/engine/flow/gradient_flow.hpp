@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include <zerocore/engine/calls.hpp>
 #include <zerocore/engine/flow/sums.hpp>
 #include <zerocore/engine/flow/weight_flow.hpp>
 
@@ -30,12 +31,6 @@ struct Opening {
 
   UnitId unit;
   std::vector<Part> parts;  ///< One for each of the unit's chunks.
-};
-
-/// A gradient that the framework owns, of the size and type of its parameter.
-struct GivenGradient {
-  ParamId param;
-  const void* data;
 };
 
 /// Takes gradients from the model, and hands them to the sums.
@@ -172,7 +167,7 @@ class GradientFlow {
     const std::int64_t size = context_.layout.size(given.param);
     if (size == 0) return;
     content = Content::queued;
-    queued_.kernels = &context_.policies.kernels(chunk);
+    queued_.kernels = context_.code(chunk).gradients.get();
     queued_.contents.push_back(&content);
     queued_.blocks.push_back(part.buffer.get());
     queued_.additions.push_back({part.buffer->data + location.offset * bytes_of(chunk.type), given.data, size, keep,
@@ -246,7 +241,7 @@ class GradientFlow {
   const Progress& progress_;
   /// Empty between calls, and kept for its capacity.
   struct {
-    ChunkKernels* kernels = nullptr;
+    GradientKernels* kernels = nullptr;
     std::vector<Content*> contents;
     std::vector<Block*> blocks;
     std::vector<Addition> additions;

@@ -19,7 +19,7 @@ class Mover {
         shards_(shards),
         order_(order),
         step_(step),
-        adapts_(context.queues.accelerated() && context.policies.placement_adapts()) {}
+        adapts_(context.queues.accelerated() && context.policies.placement->adapts()) {}
 
   /// The model's own memory shows only in what it leaves free, so that is looked at whenever it calls.
   void sample_free_memory() {
@@ -31,7 +31,7 @@ class Mover {
     if (!adapts_) return false;
     sample_free_memory();
     const std::vector<ChunkInfo> chunks = movable();
-    const auto victim = context_.policies.evict(describe(chunks));
+    const auto victim = context_.policies.placement->evict(describe(chunks));
     return victim && move({*victim, Memory::host}, chunks);
   }
 
@@ -42,7 +42,7 @@ class Mover {
     const std::vector<ChunkInfo> chunks = movable();
     std::vector<ChunkMove> moves;
     try {
-      moves = context_.policies.rebalance(describe(chunks));
+      moves = context_.policies.placement->rebalance(describe(chunks));
     } catch (...) {
       step_.objection = text("the placement of rank ", context_.peers.rank(),
                              " failed in rebalance() after the last step: ", current_error());

@@ -4,16 +4,14 @@
 #include <bit>
 #include <cstdint>
 #include <cstring>
-#include <functional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include <zerocore/engine/context.hpp>
+#include <zerocore/model/model_hooks.hpp>
 
 namespace zerocore::detail {
-
-using Initializer = std::function<void(ParamId, std::int64_t, std::span<float>)>;
 
 /// Notices an initializer that gives every rank the same random numbers, whatever the offset, so that shards repeat one
 /// another.

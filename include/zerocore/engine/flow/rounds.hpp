@@ -200,7 +200,7 @@ class Rounds {
   /// Names the round that is open, or is to come.
   [[nodiscard]] std::uint64_t stamp() const { return mix_bits(number_) + count_; }
 
-  AllGather& gather() { return gather_ ? *gather_ : gather_.emplace(context_.policies.transport(), sizeof(Request)); }
+  AllGather& gather() { return gather_ ? *gather_ : gather_.emplace(*context_.policies.transport, sizeof(Request)); }
 
   void post(Request request) {
     request.after = family_->last;

@@ -117,7 +117,7 @@ class Sums {
   }
 
  private:
-  ChunkKernels& kernels(const Shard& shard) { return context_.policies.kernels(shard.chunk); }
+  GradientKernels& kernels(const Shard& shard) { return *context_.code(shard.chunk).gradients; }
 
   /// Calls `then(collection)` once it can submit work that sees what has arrived.
   template <class Then>

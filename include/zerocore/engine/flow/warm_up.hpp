@@ -42,8 +42,7 @@ ZEROCORE_DETAIL_RARE inline void warm_up_links(Context& context) {
       run(division.gather(whole, rest, sizeof(float), {}));
     }
   }
-  if (context.policies.transport().sums())
-    run({.collective = {{Collective::Kind::reduce_scatter, whole, rest, share}}});
+  if (context.policies.transport->sums()) run({.collective = {{Collective::Kind::reduce_scatter, whole, rest, share}}});
   context.queues.order(Queue::host, *scratch);
 }
 

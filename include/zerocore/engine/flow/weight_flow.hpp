@@ -236,7 +236,7 @@ class WeightFlow {
       context_.queues.submit(
           shard.offloaded ? Queue::host : Queue::network, {from.buffer.get(), shard.home.master.get()},
           [&](Launch launch) {
-            context_.policies.kernels(shard.chunk).cast(launch, from.data(), shards_.arrays(shard), shard.rows);
+            context_.code(shard.chunk).state->cast(launch, from.data(), shards_.arrays(shard), shard.rows);
           });
     }
     if (shard.offloaded) context_.copy(shard.chunk, to, from, bytes);

@@ -101,7 +101,7 @@ struct Multiplier {
 };
 
 /// Unscales, clips, updates and rounds, in one pass.
-template <class View, class Sum, class Rule>
+template <class View, class Rule>
 struct UpdateKernel {
   struct Row {
     std::int64_t offset;
@@ -115,7 +115,7 @@ struct UpdateKernel {
   View state;
   const void* gradients;
   Multiplier multiplier;
-  bool narrow = false;             ///< The gradients have the weights' type, not the sum's. See SumState.
+  bool narrow = false;             ///< The gradients have the weights' 16-bit type, and are not fp32.
   std::uint32_t* alarm = nullptr;  ///< Is set to 1 if a new master is infinite or NaN.
 
   template <class V>
@@ -152,11 +152,11 @@ struct UpdateKernel {
   template <class V>
   [[nodiscard]] ZEROCORE_KERNEL V gradient(std::int64_t index) const {
     using Weight = typename View::WeightType;
-    if constexpr (!std::is_same_v<Weight, Sum>) {
+    if constexpr (!std::is_same_v<Weight, float>) {
       // Adding zero does what widening into a sum does: it turns -0 into 0.
       if (narrow) return V::load(in_global_memory(static_cast<const Weight*>(gradients)) + index) + 0.0F;
     }
-    return V::load(in_global_memory(static_cast<const Sum*>(gradients)) + index);
+    return V::load(in_global_memory(static_cast<const float*>(gradients)) + index);
   }
 };
 

@@ -82,15 +82,15 @@ struct Shard {
 class Shards {
  public:
   ZEROCORE_DETAIL_RARE explicit Shards(Context& context) : context_(context) {
-    for (std::size_t m = 0; m < context.policies.moments().size(); ++m) {
-      squared_ |= static_cast<std::uint32_t>(context.policies.moments()[m].squared) << m;
+    for (std::size_t m = 0; m < context.policies.update->moments().size(); ++m) {
+      squared_ |= static_cast<std::uint32_t>(context.policies.update->moments()[m].squared) << m;
     }
     shards_.reserve(context.layout.chunks().size());
-    const bool may_move = context.queues.accelerated() && context.policies.placement_adapts();
+    const bool may_move = context.queues.accelerated() && context.policies.placement->adapts();
     for (const Chunk& chunk : context.layout.chunks()) {
       Shard& shard = shards_.emplace_back(context, chunk);
       const Memory home =
-          context.queues.accelerated() ? context.policies.place(info(shards_.size() - 1)) : Memory::host;
+          context.queues.accelerated() ? context.policies.placement->place(info(shards_.size() - 1)) : Memory::host;
       shard.offloaded = home != context.queues.device_memory();
       shard.whole = allocate(shard, context.queues.device_memory(), MemoryKind::weights,
                              Footprint(chunk, shard.format, shard.offloaded).whole);

@@ -27,7 +27,7 @@ class Windows {
 
   void read(const Shard& shard, StateField field, std::int64_t in_shard, std::span<float> out) {
     visit(shard, field, in_shard, out, false, [&](const StateArrays& state, std::int64_t at, std::span<float> part) {
-      context_.policies.codec(shard.chunk).decode(state, field, at, part);
+      context_.code(shard.chunk).codec->decode(state, field, at, part);
     });
   }
 
@@ -35,7 +35,7 @@ class Windows {
   void write(const Shard& shard, StateField field, std::int64_t in_shard, std::span<const float> in) {
     visit(shard, field, in_shard, in, true,
           [&](const StateArrays& state, std::int64_t at, std::span<const float> part) {
-            context_.policies.codec(shard.chunk).encode(state, field, at, part);
+            context_.code(shard.chunk).codec->encode(state, field, at, part);
           });
   }
 

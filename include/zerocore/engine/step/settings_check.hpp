@@ -13,12 +13,12 @@ namespace zerocore::detail {
 /// What may change between steps.
 ZEROCORE_DETAIL_RARE inline void state_step_settings(Facts& facts, Composition& policies, const Manifest& manifest,
                                                      const BitSet& frozen) {
-  for (std::size_t group = 0; group < policies.group_count(); ++group) {
-    for (const Field& field : policies.group_fields(group))
+  for (std::size_t group = 0; group < policies.update->group_count(); ++group) {
+    for (const Field& field : policies.update->group_fields(group))
       facts.add({field.name, " of group ", group, " is ", field.value()});
   }
-  facts.add({"the loss scale is ", policies.scale()});
-  for (const PolicyState& policy : policies.policy_states()) {
+  facts.add({"the loss scale is ", policies.scaler->scale()});
+  for (const PolicyState& policy : policies.states()) {
     if (!policy.same_on_all_ranks) continue;
     for (const Field& field : policy.fields) facts.add({"the ", policy.slot, "'s ", field.name, " is ", field.value()});
   }
@@ -27,11 +27,11 @@ ZEROCORE_DETAIL_RARE inline void state_step_settings(Facts& facts, Composition& 
 }
 
 ZEROCORE_DETAIL_RARE inline void check_step_settings(Composition& policies) {
-  for (std::size_t group = 0; group < policies.group_count(); ++group) {
-    for (const Field& field : policies.group_fields(group)) require_within_limits(field, "group ", group);
-    policies.try_group(group, 1);
+  for (std::size_t group = 0; group < policies.update->group_count(); ++group) {
+    for (const Field& field : policies.update->group_fields(group)) require_within_limits(field, "group ", group);
+    policies.update->try_group(group, 1);
   }
-  positive("the scaler's loss scale", policies.scale());
+  positive("the scaler's loss scale", policies.scaler->scale());
 }
 
 ZEROCORE_DETAIL_RARE inline void check_groups(const Manifest& manifest, std::size_t groups) {
@@ -72,16 +72,16 @@ ZEROCORE_DETAIL_RARE inline void state_construction(Facts& facts, const Context&
   const Settings& settings = context.settings;
   facts.add({"the precision is ", name_of(context.formats.precision), " with sums in ",
              name_of(context.formats.mixed.sum_type)});
-  for (const PolicyState& policy : context.policies.policy_states()) {
+  for (const PolicyState& policy : context.policies.states()) {
     if (!policy.same_on_all_ranks) continue;
     facts.add({"the ", policy.slot, " is ", policy.type});
     for (const Field& field : policy.settings)
       facts.add({"the ", policy.slot, "'s ", field.name, " is ", field.value()});
   }
-  facts.add({"the number of groups is ", context.policies.group_count()});
+  facts.add({"the number of groups is ", context.policies.update->group_count()});
   settings.max_grad_norm ? facts.add({"max_grad_norm is ", *settings.max_grad_norm})
                          : facts.add({"max_grad_norm is unset"});
-  facts.add({"reduce_scatter is ", context.policies.transport().sums() ? "on" : "off"});
+  facts.add({"reduce_scatter is ", context.policies.transport->sums() ? "on" : "off"});
   facts.add({"chunk_bytes is ", settings.chunk_bytes});
   facts.add({"skip_limit is ", settings.skip_limit});
   facts.add({"missing_gradient is ", settings.missing_gradient == MissingGradient::skip ? "skip" : "error"});

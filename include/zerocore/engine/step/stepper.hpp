@@ -74,7 +74,7 @@ class Stepper : StepParts {
       }
     } else {
       record.outcome = StepOutcome::applied;
-      with_no_way_back([&] { record.grad_norm = context.policies.finish_norm(prepared.tally.partial_norm); });
+      with_no_way_back([&] { record.grad_norm = context.policies.norm->finish(prepared.tally.partial_norm); });
     }
     if (refusal) {
       start_afresh();
@@ -96,15 +96,15 @@ class Stepper : StepParts {
     bool finite = true;
     with_no_way_back([&] {
       if (outcome == StepOutcome::applied) {
-        context.policies.update_scale(ScaleFeedback(false, prepared.tally.largest));
+        context.policies.scaler->update(ScaleFeedback(false, prepared.tally.largest));
         progress.futile_skips = 0;
         finite = update(prepared);
       } else if (outcome == StepOutcome::overflowed) {
-        progress.futile_skips = context.policies.update_scale(ScaleFeedback(true)) ? 0 : progress.futile_skips + 1;
+        progress.futile_skips = context.policies.scaler->update(ScaleFeedback(true)) ? 0 : progress.futile_skips + 1;
       }
     });
     if (holds_sums) start_afresh();
-    step.loss_scale = context.policies.scale();
+    step.loss_scale = context.policies.scaler->scale();
     if (!finite) throw explain_bad_update(context, shards, windows);
     if (outcome == StepOutcome::overflowed && progress.futile_skips >= context.settings.skip_limit) {
       throw explain_stall(prepared.record, progress.futile_skips, prepared.tally.has_nan != 0,
@@ -115,7 +115,7 @@ class Stepper : StepParts {
 
   /// Drops the step's state. The scale in force becomes the scaler's present one.
   ZEROCORE_DETAIL_RARE void start_afresh() {
-    step = StepState(context.policies.scale(), shards.size(), context.manifest.parameter_count());
+    step = StepState(context.policies.scaler->scale(), shards.size(), context.manifest.parameter_count());
     weights.forget();
     order.end_step();
     mover.rebalance();
@@ -180,7 +180,7 @@ class Stepper : StepParts {
     std::pair<int, std::int64_t> last{-1, 0};
     for (const ParamId param : step.present.list<ParamId>()) {
       const std::pair next{context.manifest.spec(param).group, progress.steps[param.index()] + 1};
-      if (std::exchange(last, next) != next) context.policies.try_group(to_size(next.first), next.second);
+      if (std::exchange(last, next) != next) context.policies.update->try_group(to_size(next.first), next.second);
     }
   }
 

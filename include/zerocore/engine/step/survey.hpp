@@ -43,9 +43,9 @@ class Survey {
         return;
       }
       own.largest = std::max(own.largest, largest);
-      const double part = context_.policies.norm_of(
+      const double part = context_.policies.norm->measure(
           {piece.param, piece.size, stats.squares * unscale * unscale, stats.magnitudes * unscale, largest * unscale});
-      own.partial_norm = context_.policies.combine_norms(own.partial_norm, part);
+      own.partial_norm = context_.policies.norm->combine(own.partial_norm, part);
     });
     const Tally total = merge(context_.peers, own);
     if (total.non_finite != 0) {
@@ -59,7 +59,7 @@ class Survey {
   Tally merge(Peers& peers, const Tally& own) const {
     Tally total;
     for (const Tally& tally : peers.all_gather_one(own, awaiting)) {
-      total.partial_norm = context_.policies.combine_norms(total.partial_norm, tally.partial_norm);
+      total.partial_norm = context_.policies.norm->combine(total.partial_norm, tally.partial_norm);
       total.largest = std::max(total.largest, tally.largest);
       total.non_finite |= tally.non_finite;
       total.has_nan |= tally.has_nan;

@@ -73,7 +73,7 @@ class Updater {
     }
     const Shard& first = shards_[chunks.front()];
     context_.queues.submit(first.queue(), blocks_, [&](Launch launch) {
-      context_.policies.kernels(first.chunk).update(launch, updates_, factor_, &sums_.alarm());
+      context_.code(first.chunk).state->update(launch, updates_, factor_, &sums_.alarm());
     });
     if (first.queue() != Queue::host) context_.queues.note_last_work(first.queue(), sums_.stats_block());
   }
@@ -82,7 +82,7 @@ class Updater {
     const Shard& shard = shards_[chunk];
     update.state = shards_.arrays(shard);
     update.sum = shard.home.sum->data + shard.sum_offset();
-    update.narrow = step_.sums[chunk].narrow;
+    update.narrow = step_.sums[chunk].narrow || shard.format.sum_type != DataType::f32;
     update.rows.clear();
     for (std::size_t i = 0; i < shard.pieces.size(); ++i) {
       const ParamId param = shard.pieces[i].param;

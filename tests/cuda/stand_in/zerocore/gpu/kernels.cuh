@@ -2,7 +2,7 @@
 #pragma once
 
 #include <zerocore/gpu/tiles.cuh>
-#include <zerocore/numeric/instruction_set.hpp>
+#include <zerocore/numeric/dispatch.hpp>
 
 namespace zerocore::detail::gpu {
 

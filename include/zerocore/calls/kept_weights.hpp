@@ -4,6 +4,7 @@
 #include <memory>
 #include <type_traits>
 
+#include <zerocore/engine/engine.hpp>
 #include <zerocore/handles/weights.hpp>
 
 namespace zerocore::detail {

@@ -1,0 +1,244 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <new>
+#include <string>
+#include <utility>
+
+#include <zerocore/calls/kept_weights.hpp>
+
+namespace zerocore::detail {
+
+/// Checks each call from outside, and hands it to the engine's parts.
+class EngineCalls final : public Engine, public std::enable_shared_from_this<EngineCalls> {
+ public:
+  using Engine::Engine;
+
+  [[nodiscard]] const Manifest& manifest() const override { return context.manifest; }
+  [[nodiscard]] Composition& policies() const override { return context.policies; }
+  Occupancy& occupancy() override { return context.occupancy; }
+  [[nodiscard]] MemoryUsage memory() const override { return context.allocator.usage(); }
+  [[nodiscard]] Memory device_memory() const override { return context.queues.device_memory(); }
+  [[nodiscard]] float loss_scale() const override { return step.loss_scale; }
+  [[nodiscard]] bool resident(UnitId unit) const override { return !weights.is_sharded(checked(unit)); }
+
+  [[nodiscard]] bool frozen(ParamId param) const override {
+    return !manifest().spec(param).trainable || progress.frozen.contains(param.index());
+  }
+
+  [[nodiscard]] std::int64_t step_count(ParamId param) const override {
+    return manifest().spec(param).trainable ? progress.steps[param.index()] : 0;
+  }
+
+  Weights gather(UnitId unit) override { return detail::gather(shared_from_this(), unit); }
+
+  void keep_gathered(UnitId unit) override {
+    const Occupancy::Call inside(context.occupancy);
+    pin(shared_from_this(), unit);
+    if (std::ranges::count(kept, unit) == 0) kept.push_back(unit);
+  }
+
+  void stop_keeping(UnitId unit) override {
+    const Occupancy::Call inside(context.occupancy);
+    if (std::erase(kept, unit) > 0) unpin(*this, unit);
+  }
+
+  ZEROCORE_DETAIL_RARE void set_frozen(const char* call, ParamId param, bool freezing) override {
+    if (!manifest().spec(param).trainable) {
+      if (freezing) return;
+      throw UsageError("parameter " + quoted_name(param) + " has trainable = false, so it cannot be unfrozen");
+    }
+    run([&] {
+      require_not_prepared(call);
+      require_no_pass(call);
+      if (step.committed) throw UsageError(text(call, " was called with gradients pending: step() first"));
+      freezing ? progress.frozen.insert(param.index()) : progress.frozen.erase(param.index());
+    });
+  }
+
+  ZEROCORE_DETAIL_RARE std::vector<float> read(ParamId param) override {
+    const std::string call = "read(" + quoted_name(param) + ")";
+    const auto values = std::make_shared<std::vector<float>>();
+    try {
+      values->resize(to_size(manifest().size(param)));
+    } catch (const std::bad_alloc&) {
+      throw context.allocator.shortage(Memory::host, 4 * manifest().size(param), "the result of " + call);
+    }
+    run([&] {
+      agreement.meet(call);
+      agreement.settle_edits();
+      masters.read(param, values);
+    });
+    return std::move(*values);
+  }
+
+  ZEROCORE_DETAIL_RARE void write(ParamId param, std::span<const float> values) override {
+    const std::string call = "write(" + quoted_name(param) + ")";
+    if (std::ssize(values) != manifest().size(param)) {
+      throw UsageError(text(call, " was given ", values.size(), " values for ", manifest().size(param), " elements"));
+    }
+    const auto change = [&] {
+      require_at_rest(call);
+      meet_between_steps(call);
+      masters.require_same_and_finite(param, values, call);
+      masters.write(param, values);
+    };
+    changing_weights(shared_from_this(), [&] { run(change); });
+  }
+
+  ZEROCORE_DETAIL_RARE void barrier(std::optional<Seconds> timeout) override {
+    const Occupancy::Call inside(context.occupancy);
+    const Peers::Patience patience(context.peers, timeout);
+    run([&] { agreement.meet("barrier()"); });
+  }
+
+  ZEROCORE_DETAIL_RARE void forget_model() noexcept override {
+    const Occupancy::Call inside(context.occupancy, {});
+    if (model.detaching) model.detaching();
+    for (const UnitId unit : std::exchange(kept, {})) unpin(*this, unit);
+    model = {};
+    context.adapter = {};
+  }
+
+  void acquire(UnitId unit) override {
+    run([this, known = checked(unit)] {
+      agreement.gather(known);
+      weights.acquire(known);
+    });
+  }
+
+  [[nodiscard]] const std::byte* address(UnitId unit, ParamId param, DataType type) const override {
+    require_in_unit(param, unit);
+    require_type(param, type);
+    return weights.address(param);
+  }
+
+  void release(UnitId unit) noexcept override {
+    if (model.weights_left && weights.is_only_handle(unit)) model.weights_left(unit);
+    quietly([&] { weights.release(unit); });
+  }
+
+  void begin_pass() override {
+    run([&] {
+      require_not_prepared("begin_pass()");
+      ++open_passes;
+    });
+  }
+
+  void finish_pass() override {
+    run([&] {
+      sums.finish_reductions();
+      --open_passes;
+    });
+  }
+
+  void drop_pass() noexcept override {
+    step.spoiled = true;
+    --open_passes;
+  }
+
+  std::shared_ptr<Opening> open(UnitId unit) override {
+    return run([this, known = checked(unit)] {
+      auto opening = std::make_shared<Opening>(gradients.open(known));
+      ++open_gradients;
+      return opening;
+    });
+  }
+
+  std::byte* view(Opening& opening, ParamId param, DataType type) override {
+    require_gradient(opening, param, type);
+    return run([&] { return gradients.view(opening, param); });
+  }
+
+  void add(Opening& opening, std::span<const GivenGradient> given) override {
+    for (const auto& [param, data, size, type] : given) {
+      require_gradient(opening, param, type);
+      if (size == context.layout.size(param)) continue;
+      throw UsageError(text("parameter ", quoted_name(param), " has ", context.layout.size(param),
+                            " elements, but add() was given ", size));
+    }
+    run([&] {
+      for (const GivenGradient& gradient : given) {
+        if (gradient.size == 0 || context.queues.can_read(gradient.data)) continue;
+        throw UsageError("add() was given a gradient for " + quoted_name(gradient.param) +
+                         " that is not in the memory of the optimizer's GPU");
+      }
+      gradients.add(opening, given);
+    });
+  }
+
+  void mark_unused(Opening& opening, ParamId param) override {
+    require_in_unit(param, opening.unit);
+    run([&] { gradients.mark_unused(opening, param); });
+  }
+
+  void commit(Opening& opening) override {
+    run([&] {
+      agreement.commit(opening);
+      close(opening);
+    });
+  }
+
+  void drop(Opening& opening) noexcept override {
+    quietly([&] { gradients.drop(opening); });
+    close(opening);
+  }
+
+  ZEROCORE_DETAIL_RARE StepResult prepare_step(const char* call, const StepOptions& options, bool discarding) override {
+    return run([&] {
+      require_at_rest(call);
+      stepper.prepare(options, discarding);
+      return StepResult(stepper.record());
+    });
+  }
+
+  [[nodiscard]] bool is_prepared() const override { return stepper.is_prepared(); }
+
+  ZEROCORE_DETAIL_RARE StepResult conclude_step(const char* call, bool vetoing) override {
+    require_no_weights(call);
+    const auto act = [&] { return run([&] { return stepper.conclude(vetoing); }); };
+    return stepper.needs_verdict() ? changing_weights(shared_from_this(), act) : act();
+  }
+
+  [[nodiscard]] double partial_norm() const override { return stepper.partial_norm(); }
+  void set_grad_norm(double norm) override { stepper.set_grad_norm(norm); }
+
+ private:
+  [[nodiscard]] UnitId checked(UnitId unit) const {
+    static_cast<void>(manifest().name(unit));
+    return unit;
+  }
+
+  [[nodiscard]] std::string quoted_name(ParamId param) const { return in_quotes(manifest().name(param)); }
+
+  void require_in_unit(ParamId param, UnitId unit) const {
+    if (manifest().unit(param) == unit) return;
+    throw UsageError(text("parameter ", quoted_name(param), " belongs to unit ",
+                          in_quotes(manifest().name(manifest().unit(param))), ", but this handle is for unit ",
+                          in_quotes(manifest().name(unit))));
+  }
+
+  void require_type(ParamId param, DataType type) const {
+    const DataType actual = context.layout.chunk(context.layout.locate(param).chunk).type;
+    if (type == actual) return;
+    throw UsageError(text("parameter ", quoted_name(param), " has the type ", name_of(actual),
+                          manifest().spec(param).keep_fp32 ? " (keep_fp32)" : "", ", but was used as ", name_of(type)));
+  }
+
+  void require_gradient(const Opening& opening, ParamId param, DataType type) const {
+    require_in_unit(param, opening.unit);
+    if (!manifest().spec(param).trainable) {
+      throw UsageError("parameter " + quoted_name(param) +
+                       " has trainable = false, so it has no gradient; use freeze() for one that may train later");
+    }
+    require_type(param, type);
+  }
+
+  void close(Opening& opening) noexcept {
+    opening.parts.clear();
+    --open_gradients;
+  }
+};
+
+}  // namespace zerocore::detail

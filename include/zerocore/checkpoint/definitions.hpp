@@ -1,0 +1,90 @@
+// Defines what calls.hpp declares.
+#pragma once
+
+#include <zerocore/calls/kept_weights.hpp>
+#include <zerocore/checkpoint/background_save.hpp>
+#include <zerocore/checkpoint/calls.hpp>
+#include <zerocore/checkpoint/export_weights.hpp>
+#include <zerocore/checkpoint/import_weights.hpp>
+#include <zerocore/checkpoint/load_newest.hpp>
+#include <zerocore/checkpoint/save.hpp>
+#include <zerocore/checkpoint/series.hpp>
+
+namespace zerocore {
+namespace detail::checkpoint {
+
+ZEROCORE_DETAIL_ENTRY void save(OptimizerBase& optimizer, Disk& disk, const Path& folder, const SaveOptions& options) {
+  save(*Access::engine(optimizer), disk, folder, options);
+}
+
+ZEROCORE_DETAIL_ENTRY std::unique_ptr<PendingSave> save_in_background(OptimizerBase& optimizer, Disk& disk,
+                                                                      const Path& folder, const SaveOptions& options) {
+  return std::make_unique<RunningSave>(Access::engine(optimizer), disk, folder, options);
+}
+
+ZEROCORE_DETAIL_ENTRY LoadResult load(OptimizerBase& optimizer, Disk& disk, const Path& folder,
+                                      const LoadOptions& options) {
+  const auto engine = Access::engine(optimizer);
+  return changing_weights(engine, [&] { return load(*engine, disk, folder, options); });
+}
+
+ZEROCORE_DETAIL_ENTRY void export_weights(OptimizerBase& optimizer, Disk& disk, const Path& path,
+                                          const ExportOptions& options) {
+  export_weights(*Access::engine(optimizer), disk, path, options);
+}
+
+ZEROCORE_DETAIL_ENTRY ImportResult import_weights(OptimizerBase& optimizer, Disk& disk, const Path& path,
+                                                  const ImportOptions& options) {
+  const auto engine = Access::engine(optimizer);
+  return changing_weights(engine, [&] { return import_weights(*engine, disk, path, options); });
+}
+
+}  // namespace detail::checkpoint
+
+ZEROCORE_DETAIL_ENTRY std::vector<std::byte> read_user_data(const std::filesystem::path& folder, int rank) {
+  return detail::checkpoint::read_user_data(detail::checkpoint::real_disk(), folder, rank);
+}
+
+ZEROCORE_DETAIL_ENTRY std::optional<NewestLoad> load_newest(OptimizerBase& optimizer, const std::filesystem::path& root,
+                                                            const LoadOptions& options) {
+  const auto engine = detail::Access::engine(optimizer);
+  return detail::changing_weights(
+      engine, [&] { return detail::checkpoint::load_newest(*engine, detail::checkpoint::real_disk(), root, options); });
+}
+
+ZEROCORE_DETAIL_ENTRY std::vector<CheckpointInfo> list_checkpoints(const std::filesystem::path& root,
+                                                                   const ListOptions& options) {
+  return detail::checkpoint::list_checkpoints(detail::checkpoint::real_disk(), root, options.verify);
+}
+
+ZEROCORE_DETAIL_ENTRY std::optional<std::filesystem::path> newest_checkpoint(const std::filesystem::path& root) {
+  return detail::checkpoint::newest(detail::checkpoint::real_disk(), root);
+}
+
+ZEROCORE_DETAIL_ENTRY void keep_last_checkpoints(const std::filesystem::path& root, std::int64_t count) {
+  detail::checkpoint::keep_last(detail::checkpoint::real_disk(), root, count);
+}
+
+ZEROCORE_DETAIL_ENTRY void keep_last_checkpoints(OptimizerBase& optimizer, const std::filesystem::path& root,
+                                                 std::int64_t count) {
+  detail::Engine& engine = *detail::Access::engine(optimizer);
+  const std::string call = detail::checkpoint::meeting_name("keep_last_checkpoints", root, detail::text(", ", count));
+  engine.run([&] {
+    engine.agreement.meet(call);
+    engine.context.peers.together("remove old checkpoints", [&] {
+      if (optimizer.rank() != 0) return;
+      const std::vector<std::int64_t>& own = engine.progress.checkpoint_stamps;
+      detail::checkpoint::keep_last(detail::checkpoint::real_disk(), root, count,
+                                    own.empty() ? std::nullopt : std::optional(own.back()));
+    });
+  });
+}
+
+ZEROCORE_DETAIL_ENTRY std::vector<ParamSpec> list_weights(const std::filesystem::path& path) {
+  const detail::checkpoint::WeightFiles files(detail::checkpoint::real_disk(), path);
+  std::vector<ParamSpec> tensors;
+  for (const auto& [name, entry] : files.entries()) tensors.push_back({name, entry.tensor.shape});
+  return tensors;
+}
+
+}  // namespace zerocore

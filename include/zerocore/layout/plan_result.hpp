@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+
+#include <zerocore/layout/memory_usage.hpp>
+
+namespace zerocore {
+
+/// What one rank will hold and send. Its state is exact. Its buffers suppose that one unit at a time is gathered and
+/// open, besides those prefetched and those still being reduced.
+class Plan : public MemoryUsage {
+ public:
+  Plan(const MemoryUsage& memory, std::int64_t sent) : MemoryUsage(memory), sent_(sent) {}
+
+  /// Weights and gradients sent to other ranks in a step of one pass, which gathers each unit twice.
+  [[nodiscard]] std::int64_t sent_bytes() const { return sent_; }
+
+ private:
+  std::int64_t sent_;
+};
+
+}  // namespace zerocore

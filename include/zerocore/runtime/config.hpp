@@ -1,0 +1,83 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include <zerocore/engine/options.hpp>
+#include <zerocore/placement/auto_placement.hpp>
+#include <zerocore/runtime/deepspeed.hpp>
+#include <zerocore/scaler/dynamic_scale.hpp>
+
+namespace zerocore {
+
+/// A group's settings under any built-in rule. One that is unset takes the rule's default. Setting one that the rule
+/// does not have is a UsageError.
+struct GroupConfig {
+  std::optional<double> lr{};
+  std::optional<double> beta1{};
+  std::optional<double> beta2{};
+  std::optional<double> eps{};
+  std::optional<double> weight_decay{};
+  std::optional<double> momentum{};
+  std::optional<double> dampening{};
+  std::optional<bool> nesterov{};
+};
+
+/// The built-in policies and the options, chosen at run time. Its defaults are those of `Policies<>`.
+struct Config {
+  enum class Precision { bf16, f16, f32 };
+  /// The type that gradients are summed in: fp32, or the weights' own.
+  enum class Sums { f32, as_weights };
+  enum class Master { split, f32, cast_on_gather };
+  enum class Moments { f32, int8 };
+  enum class Rule { adamw, adam, sgd, lion };
+  enum class Scaler { none, fixed, dynamic };
+  enum class Norm { l2, max };
+  enum class Device { host, cuda };
+  enum class Placement { cuda, cpu, automatic };
+
+  Precision precision = Precision::bf16;
+  Sums sums = Sums::f32;
+  std::optional<Master> master{};  ///< By default `split` for bf16, and `f32` for f16. fp32 weights need none.
+  Moments moments = Moments::f32;
+  Rule rule = Rule::adamw;
+
+  int stage = 2;
+  /// Shards within each run of this many ranks and replicates across them, as HybridShard does. 0 means all ranks.
+  int shards = 0;
+
+  std::optional<Scaler> scaler{};  ///< By default `dynamic` for f16, and otherwise `none`.
+  DynamicScale::Options scale{};   ///< A `fixed` scale is `scale.initial`.
+  Norm norm = Norm::l2;
+
+  Device device = Device::host;
+  void* stream = nullptr;                ///< The model's cudaStream_t. Null is the legacy default stream.
+  std::optional<Placement> placement{};  ///< By default, where the model computes.
+  AutoPlacement::Options auto_placement{};
+
+  Options<GroupConfig> options{};
+
+  /// What else the file said, if this was read from one. The optimizer does not look at it.
+  std::optional<DeepSpeedFile> deepspeed{};
+
+  /// Reads a DeepSpeed configuration. A key that cannot be honoured is a UsageError that names it.
+  [[nodiscard]] static Config from_deepspeed(std::string_view json_text, const DeepSpeedAuto& autos = {});
+
+  /// An enumerator of any enumeration above, from its name: `Config::parse<Config::Rule>("lion")`. Any other name is a
+  /// UsageError that lists the choices.
+  template <class Enum>
+  [[nodiscard]] static Enum parse(std::string_view name);
+};
+
+/// The enumerator's name.
+const char* to_string(Config::Precision value);
+const char* to_string(Config::Sums value);
+const char* to_string(Config::Master value);
+const char* to_string(Config::Moments value);
+const char* to_string(Config::Rule value);
+const char* to_string(Config::Scaler value);
+const char* to_string(Config::Norm value);
+const char* to_string(Config::Device value);
+const char* to_string(Config::Placement value);
+
+}  // namespace zerocore

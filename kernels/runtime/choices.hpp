@@ -1,0 +1,91 @@
+// From a Config's enumerators to the policies that they name.
+#pragma once
+
+#include <type_traits>
+
+#include <zerocore/engine/binding/formats.hpp>
+#include <zerocore/engine/kernels/state_kernels.hpp>
+#include <zerocore/storage/cast_on_gather.hpp>
+#include <zerocore/storage/int8_moments.hpp>
+#include <zerocore/storage/split_master.hpp>
+#include <zerocore/update/adam.hpp>
+#include <zerocore/update/lion.hpp>
+#include <zerocore/update/sgd.hpp>
+
+#include "names.hpp"
+
+namespace zerocore::detail::runtime {
+
+template <auto Enumerator, class T>
+struct Choice {
+  static constexpr auto value = Enumerator;
+  static constexpr bool built = is_built(Enumerator);
+  using Type = T;
+};
+
+/// `visit(enumerator, see)` calls `see` on the Choice for it.
+template <class... All>
+struct Choices {
+  template <class Enum, class See>
+  static void visit(Enum value, const See& see) {
+    static_cast<void>(runtime::name_of(value));  // checks it
+    ((All::value == value ? see(All{}) : void()), ...);
+  }
+};
+
+using Precisions = Choices<Choice<Config::Precision::bf16, bf16>, Choice<Config::Precision::f16, f16>,
+                           Choice<Config::Precision::f32, float>>;
+using Masters = Choices<Choice<Config::Master::split, SplitMaster>, Choice<Config::Master::f32, Fp32Master>,
+                        Choice<Config::Master::cast_on_gather, CastOnGather>>;
+using MomentStorages = Choices<Choice<Config::Moments::f32, Fp32Moments>, Choice<Config::Moments::int8, Int8Moments>>;
+using Rules = Choices<Choice<Config::Rule::adamw, AdamW>, Choice<Config::Rule::adam, Adam>,
+                      Choice<Config::Rule::sgd, Sgd>, Choice<Config::Rule::lion, Lion>>;
+
+/// How one kind of chunk is stored.
+struct Stored {
+  Config::Precision precision;
+  Config::Master master;
+  Config::Moments moments;
+
+  static Stored of(const Config& config) {
+    const Config::Master usual =
+        config.precision == Config::Precision::bf16 ? Config::Master::split : Config::Master::f32;
+    return {config.precision, config.master.value_or(usual), config.moments};
+  }
+
+  /// For `keep_fp32` parameters.
+  [[nodiscard]] Stored in_fp32() const { return {Config::Precision::f32, master, moments}; }
+};
+
+/// Calls `see.operator()<Weight, Master, Moments, built>()`.
+template <class See>
+void with_storage(const Stored& stored, const See& see) {
+  Precisions::visit(stored.precision, [&]<class W>(W) {
+    Masters::visit(stored.master, [&]<class M>(M) {
+      MomentStorages::visit(stored.moments, [&]<class S>(S) {
+        using Weight = typename W::Type;
+        using Master = MasterOf<Weight, typename M::Type>;
+        if constexpr (StoresMasterOf<Master, Weight>) {
+          // Any model may have fp32 parameters.
+          constexpr bool built = S::built && (std::is_same_v<Weight, float> || (W::built && M::built));
+          see.template operator()<Weight, Master, typename S::Type, built>();
+        } else {
+          throw UsageError(text("the master storage '", runtime::name_of(M::value), "' cannot hold ",
+                                runtime::name_of(W::value), " weights"));
+        }
+      });
+    });
+  });
+}
+
+/// Calls `see` on a StateView, if its kernels are built. CastOnGather's kernels write weights wherever there are any,
+/// so they serve Fp32Master too.
+template <class See>
+void with_view(const Stored& stored, const See& see) {
+  with_storage(stored, [&]<class Weight, class Master, class Moments, bool Built>() {
+    using Kernels = std::conditional_t<std::is_same_v<Master, Fp32Master>, CastOnGather, Master>;
+    if constexpr (Built) see(StateView<Weight, Kernels, Moments>{});
+  });
+}
+
+}  // namespace zerocore::detail::runtime

@@ -1,0 +1,167 @@
+// A Config's enumerators as text, and the policies and the plan that it stands for.
+#include <memory>
+#include <string>
+#include <utility>
+
+#include <zerocore/norm/max_norm.hpp>
+#include <zerocore/plan.hpp>
+#include <zerocore/scaler/static_scale.hpp>
+
+#include "any_update.hpp"
+#include "kernels.hpp"
+
+namespace zerocore {
+namespace detail::runtime {
+namespace {
+
+/// The Config's stage, over its groups of ranks.
+struct Staged {
+  ShardPlan chosen;
+
+  [[nodiscard]] ShardPlan plan(const ShardContext&) const { return chosen; }
+};
+
+/// Throws for a number that is no enumerator.
+template <class Enum>
+Enum checked(Enum value) {
+  static_cast<void>(to_string(value));
+  return value;
+}
+
+bool on_gpu(const Config& config) { return checked(config.device) == Config::Device::cuda; }
+
+template <class Enum>
+void require_built(Enum value) {
+  if (is_built(checked(value))) return;
+  const auto names = names_of(value);
+  throw UsageError(text("the ", names.what, " '", to_string(value),
+                        "' was not built into zerocore::runtime: add it to ", "the CMake option ", names.option,
+                        ", which is now '", names.built, "'"));
+}
+
+Formats formats_of(const Config& config) {
+  std::size_t moments = 0;
+  Rules::visit(config.rule, [&]<class R>(R) { moments = R::Type::moments.size(); });
+  Formats formats;
+  with_storage(Stored::of(config), [&]<class Weight, class Master, class Moments, bool>() {
+    const DataType sums = checked(config.sums) == Config::Sums::f32 ? DataType::f32 : data_type<Weight>;
+    formats = detail::formats_of<Weight, Master, Moments>(sums, moments);
+  });
+  return formats;
+}
+
+void choose_layout(Composition& c, const Config& config) {
+  if (config.stage < 0 || config.stage > 3) throw UsageError(text("stage is ", config.stage, ", but must be 0 to 3"));
+  if (!c.sharding) c.sharding = c.bind<BoundSharding>([&] { return Staged{{config.stage, config.shards}}; });
+
+  using enum Config::Placement;
+  const Config::Placement placement = checked(config.placement.value_or(on_gpu(config) ? cuda : cpu));
+  if (!c.placement && placement == cuda) c.placement = c.bind<BoundPlacement>([] { return CudaPlacement(); });
+  if (!c.placement && placement == cpu) c.placement = c.bind<BoundPlacement>([] { return CpuPlacement(); });
+  if (!c.placement) c.placement = c.bind<BoundPlacement>([&] { return AutoPlacement(config.auto_placement); });
+  if (c.placement->needs_accelerator() && !on_gpu(config)) {
+    throw UsageError("this placement needs a GPU: set the Config's device to cuda, or its placement to cpu");
+  }
+}
+
+void choose_scaler_and_norm(Composition& c, const Config& config) {
+  using enum Config::Scaler;
+  const Config::Scaler scaler =
+      checked(config.scaler.value_or(config.precision == Config::Precision::f16 ? dynamic : none));
+  if (!c.scaler && scaler == none) c.scaler = c.bind<BoundScaler>([] { return NoScale(); });
+  if (!c.scaler && scaler == dynamic) c.scaler = c.bind<BoundScaler>([&] { return DynamicScale(config.scale); });
+  if (!c.scaler) c.scaler = c.bind<BoundScaler>([&] { return StaticScale(static_cast<float>(config.scale.initial)); });
+
+  if (!c.norm && checked(config.norm) == Config::Norm::l2) c.norm = c.bind<BoundNorm>([] { return L2Norm(); });
+  if (!c.norm) c.norm = c.bind<BoundNorm>([] { return MaxNorm(); });
+}
+
+ChunkCode host_code(const Config& config, const Stored& stored, const AnyUpdate& update) {
+  return {codec(stored), gradient_kernels<void>(nullptr, stored.precision, config.sums),
+          state_kernels<void>(nullptr, config.rule, stored, update)};
+}
+
+void choose_arithmetic(Composition& c, const Config& config) {
+  const Stored stored = Stored::of(config);
+  c.arithmetic = std::make_shared<Arithmetic>(Arithmetic{formats_of(config)});
+  require_built(config.precision);
+  if (config.precision != Config::Precision::f32) require_built(stored.master);
+  require_built(config.moments);
+  require_built(config.rule);
+
+  Rules::visit(config.rule, [&]<class R>(R) {
+    if constexpr (R::built) c.update = c.bind<UpdateOfAnyHyper>([] { return typename R::Type(); }, config);
+  });
+  with_storage(stored, [&]<class Weight, class Master, class Moments, bool>() {
+    c.precision = data_type<Weight>;
+    c.master_storage = type_name<Master>();
+    c.moment_storage = type_name<Moments>();
+  });
+  c.arithmetic->untrainable.codec = untrainable_codec(config.precision);
+  c.arithmetic->mixed = host_code(config, stored, *c.update);
+  c.arithmetic->fp32 = host_code(config, stored.in_fp32(), *c.update);
+}
+
+void choose_device(Given& given, const Config& config) {
+  Composition& c = *given.policies;
+  if (!c.transport) c.transport = c.bind<BoundTransport>([] { return SingleRank(); });
+  if (on_gpu(config)) {
+    if (c.hardware) throw UsageError("AnyOptimizer was given a device in host memory, but the Config's device is cuda");
+    return add_gpu(given, config);
+  }
+  if (given.moves_device_memory)
+    throw UsageError("this communicator is for a GPU's memory: set the Config's device to cuda");
+  if (!c.hardware) c.hardware = c.bind<BoundHardware>([] { return HostDevice(); });
+}
+
+}  // namespace
+
+std::shared_ptr<Calls> create_engine(const Config& config, Given given, ModelHooks model) {
+  choose_layout(*given.policies, config);
+  choose_scaler_and_norm(*given.policies, config);
+  choose_arithmetic(*given.policies, config);
+  choose_device(given, config);
+  return detail::create_engine(std::move(given.policies), Settings(config.options), std::move(model));
+}
+
+Plan plan(const Manifest& manifest, int ranks, const Config& config, const Given& given) {
+  Composition& c = *given.policies;
+  choose_layout(c, config);
+  return make_plan(manifest, ranks, formats_of(config), Settings(config.options), *c.sharding,
+                   on_gpu(config) ? c.placement.get() : nullptr);
+}
+
+}  // namespace detail::runtime
+
+template <class Enum>
+Enum Config::parse(std::string_view name) {
+  constexpr auto all = detail::runtime::names_of(Enum{});
+  std::string choices;
+  for (std::size_t i = 0; i < all.names.size(); ++i) {
+    if (name == all.names[i]) return static_cast<Enum>(i);
+    choices += (i == 0 ? "" : i + 1 < all.names.size() ? ", " : " or ") + std::string(all.names[i]);
+  }
+  throw UsageError(detail::text("the ", all.what, " must be ", choices, ", not ", detail::in_quotes(name)));
+}
+
+template Config::Precision Config::parse(std::string_view);
+template Config::Sums Config::parse(std::string_view);
+template Config::Master Config::parse(std::string_view);
+template Config::Moments Config::parse(std::string_view);
+template Config::Rule Config::parse(std::string_view);
+template Config::Scaler Config::parse(std::string_view);
+template Config::Norm Config::parse(std::string_view);
+template Config::Device Config::parse(std::string_view);
+template Config::Placement Config::parse(std::string_view);
+
+const char* to_string(Config::Precision value) { return detail::runtime::name_of(value); }
+const char* to_string(Config::Sums value) { return detail::runtime::name_of(value); }
+const char* to_string(Config::Master value) { return detail::runtime::name_of(value); }
+const char* to_string(Config::Moments value) { return detail::runtime::name_of(value); }
+const char* to_string(Config::Rule value) { return detail::runtime::name_of(value); }
+const char* to_string(Config::Scaler value) { return detail::runtime::name_of(value); }
+const char* to_string(Config::Norm value) { return detail::runtime::name_of(value); }
+const char* to_string(Config::Device value) { return detail::runtime::name_of(value); }
+const char* to_string(Config::Placement value) { return detail::runtime::name_of(value); }
+
+}  // namespace zerocore

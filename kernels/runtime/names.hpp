@@ -1,0 +1,59 @@
+// The names of a Config's enumerators, and which of them this build has kernels for.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <string_view>
+
+#include <zerocore/runtime/config.hpp>
+
+#include "built.hpp"
+
+namespace zerocore::detail::runtime {
+
+template <std::size_t Count>
+struct Names {
+  const char* what;
+  std::array<const char*, Count> names;
+  const char* option = nullptr;  ///< The CMake option that lists those to build, if there is one.
+  std::string_view built{};
+};
+
+constexpr Names<3> names_of(Config::Precision) {
+  return {"precision", {"bf16", "f16", "f32"}, "ZEROCORE_RUNTIME_PRECISIONS", built::precisions};
+}
+constexpr Names<3> names_of(Config::Master) {
+  return {"master storage", {"split", "f32", "cast_on_gather"}, "ZEROCORE_RUNTIME_MASTERS", built::masters};
+}
+constexpr Names<2> names_of(Config::Moments) {
+  return {"moment storage", {"f32", "int8"}, "ZEROCORE_RUNTIME_MOMENTS", built::moments};
+}
+constexpr Names<4> names_of(Config::Rule) {
+  return {"rule", {"adamw", "adam", "sgd", "lion"}, "ZEROCORE_RUNTIME_RULES", built::rules};
+}
+constexpr Names<2> names_of(Config::Sums) { return {"type of sums", {"f32", "as_weights"}}; }
+constexpr Names<3> names_of(Config::Scaler) { return {"scaler", {"none", "fixed", "dynamic"}}; }
+constexpr Names<2> names_of(Config::Norm) { return {"norm", {"l2", "max"}}; }
+constexpr Names<2> names_of(Config::Device) { return {"device", {"host", "cuda"}}; }
+constexpr Names<3> names_of(Config::Placement) { return {"placement", {"cuda", "cpu", "automatic"}}; }
+
+template <class Enum>
+constexpr const char* name_of(Enum value) {
+  const auto all = names_of(value);
+  const auto index = static_cast<std::size_t>(value);
+  if (index >= all.names.size()) throw UsageError(text("there is no ", all.what, " number ", static_cast<int>(value)));
+  return all.names[index];
+}
+
+template <class Enum>
+constexpr bool is_built(Enum value) {
+  for (std::string_view list = names_of(value).built; !list.empty();) {
+    const std::string_view first = list.substr(0, list.find(';'));
+    if (first == name_of(value)) return true;
+    list.remove_prefix(std::min(first.size() + 1, list.size()));
+  }
+  return false;
+}
+
+}  // namespace zerocore::detail::runtime
