@@ -40,9 +40,11 @@ quietly() {
   }
 }
 
-# configure NAME [CMAKE ARGUMENT...]: prepares the build folder $builds/NAME, at plain -O2 unless told otherwise.
+# configure NAME [CMAKE ARGUMENT...]: prepares the build folder $builds/NAME, at plain -O2 unless told otherwise. Only
+# AdamW gets kernels for the storages that round, which saves a minute of compiling.
 configure() {
-  quietly cmake -S "$root" -B "$builds/$1" -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE=-O2 "${@:2}"
+  quietly cmake -S "$root" -B "$builds/$1" -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE=-O2 \
+    -DZEROCORE_RUNTIME_LOSSY_RULES=adamw "${@:2}"
 }
 
 # build NAME [TARGET...]

@@ -22,6 +22,8 @@ foreach(source IN LISTS sources)
   endforeach()
 endforeach()
 
+target_link_libraries(runtime_benchmarks PUBLIC zerocore::runtime)
+
 if(TARGET zerocore::mpi)
   add_executable(contender peers/contender.cpp)
   target_include_directories(contender PRIVATE ${PROJECT_SOURCE_DIR})

@@ -43,13 +43,13 @@ inline void require_applied(const zc::StepResult& result) {
 }
 
 /// One rank's optimizer, with clipping, and gradients of the framework's own to hand over.
-template <class P>
+template <class P, class Optimizer = zc::ShardedOptimizer<Shape, P>>
 class Trainee {
   using Weight = typename P::Weight;
-  using Optimizer = zc::ShardedOptimizer<Shape, P>;
 
  public:
-  explicit Trainee(Shape shape = {}, typename Optimizer::Options options = {.max_grad_norm = 1.0})
+  template <class Options = zc::Options<typename P::Update::Hyper>>
+  explicit Trainee(Shape shape = {}, const Options& options = {.max_grad_norm = 1.0})
       : shape_(shape), gradients_(shape.size(), Weight{}), optimizer_(shape_, options) {
     std::minstd_rand random;
     std::normal_distribution<float> normal(0, 1e-3F);

@@ -2,10 +2,11 @@
 # project's compiler.
 
 set(zerocore_all_PRECISIONS bf16 f16 f32)
-set(zerocore_all_MASTERS split f32 cast_on_gather)
-set(zerocore_all_MOMENTS f32 int8)
+set(zerocore_all_MASTERS split f32 cast_on_gather split24 none)
+set(zerocore_all_MOMENTS f32 int8 compact)
 set(zerocore_all_RULES adamw adam sgd lion)
-foreach(list IN ITEMS PRECISIONS MASTERS MOMENTS RULES)
+set(zerocore_all_LOSSY_RULES ${zerocore_all_RULES}) # those that have kernels for the storages that round, too
+foreach(list IN ITEMS PRECISIONS MASTERS MOMENTS RULES LOSSY_RULES)
   set(ZEROCORE_RUNTIME_${list} "" CACHE STRING "Those of ${zerocore_all_${list}} that zerocore::runtime has kernels for; empty for all")
 endforeach()
 option(ZEROCORE_RUNTIME_CUDA "Give zerocore::runtime the GPU's kernels. It then needs nvcc and NCCL" OFF)
@@ -24,7 +25,7 @@ function(zerocore_add_rule_sources target gpu extension)
 endfunction()
 
 function(zerocore_add_runtime)
-  foreach(list IN ITEMS PRECISIONS MASTERS MOMENTS RULES)
+  foreach(list IN ITEMS PRECISIONS MASTERS MOMENTS RULES LOSSY_RULES)
     if(NOT ZEROCORE_RUNTIME_${list})
       set(ZEROCORE_RUNTIME_${list} ${zerocore_all_${list}})
     endif()

@@ -8,12 +8,12 @@ target_compile_definitions(test_support INTERFACE DOCTEST_CONFIG_SUPER_FAST_ASSE
                            ZEROCORE_EVERY_COMPOSITION=$<BOOL:${ZEROCORE_EVERY_COMPOSITION}>)
 target_link_libraries(test_support INTERFACE zerocore::runtime doctest::doctest)
 
-# The tests spend their time in the library and the harness, so their own code is not optimised, and then shares one
+# The tests spend their time in the library and the harness, so their own code is barely optimised, and then shares one
 # precompiled header. That is for the plain build only: the sanitizers' builds have flags of their own.
 if(CMAKE_CXX_FLAGS_RELEASE STREQUAL "-O2" AND NOT ZEROCORE_GPU)
   add_library(test_prelude OBJECT support/main.cpp)
-  target_link_libraries(test_prelude PRIVATE test_support)
-  target_compile_options(test_prelude PRIVATE -O0)
+  target_link_libraries(test_prelude PRIVATE zerocore::runtime doctest::doctest)
+  target_compile_options(test_prelude PRIVATE -Og)
   target_precompile_headers(test_prelude PRIVATE support/prelude.hpp)
   add_library(test_main STATIC $<TARGET_OBJECTS:test_prelude>)
   foreach(source IN ITEMS config deepspeed)
@@ -21,7 +21,7 @@ if(CMAKE_CXX_FLAGS_RELEASE STREQUAL "-O2" AND NOT ZEROCORE_GPU)
                                 PROPERTIES COMPILE_OPTIONS -O0)
   endforeach()
   set_source_files_properties(${zerocore_runtime_dir}/engine.cpp TARGET_DIRECTORY zerocore_runtime
-                              PROPERTIES COMPILE_OPTIONS -Og)
+                              PROPERTIES COMPILE_OPTIONS -O1)
 else()
   add_library(test_main STATIC support/main.cpp)
 endif()
@@ -30,7 +30,7 @@ target_link_libraries(test_main PUBLIC test_support)
 function(zerocore_build_quickly)
   if(TARGET test_prelude)
     foreach(target IN LISTS ARGV)
-      target_compile_options(${target} PRIVATE -O0)
+      target_compile_options(${target} PRIVATE -Og)
       target_precompile_headers(${target} REUSE_FROM test_prelude)
     endforeach()
   endif()
@@ -38,12 +38,15 @@ endfunction()
 
 # A doctest program NAME_test and its CTest entry. Its sources compile as one unit, so that the headers are parsed
 # once. Labels choose the builds that run it besides the main one: `memory` for ASan and UBSan, `threads` for TSan.
+# LEVEL is for a suite that wants another optimisation than -Og in the main build.
 function(zerocore_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "OPTIMISED" "" "SOURCES;LIBRARIES;LABELS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "LEVEL" "SOURCES;LIBRARIES;LABELS")
   add_executable(${name}_test ${arg_SOURCES})
   target_link_libraries(${name}_test PRIVATE test_main ${arg_LIBRARIES})
   set_target_properties(${name}_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  if(NOT arg_OPTIMISED)
+  if(DEFINED arg_LEVEL)
+    target_compile_options(${name}_test PRIVATE $<$<TARGET_EXISTS:test_prelude>:-O${arg_LEVEL}>)
+  else()
     zerocore_build_quickly(${name}_test)
   endif()
   add_test(NAME ${name} COMMAND ${name}_test)

@@ -41,7 +41,8 @@ std::optional<Enum> choice(const cxxopts::ParseResult& given, const std::string&
 
 Flags parse_flags(int argc, const char* const* argv, std::initializer_list<const char*> extra) {
   cxxopts::Options options("example");
-  for (const char* flag : {"data", "log", "trace", "steps", "stage", "precision", "moments", "sample"}) {
+  for (const char* flag :
+       {"data", "log", "trace", "steps", "stage", "precision", "master", "moments", "sample", "seed"}) {
     options.add_options()(flag, "", cxxopts::value<std::string>());
   }
   for (const char* flag : extra) options.add_options()(flag, "", cxxopts::value<std::string>());
@@ -59,6 +60,8 @@ Flags parse_flags(int argc, const char* const* argv, std::initializer_list<const
   flags.config = text(given, "config");
   if (const auto stage = number(given, "stage", 0, 3)) flags.stage = static_cast<int>(*stage);
   flags.precision = choice<zerocore::Config::Precision>(given, "precision");
+  flags.seed = static_cast<std::uint64_t>(number(given, "seed", 0, 1'000'000).value_or(0));
+  flags.master = choice<zerocore::Config::Master>(given, "master");
   flags.moments = choice<zerocore::Config::Moments>(given, "moments").value_or(flags.moments);
   flags.sample = number(given, "sample", 0, 10'000).value_or(flags.sample);
 

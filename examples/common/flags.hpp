@@ -19,14 +19,18 @@ struct Flags {
   std::optional<std::filesystem::path> config;
   std::optional<int> stage;
   std::optional<zerocore::Config::Precision> precision;
+  std::optional<zerocore::Config::Master> master;
   zerocore::Config::Moments moments = zerocore::Config::Moments::f32;
   std::int64_t sample = 300;
+  std::uint64_t seed = 0;
 
   /// The policies that these flags ask for, without a `config` file.
   [[nodiscard]] zerocore::Config policies() const {
     return {.precision = precision.value_or(zerocore::Config::Precision::bf16),
+            .master = master,
             .moments = moments,
-            .stage = stage.value_or(3)};
+            .stage = stage.value_or(3),
+            .options = {.seed = seed}};
   }
 };
 

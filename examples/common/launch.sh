@@ -12,7 +12,10 @@ common_flags="\
   --stage N        what they shard: 0 nothing, 1 optimizer state, 2 gradients too,
                    3 weights too (default: 3)
   --precision P    the type of weights and gradients: bf16, f16 or f32 (default: bf16)
-  --moments M      the type of AdamW's moments: f32 or int8 (default: f32)
+  --master M       how masters are stored: split, f32, cast_on_gather, split24 or none
+                   (default: split for bf16)
+  --moments M      how AdamW's moments are stored: f32, int8 or compact (default: f32)
+  --seed N         for the first values, the batches and rounding (default: 0)
   --checkpoint DIR save there as it goes and on Ctrl-C or SIGTERM, and resume from there
   --log FILE       write a line of JSON for each step
   --trace FILE     write a time line of the optimizer's work, to open in Perfetto

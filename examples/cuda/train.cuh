@@ -31,6 +31,7 @@ inline void train(const example::Job& job, const example::Flags& flags, Run run,
   using namespace example;
   if (flags.policies().precision != zc::Config::Precision::bf16)
     throw std::invalid_argument("this example's --precision can only be bf16");
+  if (flags.master || flags.seed != 0) throw std::invalid_argument("this example takes no --master or --seed");
   const auto corpus = flags.data ? gpt::Corpus::from_file(*flags.data) : gpt::Corpus::from_project(ZEROCORE_SOURCE_DIR);
   choose_gpu(job);
   Sizes& sizes = run.sizes;

@@ -50,8 +50,8 @@ Corpus Corpus::from_project(const fs::path& root) {
   return {"zerocore's sources and docs", std::make_unique<std::istringstream>(text), std::ssize(text)};
 }
 
-Batch Corpus::batch(std::int64_t pass, int rank, std::int64_t sequences) const {
-  std::seed_seq seed{pass, std::int64_t{rank}};
+Batch Corpus::batch(std::int64_t pass, std::uint64_t stream, std::int64_t sequences) const {
+  std::seed_seq seed{pass, static_cast<std::int64_t>(stream)};
   std::mt19937_64 random(seed);
   std::uniform_int_distribution<std::int64_t> start(0, size_ - context - 1);
   Batch batch{.length = context};

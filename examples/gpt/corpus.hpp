@@ -26,7 +26,7 @@ class Corpus {
   [[nodiscard]] std::int64_t size() const { return size_; }
 
   /// Sequences from random places, which depend on nothing but the arguments: a run can resume at any step.
-  [[nodiscard]] Batch batch(std::int64_t pass, int rank, std::int64_t sequences) const;
+  [[nodiscard]] Batch batch(std::int64_t pass, std::uint64_t stream, std::int64_t sequences) const;
 
   /// The loss, in nats per byte, of the best model that sees only the previous byte. It reads at most the first 8 MB.
   [[nodiscard]] double bigram_entropy() const;

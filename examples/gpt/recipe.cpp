@@ -17,9 +17,9 @@ Recipe::Recipe(const example::Flags& flags, int ranks)
              .warmup_steps = 0.05,
              .fp16 = config.precision == zc::Config::Precision::f16,
              .bf16 = config.precision == zc::Config::Precision::bf16} {
-  config.options = {.groups = {{.beta2 = autos_.adam_beta2, .weight_decay = autos_.weight_decay},
-                               {.beta2 = autos_.adam_beta2, .weight_decay = 0}},
-                    .max_grad_norm = autos_.max_grad_norm};
+  config.options.groups = {{.beta2 = autos_.adam_beta2, .weight_decay = autos_.weight_decay},
+                           {.beta2 = autos_.adam_beta2, .weight_decay = 0}};
+  config.options.max_grad_norm = autos_.max_grad_norm;
   if (!flags.config) return;
   try {
     read_file(flags, ranks);
@@ -37,7 +37,9 @@ void Recipe::read_file(const example::Flags& flags, int ranks) {
 
   const auto own_groups = config.options.groups;
   config = zc::Config::from_deepspeed(text_, autos_);
+  if (flags.master) config.master = flags.master;
   config.moments = flags.moments;
+  config.options.seed = flags.seed;
   // A file's optimizer treats all parameters alike.
   config.options.groups =
       config.deepspeed->has_optimizer() ? std::vector(2, config.options.groups.front()) : own_groups;

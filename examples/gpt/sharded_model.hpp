@@ -21,7 +21,8 @@ inline constexpr int decayed = 0, undecayed = 1;
 /// fp32. The arithmetic is fp32 throughout, on a copy of one layer's weights at a time.
 class ShardedModel {
  public:
-  ShardedModel(Model& model, zc::Config::Precision precision) : model_(model), precision_(precision) {}
+  ShardedModel(Model& model, const zc::Config& config)
+      : model_(model), precision_(config.precision), seed_(config.options.seed) {}
 
   void describe(zc::Manifest& manifest) {
     for (const std::string& name : model_.units()) units_.push_back(manifest.add_unit(name));
@@ -38,7 +39,7 @@ class ShardedModel {
   void initialize(zc::ParamId param, std::int64_t offset, std::span<float> out) const {
     const Tensor& tensor = model_.tensors()[param.index()];
     const double reach = std::numbers::sqrt3 * double{tensor.deviation}, mean = tensor.mean;
-    zc::fill_uniform(param, offset, out, {.low = mean - reach, .high = mean + reach});
+    zc::fill_uniform(param, offset, out, {.low = mean - reach, .high = mean + reach, .seed = seed_});
   }
 
   void forward(zc::OptimizerBase& opt, const Batch& batch) {
@@ -104,6 +105,7 @@ class ShardedModel {
 
   Model& model_;
   zc::Config::Precision precision_;
+  std::uint64_t seed_;
   std::vector<zc::UnitId> units_;
   std::vector<zc::ParamId> params_;
   std::vector<Arrays> arrays_;

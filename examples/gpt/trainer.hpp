@@ -27,7 +27,7 @@ class Trainer {
         corpus_(corpus),
         model_(model),
         recipe_(flags, job.ranks),
-        net_(model, recipe_.config.precision),
+        net_(model, recipe_.config),
         opt_(net_, recipe_.config, zc::MpiComm{MPI_COMM_WORLD}, zc::ChromeTrace(flags.trace ? 200'000 : 0)) {}
 
   [[nodiscard]] const zc::Config& config() const { return recipe_.config; }
@@ -93,9 +93,10 @@ class Trainer {
   /// Returns their mean loss on this rank.
   double run_passes(std::int64_t step) {
     const std::int64_t passes = recipe_.batch.accumulation_steps;
+    const std::uint64_t stream = recipe_.config.options.seed << 8 | static_cast<unsigned>(job_.rank);
     double loss = 0;
     for (std::int64_t pass = 0; pass < passes; ++pass) {
-      const Batch batch = corpus_.batch(step * passes + pass, job_.rank, recipe_.batch.micro_size);
+      const Batch batch = corpus_.batch(step * passes + pass, stream, recipe_.batch.micro_size);
       net_.forward(opt_, batch);
       net_.backward(opt_, batch);
       loss += model_.loss(batch);

@@ -41,13 +41,14 @@ constexpr int decayed_group = 0, undecayed_group = 1;
 int group_of(const std::string&, const Tensor& tensor) { return tensor.dim() > 1 ? decayed_group : undecayed_group; }
 bool in_layer_norm(const std::string& name, const Tensor&) { return name.find(".ln_") != std::string::npos; }
 
-/// The ranks take the sequences in turn, and start over at the end.
-Tensor read_batch(const Task& task, const Job& job, std::int64_t step) {
+/// The ranks take the sequences in turn, and start over at the end. The seed says where they start.
+Tensor read_batch(const Task& task, const Job& job, std::uint64_t seed, std::int64_t step) {
+  const std::int64_t first = static_cast<std::int64_t>(seed) * 7919;
   const Tensor tokens = torch::empty({task.batch, task.length + 1}, torch::kInt);
   const std::int64_t row_bytes = tokens.size(1) * tokens.element_size();
   std::ifstream file(task.tokens, std::ios::binary);
   for (std::int64_t row = 0; row < task.batch; ++row) {
-    const std::int64_t sequence = (((step - 1) * job.ranks + job.rank) * task.batch + row) % task.sequences;
+    const std::int64_t sequence = (first + ((step - 1) * job.ranks + job.rank) * task.batch + row) % task.sequences;
     file.seekg(sequence * row_bytes).read(static_cast<char*>(tokens[row].data_ptr()), row_bytes);
   }
   if (!file) throw std::runtime_error("cannot read the tokens in '" + task.tokens + "'");
@@ -107,7 +108,8 @@ void print_gpu_memory(const zc::MemoryUsage& memory) {
 /// LibTorch works on the default stream, which is a Config's default too.
 zc::Config config_for(const Flags& flags, const Task& task) {
   zc::Config config = flags.policies();
-  config.options = {.groups = {{.weight_decay = 0.1}, {.weight_decay = 0}}, .max_grad_norm = 1.0};
+  config.options.groups = {{.weight_decay = 0.1}, {.weight_decay = 0}};
+  config.options.max_grad_norm = 1.0;
   if (task.on_gpu) {
     config.device = zc::Config::Device::cuda;
     config.placement =
@@ -139,7 +141,7 @@ void train(const Job& job, const Flags& flags, const Task& task) {
     const double rate = task.rate * rate_factor(now.step, now.steps);
     optimizer.set_learning_rate(rate);
 
-    const Tensor loss = net.loss(read_batch(task, job, now.step).to(device));
+    const Tensor loss = net.loss(read_batch(task, job, flags.seed, now.step).to(device));
     model.backward(loss);
     const zc::StepResult result = optimizer.step();
 
@@ -170,7 +172,7 @@ int main(int argc, char** argv) {
     const example::Flags flags = example::parse_flags(argc - 1, argv + 1, {"checkpoint"});
     if (flags.checkpoint) example::catch_stop_signals();
     at::set_num_threads(std::max(static_cast<int>(std::thread::hardware_concurrency()) / job.ranks, 1));
-    at::manual_seed(0);
+    at::manual_seed(flags.seed);
     gpt2::train(job, flags, task);
   });
 }

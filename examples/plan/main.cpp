@@ -42,7 +42,7 @@ std::string gigabytes(std::int64_t bytes) {
 
 template <class... Figures>
 void print_row(const std::string& stage, const char* storage, const char* placement, const Figures&... figures) {
-  std::cout << std::left << std::setw(7) << stage << std::setw(27) << storage << std::setw(9) << placement
+  std::cout << std::left << std::setw(7) << stage << std::setw(32) << storage << std::setw(9) << placement
             << std::right;
   ((std::cout << std::setw(9) << figures), ...) << '\n';
 }
@@ -70,8 +70,11 @@ void print_table(const Question& question) {
     if (question.config.precision == zc::Config::Precision::bf16) {
       print_placements(question, stage, Master::split, Moments::f32, "SplitMaster");
       print_placements(question, stage, Master::split, Moments::int8, "SplitMaster, Int8Moments");
+      print_placements(question, stage, Master::split24, Moments::compact, "Split24Master, CompactMoments");
+      print_placements(question, stage, Master::none, Moments::compact, "NoMaster, CompactMoments");
     } else {
       print_placements(question, stage, Master::cast_on_gather, Moments::int8, "CastOnGather, Int8Moments");
+      print_placements(question, stage, Master::cast_on_gather, Moments::compact, "CastOnGather, CompactMoments");
     }
     std::cout << '\n';
   }

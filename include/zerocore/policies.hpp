@@ -146,7 +146,8 @@ class Policies {
   using Observer = typename Chosen<Kind::observer, NoObserver>::Type;
 
   static_assert(detail::StoresMasterOf<Master, Weight>,
-                "This master storage cannot hold weights of this precision. SplitMaster is for bf16 only.");
+                "This master storage cannot hold weights of this precision. SplitMaster is for bf16 only, as are "
+                "Split24Master and NoMaster.");
   static_assert(detail::HasOwnMemory<Device> || !detail::NeedsAccelerator<Placement>,
                 "This placement needs a device with memory of its own: add Device<CudaDevice>.");
   static_assert(!detail::HasOwnMemory<Device> || detail::MovesDeviceMemory<Comm>,

@@ -15,7 +15,10 @@
 #include <zerocore/sharding/tensor_shard.hpp>
 #include <zerocore/step_together.hpp>
 #include <zerocore/storage/cast_on_gather.hpp>
+#include <zerocore/storage/compact_moments.hpp>
 #include <zerocore/storage/int8_moments.hpp>
+#include <zerocore/storage/no_master.hpp>
+#include <zerocore/storage/split24_master.hpp>
 #include <zerocore/update/lion.hpp>
 #include <zerocore/update/sgd.hpp>
 #include <zerocore/version.hpp>

@@ -6,7 +6,10 @@
 #include <zerocore/engine/binding/formats.hpp>
 #include <zerocore/engine/kernels/state_kernels.hpp>
 #include <zerocore/storage/cast_on_gather.hpp>
+#include <zerocore/storage/compact_moments.hpp>
 #include <zerocore/storage/int8_moments.hpp>
+#include <zerocore/storage/no_master.hpp>
+#include <zerocore/storage/split24_master.hpp>
 #include <zerocore/storage/split_master.hpp>
 #include <zerocore/update/adam.hpp>
 #include <zerocore/update/lion.hpp>
@@ -36,8 +39,10 @@ struct Choices {
 using Precisions = Choices<Choice<Config::Precision::bf16, bf16>, Choice<Config::Precision::f16, f16>,
                            Choice<Config::Precision::f32, float>>;
 using Masters = Choices<Choice<Config::Master::split, SplitMaster>, Choice<Config::Master::f32, Fp32Master>,
-                        Choice<Config::Master::cast_on_gather, CastOnGather>>;
-using MomentStorages = Choices<Choice<Config::Moments::f32, Fp32Moments>, Choice<Config::Moments::int8, Int8Moments>>;
+                        Choice<Config::Master::cast_on_gather, CastOnGather>,
+                        Choice<Config::Master::split24, Split24Master>, Choice<Config::Master::none, NoMaster>>;
+using MomentStorages = Choices<Choice<Config::Moments::f32, Fp32Moments>, Choice<Config::Moments::int8, Int8Moments>,
+                               Choice<Config::Moments::compact, CompactMoments>>;
 using Rules = Choices<Choice<Config::Rule::adamw, AdamW>, Choice<Config::Rule::adam, Adam>,
                       Choice<Config::Rule::sgd, Sgd>, Choice<Config::Rule::lion, Lion>>;
 
@@ -56,6 +61,11 @@ struct Stored {
   /// For `keep_fp32` parameters.
   [[nodiscard]] Stored in_fp32() const { return {Config::Precision::f32, master, moments}; }
 };
+
+/// Whether state loses bits in these storages.
+template <class Master, class Moments>
+inline constexpr bool is_lossy =
+    std::is_same_v<Master, Split24Master> || std::is_same_v<Master, NoMaster> || !std::is_same_v<Moments, Fp32Moments>;
 
 /// Calls `see.operator()<Weight, Master, Moments, built>()`.
 template <class See>

@@ -93,6 +93,11 @@ void choose_arithmetic(Composition& c, const Config& config) {
     if constexpr (R::built) c.update = c.bind<UpdateOfAnyHyper>([] { return typename R::Type(); }, config);
   });
   with_storage(stored, [&]<class Weight, class Master, class Moments, bool>() {
+    if (is_lossy<Master, Moments> && !is_listed(config.rule, built::lossy_rules)) {
+      throw UsageError(text("the rule '", to_string(config.rule),
+                            "' was not built into zerocore::runtime for storages that round: ",
+                            "add it to the CMake option ZEROCORE_RUNTIME_LOSSY_RULES"));
+    }
     c.precision = data_type<Weight>;
     c.master_storage = type_name<Master>();
     c.moment_storage = type_name<Moments>();

@@ -153,7 +153,7 @@ void read_optimizer_switches(Ledger& ledger, const Section& params) {
   insist("amsgrad", false, "there is no AMSGrad here");
   insist("maximize", false, "negate the loss instead");
   insist("bias_correction", true, "Adam's bias is always corrected here");
-  insist("fp32_optimizer_states", true, "Config::moments is fp32 or int8");
+  insist("fp32_optimizer_states", true, "Config::moments is fp32 or 8-bit");
   if (ledger.has("optimizer.params.max_grad_norm")) params.refuse("max_grad_norm", "give it as gradient_clipping");
 }
 

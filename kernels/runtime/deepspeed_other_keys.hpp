@@ -100,7 +100,7 @@ inline constexpr OtherKeys other_keys[] = {
 
     {Verdict::refused_if_enabled, "fp16", "fp16_master_weights_and_grads", "masters are fp32 here"},
     {Verdict::refused_if_enabled, "bf16 bfloat16", "bf16_master_weights_and_grads", "masters are fp32 here"},
-    {Verdict::refused_if_enabled, "bf16 bfloat16", "bf16_optimizer_states", "Config::moments is fp32 or int8"},
+    {Verdict::refused_if_enabled, "bf16 bfloat16", "bf16_optimizer_states", "Config::moments is fp32 or 8-bit"},
     {Verdict::refused_if_enabled, ".", "amp* torch_autocast*", "there is no autocast here; enable bf16 or fp16"},
     {Verdict::refused_if_enabled, "zero_optimization",
      "zero_quantized_weights zero_quantized_nontrainable_weights zero_quantized_gradients",

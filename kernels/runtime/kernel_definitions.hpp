@@ -28,7 +28,11 @@ std::unique_ptr<StateKernels> state_kernels(Gpu* gpu, const Stored& stored, cons
     if constexpr (Chosen::value == R) {
       using Rule = typename Chosen::Type;
       with_view(stored, [&]<class View>(View) {
-        kernels = std::make_unique<BoundStateKernels<Gpu, View, Rule>>(static_cast<const UpdateBy<Rule>&>(update), gpu);
+        if constexpr (!is_lossy<typename View::MasterType, typename View::MomentsType> ||
+                      is_listed(R, built::lossy_rules)) {
+          kernels =
+              std::make_unique<BoundStateKernels<Gpu, View, Rule>>(static_cast<const UpdateBy<Rule>&>(update), gpu);
+        }
       });
     }
   });

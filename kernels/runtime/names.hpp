@@ -23,11 +23,14 @@ struct Names {
 constexpr Names<3> names_of(Config::Precision) {
   return {"precision", {"bf16", "f16", "f32"}, "ZEROCORE_RUNTIME_PRECISIONS", built::precisions};
 }
-constexpr Names<3> names_of(Config::Master) {
-  return {"master storage", {"split", "f32", "cast_on_gather"}, "ZEROCORE_RUNTIME_MASTERS", built::masters};
+constexpr Names<5> names_of(Config::Master) {
+  return {"master storage",
+          {"split", "f32", "cast_on_gather", "split24", "none"},
+          "ZEROCORE_RUNTIME_MASTERS",
+          built::masters};
 }
-constexpr Names<2> names_of(Config::Moments) {
-  return {"moment storage", {"f32", "int8"}, "ZEROCORE_RUNTIME_MOMENTS", built::moments};
+constexpr Names<3> names_of(Config::Moments) {
+  return {"moment storage", {"f32", "int8", "compact"}, "ZEROCORE_RUNTIME_MOMENTS", built::moments};
 }
 constexpr Names<4> names_of(Config::Rule) {
   return {"rule", {"adamw", "adam", "sgd", "lion"}, "ZEROCORE_RUNTIME_RULES", built::rules};
@@ -47,13 +50,18 @@ constexpr const char* name_of(Enum value) {
 }
 
 template <class Enum>
-constexpr bool is_built(Enum value) {
-  for (std::string_view list = names_of(value).built; !list.empty();) {
+constexpr bool is_listed(Enum value, std::string_view list) {
+  while (!list.empty()) {
     const std::string_view first = list.substr(0, list.find(';'));
     if (first == name_of(value)) return true;
     list.remove_prefix(std::min(first.size() + 1, list.size()));
   }
   return false;
+}
+
+template <class Enum>
+constexpr bool is_built(Enum value) {
+  return is_listed(value, names_of(value).built);
 }
 
 }  // namespace zerocore::detail::runtime

@@ -1,5 +1,7 @@
+#include <numeric>
+
 #include "checkpoint/trainer.hpp"
-#include "support/rig_of.hpp"
+#include "support/runtime_rig.hpp"
 
 // What a checkpoint carries besides tensors, and which models and calls it accepts.
 
@@ -269,6 +271,26 @@ TEST_CASE("a checkpoint of version 1 loads") {
     for (float& value : weight) value -= static_cast<float>(0.01 * mean / std::sqrt(square));
     CHECK(largest_gap(t.read("weight"), weight) < 1e-6);
   });
+
+  using C = zc::Config;
+  for (const C::Master master :
+       {C::Master::split, C::Master::f32, C::Master::cast_on_gather, C::Master::split24, C::Master::none}) {
+    for (const C::Moments moments : {C::Moments::f32, C::Moments::int8, C::Moments::compact}) {
+      const Composition composition = harness::composition_of({.master = master, .moments = moments});
+      run({2, {.stage = 3}, &composition}, model, [&](const Trainer& t) {
+        zc::load(t.optimizer, fs::path(CHECKPOINT_TEST_FOLDER) / "version_1");
+        const double last_bit = master == C::Master::none ? 0x1p-6 : 0x1p-14;  // of the largest weight
+        Values weight = t.read("weight");
+        for (std::size_t i = 0; i < weight.size(); ++i)
+          REQUIRE(std::abs(weight[i] - static_cast<double>(i) / 199) <= last_bit / 2);
+        t.step_with(0);
+        const Values moved = t.read("weight");
+        const double mean =
+            std::transform_reduce(weight.begin(), weight.end(), moved.begin(), 0.0, std::plus(), std::minus()) / 512;
+        CHECK(mean == doctest::Approx(0.00773).epsilon(0.1).scale(0));  // as above
+      });
+    }
+  }
 }
 
 }  // namespace

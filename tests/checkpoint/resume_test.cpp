@@ -1,9 +1,7 @@
 #include <random>
 
-#include <zerocore/storage/int8_moments.hpp>
-
 #include "checkpoint/trainer.hpp"
-#include "support/rig_of.hpp"
+#include "support/runtime_rig.hpp"
 
 // What depends on where and how state is kept. Every program that defines compositions can run these.
 
@@ -15,13 +13,9 @@ TEST_SUITE_BEGIN("every composition");
 /// The program's, and one whose storages are both unusual.
 const std::vector<Composition>& every_composition() {
   static const std::vector<Composition> all = [] {
-    using P = harness::PoliciesWith<zc::Storage<zc::CastOnGather, zc::Int8Moments>, zc::Comm<zc::ThreadComm>>;
     std::vector<Composition> list = compositions();
-    list.push_back(harness::composition_of<P>(
-        "bf16, CastOnGather, Int8Moments",
-        [](const Composition& self, const Description& model, const harness::Setup& setup, zc::ThreadComm comm) {
-          return std::make_unique<harness::RigOf<P>>(self, model, setup, std::move(comm));
-        }));
+    list.push_back(
+        harness::composition_of({.master = zc::Config::Master::cast_on_gather, .moments = zc::Config::Moments::int8}));
     return list;
   }();
   return all;

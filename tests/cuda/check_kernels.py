@@ -11,6 +11,7 @@ from pathlib import Path
 ARCHITECTURE = "sm_90"
 MOST_REGISTERS = 64  # so that four blocks of 256 threads fit an SM
 MOST_ADAMW_INSTRUCTIONS = 800
+MOST_INSTRUCTIONS = 2000
 INSTRUCTION_BYTES = 16
 DEFAULT_ADAMW = "UpdateKernel<StateView<bf16, SplitMaster, Fp32Moments>, AdamW>"
 USAGE = re.compile(r"Function properties for (\w+)\s+(\d+) bytes stack frame.*?Used (\d+) registers", re.DOTALL)
@@ -55,6 +56,7 @@ def main(ptxas: str, folder: Path) -> None:
 
     faults = [f"{k.name} takes over {MOST_REGISTERS} registers" for k in kernels if k.registers > MOST_REGISTERS]
     faults += [f"{k.name} spills, or has an array on its stack" for k in kernels if k.stack_bytes > 0]
+    faults += [f"{k.name} has too many instructions" for k in kernels if k.instructions > MOST_INSTRUCTIONS]
     adamw = [kernel.instructions for kernel in kernels if kernel.name == DEFAULT_ADAMW]
     if not adamw or max(adamw) > MOST_ADAMW_INSTRUCTIONS:
         faults.append(f"{DEFAULT_ADAMW} is missing, or has over {MOST_ADAMW_INSTRUCTIONS} instructions")

@@ -77,7 +77,8 @@ void check_update() {
       }
       const auto task = [&](std::byte* base) -> zc::detail::Task<Kernel> {
         return {{{Arrays::state_at(base)}, Arrays::gradients_at(base), zc::detail::Multiplier::of(0.5), narrow},
-                {0, row_size, Rule().prepare({{}, step})}};
+                {0, row_size, Rule().prepare({{}, step}),
+                 static_cast<std::uint32_t>(harness::scramble(3, static_cast<std::uint64_t>(step)))}};
       };
       const auto on_host = task(host.bytes.data()), on_gpu = task(device.get());
       zc::detail::HostLoops::run_portably(on_host.kernel, on_host.row);
@@ -105,6 +106,8 @@ TEST_CASE("each built-in storage gives the host's bits on a GPU") {
   check_update<bf16, zc::CastOnGather, zc::Fp32Moments, zc::AdamW>();
   check_update<float, zc::detail::WeightsAreMaster, zc::Fp32Moments, zc::AdamW>();
   check_update<bf16, zc::SplitMaster, zc::Int8Moments, zc::AdamW>();
+  check_update<bf16, zc::Split24Master, zc::CompactMoments, zc::AdamW>();
+  check_update<bf16, zc::NoMaster, zc::CompactMoments, zc::AdamW>();
   check_update<f16, zc::Fp32Master, zc::Int8Moments, zc::Adam>();
   check_update<float, zc::detail::WeightsAreMaster, zc::Int8Moments, zc::Lion>();
 }

@@ -1,4 +1,4 @@
-zerocore_add_test(numeric OPTIMISED SOURCES half_test.cpp kernels_test.cpp layout_test.cpp LABELS memory)
+zerocore_add_test(numeric LEVEL 2 SOURCES half_test.cpp kernels_test.cpp layout_test.cpp LABELS memory)
 
 add_test(NAME numeric_pinned COMMAND numeric_test --test-case=*pinned*)
 set_tests_properties(numeric_pinned PROPERTIES ENVIRONMENT OMP_PROC_BIND=true)

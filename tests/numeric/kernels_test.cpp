@@ -7,6 +7,7 @@
 
 #include <zerocore/engine/kernels/gradient_kernels.hpp>
 #include <zerocore/engine/kernels/state_kernels.hpp>
+#include <zerocore/storage/compact_moments.hpp>
 #include <zerocore/storage/fp32.hpp>
 #include <zerocore/storage/int8_moments.hpp>
 #include <zerocore/storage/split_master.hpp>
@@ -202,8 +203,9 @@ TEST_CASE_TEMPLATE("AdamW has the bits of PyTorch's scalar arithmetic, at every 
   });
 }
 
-TEST_CASE("packed storages have the same bits on every instruction set") {
-  using Kernel = zc::detail::UpdateKernel<zc::detail::StateView<zc::bf16, zc::SplitMaster, zc::Int8Moments>, zc::AdamW>;
+TEST_CASE_TEMPLATE("packed storages have the same bits on every instruction set", S, zc::Int8Moments,
+                   zc::CompactMoments) {
+  using Kernel = zc::detail::UpdateKernel<zc::detail::StateView<zc::bf16, zc::SplitMaster, S>, zc::AdamW>;
   constexpr std::int64_t size = 1024;
   std::vector<std::vector<float>> results;
   on_each_instruction_set([&](HostLoops& loops) {
@@ -212,7 +214,7 @@ TEST_CASE("packed storages have the same bits on every instruction set") {
     const zc::detail::StateArrays state{bytes, bytes + 2 * size, bytes + 4 * size, 2 * size, size, 0b10};
     for (unsigned step = 1; step <= 5; ++step) {
       Guarded<float> gradients(size, step, step % 2 == 0 ? 1 : -2);
-      const Kernel::Row row{0, size, zc::AdamW::prepare({{}, step})};
+      const typename Kernel::Row row{0, size, zc::AdamW::prepare({{}, step}), step * 1234567};
       loops.run(Kernel{{state}, gradients.data(), zc::detail::Multiplier::of(1)}, {&row, 1});
     }
     results.push_back(memory);

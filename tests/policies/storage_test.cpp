@@ -3,11 +3,15 @@
 #include <fstream>
 #include <utility>
 
+#include <zerocore/runtime.hpp>
 #include <zerocore/testing.hpp>
 
 #include "policies/flat_model.hpp"
 
 namespace {
+
+using Master = zc::Config::Master;
+using Moments = zc::Config::Moments;
 
 double resident_bytes() {
   double pages = 0;
@@ -16,14 +20,15 @@ double resident_bytes() {
 }
 
 /// Bytes for each parameter after a step at stage 3: by the optimizer's count, and by the system's.
-template <class Weight, class Master, class Moments>
-void check_bytes_per_parameter(double expected) {
+template <class Weight>
+void check_bytes_per_parameter(Master master, Moments moments, double expected) {
   constexpr std::int64_t size = 1 << 24;
   Flat model{{size}};
   const double before = resident_bytes();
-  zc::ShardedOptimizer<
-      Flat, zc::Policies<zc::Precision<Weight, Weight>, zc::Sharding<zc::Zero3>, zc::Storage<Master, Moments>>>
-      opt(model);
+  const auto precision = std::same_as<Weight, zc::bf16> ? zc::Config::Precision::bf16 : zc::Config::Precision::f16;
+  zc::AnyOptimizer opt(
+      model,
+      {.precision = precision, .sums = zc::Config::Sums::as_weights, .master = master, .moments = moments, .stage = 3});
   auto pass = opt.begin_pass();
   auto gradients = pass.open(zc::UnitId(0));
   std::ranges::fill(gradients.template view<Weight>(zc::ParamId(0)), Weight(1.0F));
@@ -37,9 +42,11 @@ void check_bytes_per_parameter(double expected) {
 }  // namespace
 
 TEST_CASE("storages take the bytes that they promise, in resident memory too") {
-  check_bytes_per_parameter<zc::bf16, zc::SplitMaster, zc::Fp32Moments>(14);
-  check_bytes_per_parameter<zc::f16, zc::CastOnGather, zc::Fp32Moments>(14);
-  check_bytes_per_parameter<zc::bf16, zc::SplitMaster, zc::Int8Moments>(8.25);
+  check_bytes_per_parameter<zc::bf16>(Master::split, Moments::f32, 14);
+  check_bytes_per_parameter<zc::f16>(Master::cast_on_gather, Moments::f32, 14);
+  check_bytes_per_parameter<zc::bf16>(Master::split, Moments::int8, 8.25);
+  check_bytes_per_parameter<zc::bf16>(Master::split24, Moments::compact, 7.0625);
+  check_bytes_per_parameter<zc::bf16>(Master::none, Moments::compact, 6.0625);
 }
 
 TEST_CASE("SplitMaster is exact for every upper half, and rounds ties away from zero") {
@@ -62,7 +69,7 @@ TEST_CASE("SplitMaster is exact for every upper half, and rounds ties away from 
   CHECK(probe.weight(2) == 1);
 }
 
-TEST_CASE("Int8Moments keeps the nearest code, scaled by the largest of its own block") {
+TEST_CASE("Int8Moments keeps the nearest value outside an update, scaled by the largest of its own block") {
   for (const bool squared : {false, true}) {
     zc::detail::StorageProbe<float, zc::detail::WeightsAreMaster, zc::Int8Moments> probe({0}, squared);
     std::vector<float> values = zc::detail::probe_values(probe.size, -10, 0);
@@ -76,7 +83,8 @@ TEST_CASE("Int8Moments keeps the nearest code, scaled by the largest of its own 
       double largest = 0;
       for (const float other : std::span(values).subspan(i / 32 * 32, 32))
         largest = std::max<double>(largest, std::abs(other));
-      const double code = std::round(levels * std::pow(std::abs(values[i]) / largest, 1 / power));
+      const double exact = levels * std::pow(std::abs(values[i]) / largest, 1 / power), below = std::floor(exact);
+      const double code = below + (2 * std::pow(exact, power) > std::pow(below, power) + std::pow(below + 1, power));
       REQUIRE(loaded[i] / largest ==
               doctest::Approx(std::copysign(std::pow(code / levels, power), values[i])).epsilon(1e-6));
     }

@@ -1,4 +1,4 @@
-zerocore_add_test(runtime SOURCES any_optimizer_test.cpp deepspeed_test.cpp LIBRARIES test_harness LABELS memory)
+zerocore_add_test(runtime SOURCES any_optimizer_test.cpp deepspeed_test.cpp drift_test.cpp small_state_test.cpp LIBRARIES test_harness LABELS memory)
 target_compile_definitions(runtime_test PRIVATE RUNTIME_TEST_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 
 # The library's GPU files, on the stand-in. A program that links them first does not take the library's refusal.
@@ -6,7 +6,7 @@ add_library(runtime_on_stand_in OBJECT on_stand_in.cpp)
 zerocore_add_rule_sources(runtime_on_stand_in CudaDevice cpp)
 target_include_directories(runtime_on_stand_in PRIVATE $<TARGET_PROPERTY:zerocore_runtime,INCLUDE_DIRECTORIES>)
 target_link_libraries(runtime_on_stand_in PUBLIC cuda_stand_in zerocore::runtime)
-zerocore_build_quickly(runtime_on_stand_in)
+target_compile_options(runtime_on_stand_in PRIVATE -O0)
 set_target_properties(runtime_on_stand_in PROPERTIES UNITY_BUILD ON)
 
 zerocore_add_test(runtime_cuda SOURCES gpu_test.cpp LIBRARIES runtime_on_stand_in)

@@ -40,10 +40,9 @@ TEST_CASE("a Config gives the bits and the memory of the template that it names"
   check_same_as_template<zc::Precision<zc::f16, zc::f16>, zc::Sharding<zc::Zero3>, zc::Update<zc::Sgd>>(
       {.precision = C::Precision::f16, .sums = C::Sums::as_weights, .rule = C::Rule::sgd, .stage = 3});
 #if ZEROCORE_EVERY_COMPOSITION
-  check_same_as_template<zc::Storage<zc::CastOnGather, zc::Int8Moments>, zc::Update<zc::Lion>, zc::Norm<zc::MaxNorm>,
+  check_same_as_template<zc::Storage<zc::CastOnGather>, zc::Update<zc::Lion>, zc::Norm<zc::MaxNorm>,
                          zc::Scaler<zc::StaticScale>, zc::Sharding<zc::HybridShard>>(
       {.master = C::Master::cast_on_gather,
-       .moments = C::Moments::int8,
        .rule = C::Rule::lion,
        .stage = 3,
        .shards = 1,
@@ -51,6 +50,8 @@ TEST_CASE("a Config gives the bits and the memory of the template that it names"
        .scale = {.initial = 8},
        .norm = C::Norm::max},
       zc::StaticScale(8), zc::HybridShard(1));
+  check_same_as_template<zc::Storage<zc::Split24Master, zc::CompactMoments>>(
+      {.master = C::Master::split24, .moments = C::Moments::compact});
 #endif
 }
 

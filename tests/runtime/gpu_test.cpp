@@ -26,9 +26,11 @@ TEST_CASE("a Config's GPU gives the host's bits, under each placement, with a ho
   int gpus = 0;
   REQUIRE(cudaGetDeviceCount(&gpus) == cudaSuccess);
   if (gpus < 2) MESSAGE("SKIPPED: the runs on two ranks, since this machine has one GPU");
-  for (const C& on_host :
-       {C{},
-        C{.precision = C::Precision::f16, .master = C::Master::cast_on_gather, .rule = C::Rule::sgd, .stage = 3}}) {
+  std::vector<C> configs = lossy;
+  configs.push_back({.precision = C::Precision::f16, .master = C::Master::cast_on_gather, .stage = 3});
+  configs.push_back({.sums = C::Sums::as_weights, .options = {.stochastic_sums = true}});
+  for (const C& on_host : configs) {
+    CAPTURE(name_of(on_host));
     for (const C::Placement placement : {C::Placement::cuda, C::Placement::cpu, C::Placement::automatic}) {
       C config = with_two_groups(on_host);
       config.device = C::Device::cuda;

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <functional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include <zerocore/runtime.hpp>
@@ -72,6 +73,17 @@ inline Bits train(zc::OptimizerBase& opt, int steps = 3, const Upload& upload = 
     for (const float value : opt.read(param)) bits.push_back(std::bit_cast<std::uint32_t>(value));
   }
   return bits;
+}
+
+/// The storages that round.
+inline const std::vector<zc::Config> lossy{
+    {.moments = zc::Config::Moments::int8},
+    {.master = zc::Config::Master::split24, .moments = zc::Config::Moments::compact},
+    {.master = zc::Config::Master::none, .moments = zc::Config::Moments::compact}};
+
+inline std::string name_of(const zc::Config& config) {
+  return to_string(config.master.value_or(zc::Config::Master::split)) + std::string(" and ") +
+         to_string(config.moments);
 }
 
 inline zc::Config with_two_groups(zc::Config config = {}) {

@@ -5,6 +5,9 @@
 #include <limits>
 #include <utility>
 
+#include <zerocore/numeric/kernel.hpp>
+#include <zerocore/numeric/random_bits.hpp>
+
 namespace harness {
 
 float round_to(Format format, double value, bool ties_away) {
@@ -90,8 +93,22 @@ Reference::Step Reference::measure(double unscale) {
   return step;
 }
 
+/// The library's random numbers, in [0, 1), for a moment of a parameter. They are an input, as its gradients are.
+static std::vector<double> chances(const std::string& name, std::int64_t step, int moment, std::size_t size) {
+  using namespace zerocore::detail;
+  const std::uint32_t counter = counter_of(parameter_key(0, name), step, 0);
+  std::vector<double> all;
+  while (all.size() < size) {
+    std::uint32_t words[ProbeLanes::size];
+    RandomBits<ProbeLanes::Bits>(counter, std::ssize(all)).draw(1 + moment).store(words);
+    for (const std::uint32_t word : words) all.push_back(word * 0x1p-32);
+  }
+  return all;
+}
+
 // As docs/policies/storage.md describes Int8Moments.
-static void quantize(Values& moments, std::vector<bool>& tied, double levels, double power) {
+static void quantize(Values& moments, std::vector<bool>& tied, double levels, double power,
+                     const std::vector<double>& chance) {
   for (std::size_t first = 0; first < moments.size(); first += 32) {
     const std::size_t last = std::min(first + 32, moments.size());
     double largest = 0;
@@ -99,9 +116,13 @@ static void quantize(Values& moments, std::vector<bool>& tied, double levels, do
     bool scale_is_tied = false;
     for (std::size_t i = first; i < last; ++i) scale_is_tied |= tied[i] && std::abs(moments[i]) > 0.9 * largest;
 
-    const auto code = [&](double share) { return std::round(levels * std::pow(std::abs(share), 1 / power)); };
     for (std::size_t i = first; i < last; ++i) {
       if (moments[i] == 0) continue;
+      const auto code = [&](double share) {
+        const double exact = levels * std::pow(std::min(std::abs(share), 1.0), 1 / power), below = std::floor(exact);
+        const double low = std::pow(below, power), high = std::pow(below + 1, power);
+        return below + (std::pow(exact, power) - low > chance[i] * (high - low) ? 1 : 0);
+      };
       const double share = moments[i] / largest;
       const double error = power == 4 ? 1e-5 * share : 4e-6;  // squares do not cancel
       if (scale_is_tied || code(share - error) != code(share + error)) tied[i] = true;
@@ -145,8 +166,9 @@ void Reference::update(Param& param, const Group& group, double factor) const {
     param.second_moment[i] = static_cast<float>(v);
   }
   if (!arithmetic_.int8_moments) return;
-  quantize(param.first_moment, param.tied, 127, 2);
-  quantize(param.second_moment, param.tied, 255, 4);
+  const std::string& name = model_.tensors[static_cast<std::size_t>(&param - params_.data())].name;
+  quantize(param.first_moment, param.tied, 127, 2, chances(name, param.steps, 0, param.master.size()));
+  quantize(param.second_moment, param.tied, 255, 4, chances(name, param.steps, 1, param.master.size()));
 }
 
 void Reference::adjust_scale(bool overflowed) {

@@ -13,7 +13,7 @@ namespace harness {
 /// The nearest value of a format, by arithmetic on doubles.
 float round_to(Format format, double value, bool ties_away = false);
 
-/// A plain, unsharded optimizer that stands for all ranks at once. It shares no code with the library.
+/// A plain, unsharded optimizer that stands for all ranks at once. It shares no arithmetic with the library.
 ///
 /// It sums gradients exactly. To compare it with 16-bit sums, give gradients whose sums need no rounding.
 class Reference {

@@ -128,7 +128,7 @@ class Engine : public Calls {
   UseOrder order{context.manifest.unit_count()};
   Mover mover{context, shards, order, step};
   WeightFlow weights{context, shards, order, mover};
-  Sums sums{context, shards, step};
+  Sums sums{context, shards, step, progress};
   GradientFlow gradients{context, shards, weights, sums, step, progress};
   Agreement agreement{context, weights, gradients};
   Masters masters{context, shards, windows, weights};

@@ -39,6 +39,10 @@ struct Options {
   bool overlap = true;
   /// For the host kernels. By default, the fastest that the processor has.
   std::optional<InstructionSet> instruction_set{};
+  /// Of the random bits by which storages round.
+  std::uint64_t seed = 0;
+  /// Rounds 16-bit gradient sums stochastically, so that the small gradients of many passes are not lost.
+  bool stochastic_sums = false;
 };
 
 /// Settings for one step.
@@ -63,6 +67,8 @@ struct Settings {
   MissingGradient missing_gradient;
   bool overlap;
   InstructionSet instruction_set;
+  std::uint64_t seed;
+  bool stochastic_sums;
 
   template <class Hyper>
   explicit Settings(const Options<Hyper>& options)
@@ -74,7 +80,9 @@ struct Settings {
         skip_limit(options.skip_limit),
         missing_gradient(options.missing_gradient),
         overlap(options.overlap),
-        instruction_set(options.instruction_set.value_or(available_instruction_sets().back())) {}
+        instruction_set(options.instruction_set.value_or(available_instruction_sets().back())),
+        seed(options.seed),
+        stochastic_sums(options.stochastic_sums) {}
 
   ZEROCORE_DETAIL_RARE void check() const {
     if (max_grad_norm && !(*max_grad_norm > 0)) {

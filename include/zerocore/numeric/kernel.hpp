@@ -14,6 +14,15 @@
 // The library's arrays are padded to whole blocks, so a kernel may read and write past the end of its row. A kernel
 // that is measured returns its results from `block`, and reads them again in `result<V>(row, at)`.
 
+namespace zerocore {
+
+/// Specialise it as true for a storage or a rule that loads and stores values only through its block's pointers. A GPU
+/// then spreads a block of moments over neighbouring threads. If not, one thread holds a whole granule, which is slow.
+template <class Policy>
+inline constexpr bool splits_across_threads = false;
+
+}  // namespace zerocore
+
 namespace zerocore::detail {
 
 /// Parameters and shards start at multiples of this many elements. It is a multiple of every block size, and keeps

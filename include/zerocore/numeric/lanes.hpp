@@ -52,11 +52,22 @@ class LaneBits {
     return bits;
   }
 
+  /// 0, 1, 2 and so on.
+  ZEROCORE_KERNEL static LaneBits lane_numbers() {
+    LaneBits bits;
+    ZEROCORE_DETAIL_EACH Isa::count_from(bits.words_[r], static_cast<std::uint32_t>(r * Isa::width));
+    return bits;
+  }
+
   /// Each lane must fit in a `T`.
   template <std::unsigned_integral T>
   ZEROCORE_KERNEL void store(T* to) const {
     if constexpr (sizeof(T) == 4) {
       ZEROCORE_DETAIL_EACH Isa::write(to + r * stride, words_[r]);
+    } else if constexpr (registers % 4 == 0 &&
+                         requires { Isa::narrow(to, words_[0], words_[0], words_[0], words_[0]); }) {
+      ZEROCORE_DETAIL_UNROLL for (int r = 0; r < registers; r += 4)
+          Isa::narrow(to + r * stride, words_[r], words_[r + 1], words_[r + 2], words_[r + 3]);
     } else if constexpr (requires { Isa::narrow(to, words_[0], words_[0]); }) {
       static_assert(registers % 2 == 0);
       ZEROCORE_DETAIL_UNROLL for (int r = 0; r < registers; r += 2)
@@ -72,6 +83,10 @@ class LaneBits {
   }
   ZEROCORE_KERNEL friend LaneBits operator-(LaneBits a, const LaneBits& b) {
     ZEROCORE_DETAIL_EACH a.words_[r] -= b.words_[r];
+    return a;
+  }
+  ZEROCORE_KERNEL friend LaneBits operator*(LaneBits a, const LaneBits& b) {
+    ZEROCORE_DETAIL_EACH a.words_[r] *= b.words_[r];
     return a;
   }
   ZEROCORE_KERNEL friend LaneBits operator&(LaneBits a, const LaneBits& b) {
@@ -100,20 +115,16 @@ class LaneBits {
     ZEROCORE_DETAIL_EACH Isa::max(a.words_[r], b.words_[r]);
     return a;
   }
+  ZEROCORE_KERNEL friend LaneBits min(LaneBits a, const LaneBits& b) {
+    ZEROCORE_DETAIL_EACH Isa::min(a.words_[r], b.words_[r]);
+    return a;
+  }
 
   /// The largest lane.
   ZEROCORE_KERNEL friend std::uint32_t largest(const LaneBits& bits) {
     LaneBits folded = bits;
-    ZEROCORE_DETAIL_EACH Isa::max(folded.words_[0], bits.words_[r]);
-    if constexpr (IsGpu<Isa>) {
-      return Isa::largest(folded.words_[0]);
-    } else {
-      std::uint32_t lanes[Isa::width];
-      memcpy(lanes, &folded.words_[0], sizeof(lanes));
-      std::uint32_t result = 0;
-      for (const std::uint32_t lane : lanes) result = lane > result ? lane : result;
-      return result;
-    }
+    ZEROCORE_DETAIL_UNROLL for (int r = 1; r < registers; ++r) Isa::max(folded.words_[0], bits.words_[r]);
+    return Isa::largest(folded.words_[0]);
   }
 
  private:

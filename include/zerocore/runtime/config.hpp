@@ -28,8 +28,8 @@ struct Config {
   enum class Precision { bf16, f16, f32 };
   /// The type that gradients are summed in: fp32, or the weights' own.
   enum class Sums { f32, as_weights };
-  enum class Master { split, f32, cast_on_gather };
-  enum class Moments { f32, int8 };
+  enum class Master { split, f32, cast_on_gather, split24, none };
+  enum class Moments { f32, int8, compact };
   enum class Rule { adamw, adam, sgd, lion };
   enum class Scaler { none, fixed, dynamic };
   enum class Norm { l2, max };

@@ -9,6 +9,8 @@ struct CastOnGather : Fp32Master {
   static constexpr bool keeps_weights = false;
 };
 
+template <>
+inline constexpr bool splits_across_threads<CastOnGather> = true;
 static_assert(MasterStorage<CastOnGather>);
 
 }  // namespace zerocore

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include <zerocore/numeric/kernel.hpp>
+#include <zerocore/numeric/random_bits.hpp>
 
 namespace zerocore {
 
@@ -13,14 +14,18 @@ template <class V, class Weight, class Element>
 struct MasterBlock {
   const Weight* weights;  ///< Null under a storage that does not keep them.
   Element* elements;
+  /// For `store` to round by. In an update each lane has 32 random bits. Otherwise it has 2^31, so that a storage which
+  /// adds the top ones before it cuts a value short rounds to nearest.
+  typename V::Bits random = detail::one_half;
 };
 
 /// Where one block of one moment lies.
 template <class V, class Element, class Scale = void>
 struct MomentBlock {
-  Element* elements;  ///< `V::size` of them.
-  Scale* scale;       ///< One, under a storage that declares a `Scale`.
-  bool squared;       ///< See Moment.
+  Element* elements;                           ///< `V::size` of them.
+  Scale* scale;                                ///< One, under a storage that declares a `Scale`.
+  bool squared;                                ///< See Moment.
+  typename V::Bits random = detail::one_half;  ///< See MasterBlock.
 };
 
 namespace detail {
@@ -90,6 +95,9 @@ struct WeightsAreMaster {
 };
 
 }  // namespace detail
+
+template <>
+inline constexpr bool splits_across_threads<detail::WeightsAreMaster> = true;
 
 /// How a chunk holds the masters of 16-bit weights: one `Element` for each weight, and two static kernel functions.
 /// `V load(block)` gives the masters. `V store(block, masters)` writes the elements, and returns the values that the

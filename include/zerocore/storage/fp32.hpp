@@ -33,6 +33,8 @@ struct Fp32Moments {
   }
 };
 
+template <>
+inline constexpr bool splits_across_threads<Fp32Master> = true;
 static_assert(MasterStorage<Fp32Master> && MomentStorage<Fp32Moments>);
 
 }  // namespace zerocore

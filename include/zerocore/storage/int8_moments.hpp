@@ -7,7 +7,8 @@
 namespace zerocore {
 
 /// Keeps each moment in one byte, as a share of the largest in its block of 32. Codes are spaced by the square root of
-/// that share, or for squares by the fourth root, so that small values keep some precision.
+/// that share, or for squares by the fourth root, so that small values keep some precision. Updates
+/// round stochastically. CompactMoments is smaller and faster.
 struct Int8Moments {
   using Element = std::uint8_t;
   using Scale = float;  // A narrower one could not follow a decay of 0.1% a step.
@@ -16,24 +17,60 @@ struct Int8Moments {
   template <class V>
   ZEROCORE_KERNEL static V load(MomentBlock<V, Element, Scale> block) {
     const V code = V::load(block.elements);
-    // Both products round to exactly 1 for the last code, so a block's largest value comes back unchanged.
-    const V share = block.squared ? code * (1.0F / 255) : (code - 127.0F) * (1.0F / 127);
-    const V root = block.squared ? share * share : share;
-    return root * abs(root) * *block.scale;
+    return (block.squared ? fourth_power(code) : signed_square(code - 127.0F)) * *block.scale;
   }
 
   template <class V>
   ZEROCORE_KERNEL static void store(MomentBlock<V, Element, Scale> block, const V& values) {
-    const V magnitude = min(abs(values), 0x1.fffffep127F);
-    const V scale = *block.scale = largest_magnitude(magnitude);
-    const V root = select(scale > 0.0F, sqrt(magnitude / scale), 0.0F);
-    // A rule may divide by a square's root, so none that is positive becomes zero.
-    const V code = block.squared ? max(sqrt(root) * 255.0F, select(magnitude > 0.0F, V(1.0F), 0.0F))
-                                 : copysign(root, values) * 127.0F + 127.0F;
-    code.store(block.elements);
+    using Bits = typename V::Bits;
+    const Bits magnitude = min(abs(values).bits(), V(0x1p125F).bits());  // whose reciprocal is no denormal
+    const float scale = *block.scale = detail::bit_cast<float>(largest(magnitude));
+    // A little too large, so that the largest value's share is exactly 1.
+    const V reciprocal = V(1 + 0x1p-22F) / V::from_bits(max(V(scale).bits(), V(0x1p-126F).bits()));
+    const V share = V::from_bits(min((V::from_bits(magnitude) * reciprocal).bits(), V(1.0F).bits()));
+    const V chance = V::from_bits(block.random >> 9 | V(1.0F).bits()) - 1.0F;
+    if (block.squared) {
+      const V below = whole_below(sqrt(sqrt(share)) * 255.0F);
+      const Bits code = round(below, share, fourth_power(below), fourth_power(below + 1.0F), chance);
+      max(code, min(magnitude, 1U)).store(block.elements);  // A rule may divide by its root, so it stays positive.
+    } else {
+      const V below = whole_below(sqrt(share) * 127.0F);
+      const Bits code = round(below, share, signed_square(below), signed_square(below + 1.0F), chance);
+      const Bits negative = Bits(0U) - (values.bits() >> 31);
+      ((code ^ negative) - negative + 127U).store(block.elements);
+    }
+  }
+
+ private:
+  static constexpr float whole = 0x1.8p23F;  ///< Around it, consecutive floats are consecutive integers.
+
+  // Both products round to exactly 1 for the last code, so a block's largest value comes back unchanged.
+  template <class V>
+  ZEROCORE_KERNEL static V fourth_power(const V& code) {
+    const V root = code * (1.0F / 255), square = root * root;
+    return square * square;
+  }
+  template <class V>
+  ZEROCORE_KERNEL static V signed_square(const V& code) {
+    const V root = code * (1.0F / 127);
+    return root * abs(root);
+  }
+
+  template <class V>
+  ZEROCORE_KERNEL static V whole_below(const V& value) {
+    return value - 0.5F + whole - whole;
+  }
+
+  /// The code `below` stands for `low`, and the next for `high`. Takes the one that makes `share` their mean.
+  template <class V>
+  ZEROCORE_KERNEL static typename V::Bits round(const V& below, const V& share, const V& low, const V& high,
+                                                const V& chance) {
+    return ((below + whole).bits() & 0xffU) + (((high - low) * chance - (share - low)).bits() >> 31);
   }
 };
 
+template <>
+inline constexpr bool splits_across_threads<Int8Moments> = true;
 static_assert(MomentStorage<Int8Moments>);
 
 }  // namespace zerocore

@@ -28,6 +28,8 @@ struct SplitMaster {
   static constexpr std::uint32_t half = 0x8000;
 };
 
+template <>
+inline constexpr bool splits_across_threads<SplitMaster> = true;
 static_assert(MasterStorage<SplitMaster>);
 
 }  // namespace zerocore

@@ -69,8 +69,8 @@ class StorageProbe {
 
 namespace testing {
 
-/// A master must come back within `tolerance` of itself, as a share. Its weight must be a nearest one, and not finite
-/// if it is not. Storing what was loaded must change nothing.
+/// A master must come back within `tolerance` of itself, as a share. Its weight must be a nearest one to it or to what
+/// comes back, and not finite if it is not. Storing what was loaded must change nothing.
 template <MasterStorage S, Number Weight = bf16>
 void check_master_storage(double tolerance = 0) {
   using detail::promise;
@@ -87,9 +87,11 @@ void check_master_storage(double tolerance = 0) {
     const float master = masters[i];
     promise(std::abs(static_cast<double>(loaded[i] - master)) <= tolerance * std::abs(static_cast<double>(master)),
             std::setprecision(9), "the master ", master, " comes back as ", loaded[i]);
-    promise(std::abs(probe.weight(i) - master) <= std::abs(static_cast<float>(Weight(master)) - master),
-            std::setprecision(9), "the master ", master, " gives the weight ", probe.weight(i),
-            ", which is not the nearest");
+    const auto is_nearest_to = [&](float value) {
+      return std::abs(probe.weight(i) - value) <= std::abs(static_cast<float>(Weight(value)) - value);
+    };
+    promise(is_nearest_to(master) || (loaded[i] != probe.weight(i) && is_nearest_to(loaded[i])), std::setprecision(9),
+            "the master ", master, " gives the weight ", probe.weight(i), ", which is not the nearest");
   }
   probe.check_stability(masters);
 

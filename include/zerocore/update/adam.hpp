@@ -68,6 +68,10 @@ struct AdamW : detail::AdamRule<true> {};
 /// torch.optim.Adam: the decay is added to the gradient. `Hyper{lr, beta1, beta2, eps, weight_decay}`.
 struct Adam : detail::AdamRule<false> {};
 
+template <>
+inline constexpr bool splits_across_threads<AdamW> = true;
+template <>
+inline constexpr bool splits_across_threads<Adam> = true;
 static_assert(UpdateRule<AdamW> && UpdateRule<Adam>);
 
 }  // namespace zerocore

@@ -45,6 +45,8 @@ struct Lion {
   }
 };
 
+template <>
+inline constexpr bool splits_across_threads<Lion> = true;
 static_assert(UpdateRule<Lion>);
 
 }  // namespace zerocore

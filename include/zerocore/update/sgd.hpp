@@ -52,6 +52,8 @@ struct Sgd {
   }
 };
 
+template <>
+inline constexpr bool splits_across_threads<Sgd> = true;
 static_assert(UpdateRule<Sgd>);
 
 }  // namespace zerocore

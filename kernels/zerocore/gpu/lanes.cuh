@@ -26,6 +26,7 @@ struct Threads {
 
     ZEROCORE_KERNEL void operator+=(const Word& b) { ZEROCORE_DETAIL_EACH lane[i] += b.lane[i]; }
     ZEROCORE_KERNEL void operator-=(const Word& b) { ZEROCORE_DETAIL_EACH lane[i] -= b.lane[i]; }
+    ZEROCORE_KERNEL void operator*=(const Word& b) { ZEROCORE_DETAIL_EACH lane[i] *= b.lane[i]; }
     ZEROCORE_KERNEL void operator&=(const Word& b) { ZEROCORE_DETAIL_EACH lane[i] &= b.lane[i]; }
     ZEROCORE_KERNEL void operator|=(const Word& b) { ZEROCORE_DETAIL_EACH lane[i] |= b.lane[i]; }
     ZEROCORE_KERNEL void operator^=(const Word& b) { ZEROCORE_DETAIL_EACH lane[i] ^= b.lane[i]; }
@@ -53,6 +54,12 @@ struct Threads {
   }
   ZEROCORE_KERNEL static void max(Word& a, const Word& b) {
     ZEROCORE_DETAIL_EACH a.lane[i] = a.lane[i] < b.lane[i] ? b.lane[i] : a.lane[i];
+  }
+  ZEROCORE_KERNEL static void min(Word& a, const Word& b) {
+    ZEROCORE_DETAIL_EACH a.lane[i] = b.lane[i] < a.lane[i] ? b.lane[i] : a.lane[i];
+  }
+  ZEROCORE_KERNEL static void count_from(Word& to, std::uint32_t first) {
+    ZEROCORE_DETAIL_EACH to.lane[i] = first + static_cast<std::uint32_t>(first_lane() + i);
   }
 
   /// Of this thread's lanes only.

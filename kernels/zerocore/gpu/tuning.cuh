@@ -1,16 +1,9 @@
 // The shapes of the thread blocks. tests/cuda/check_kernels.py holds what ptxas makes of them to limits.
 #pragma once
 
-#include <concepts>
 #include <cstdint>
 
 #include <zerocore/engine/kernels/state_kernels.hpp>
-#include <zerocore/storage/cast_on_gather.hpp>
-#include <zerocore/storage/int8_moments.hpp>
-#include <zerocore/storage/split_master.hpp>
-#include <zerocore/update/adam.hpp>
-#include <zerocore/update/lion.hpp>
-#include <zerocore/update/sgd.hpp>
 
 namespace zerocore::detail::gpu {
 
@@ -21,16 +14,13 @@ inline constexpr int least_measured_turns = 4;
 /// and more where a row would otherwise need more thread blocks than this. One block adds up all of theirs.
 inline constexpr int most_measured_blocks_per_row = 2048;
 
-template <class T, class... Types>
-concept OneOf = (std::same_as<T, Types> || ...);
-
-/// Whether neighbouring threads may share a granule, each holding a few of its values. A user's policy may store a
-/// value in an array of its own and index that, which needs the whole granule in one thread.
+/// Whether neighbouring threads may share a granule, each holding a few of its values.
 template <class Kernel>
 inline constexpr bool shares_granules = false;
-template <class Weight, OneOf<SplitMaster, Fp32Master, CastOnGather, WeightsAreMaster> Master,
-          OneOf<AdamW, Adam, Sgd, Lion> Rule>
-inline constexpr bool shares_granules<UpdateKernel<StateView<Weight, Master, Int8Moments>, Rule>> = true;
+template <class Weight, class Master, class Moments, class Rule>
+inline constexpr bool shares_granules<UpdateKernel<StateView<Weight, Master, Moments>, Rule>> =
+    (granule_of<Moments> > 1) &&
+    splits_across_threads<Master>&& splits_across_threads<Moments>&& splits_across_threads<Rule>;
 
 template <class Kernel>
 inline constexpr bool is_update = false;

@@ -46,7 +46,7 @@ class Team {
   struct Member {
     ucontext_t context;
     std::array<std::uint32_t, 2> given;
-    alignas(16) std::array<std::byte, 64 << 10> stack;
+    alignas(16) std::array<std::byte, 32 << 10> stack;
   };
 
   static void start() {
@@ -56,7 +56,7 @@ class Team {
 
   static inline Team* running = nullptr;  // kernels run one at a time
 
-  std::array<Member, 8> members_;
+  std::array<Member, 32> members_;
   ucontext_t scheduler_;
   const std::function<void(int)>* body_ = nullptr;
   int first_ = 0;

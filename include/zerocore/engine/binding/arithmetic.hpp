@@ -26,6 +26,7 @@ struct UpdateRow {
   Row row;
   int group;
   std::int64_t step;
+  std::uint32_t counter;  ///< See RandomBits.
 };
 
 /// One shard's part in an update.

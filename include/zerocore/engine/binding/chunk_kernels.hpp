@@ -93,10 +93,10 @@ class BoundStateKernels final : public StateKernels {
     for (const auto& [state, sum, narrow, rows] : shards) {
       table_.clear();
       for (std::size_t i = 0; i < rows.size(); ++i) {
-        const auto& [row, group, step] = rows[i];
+        const auto& [row, group, step, counter] = rows[i];
         const bool as_before = i > 0 && rows[i - 1].group == group && rows[i - 1].step == step;
-        table_.push_back(
-            {row.offset, row.size, as_before ? table_.back().coefficients : rule_.prepare(to_size(group), step)});
+        table_.push_back({row.offset, row.size,
+                          as_before ? table_.back().coefficients : rule_.prepare(to_size(group), step), counter});
       }
       batch.add({{state}, sum, Multiplier::of(factor), narrow, alarm}, table_);
     }

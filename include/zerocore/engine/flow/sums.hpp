@@ -16,10 +16,11 @@ namespace zerocore::detail {
 /// statistics are taken in the same pass.
 class Sums {
  public:
-  ZEROCORE_DETAIL_RARE Sums(Context& context, Shards& shards, StepState& step)
+  ZEROCORE_DETAIL_RARE Sums(Context& context, Shards& shards, StepState& step, const Progress& progress)
       : context_(context),
         shards_(shards),
         step_(step),
+        progress_(progress),
         collector_(context, shards),
         staged_(context.allocator, context.transfers, context.queues.device_memory(), shards.staging().sum,
                 "staging gradient sums"),
@@ -66,8 +67,8 @@ class Sums {
     const bool complete = context_.peers.size() == 1;
     const Buffer sum = bring(shard, keep);
     submit(shard, sum, opening, nullptr, complete, [&](Launch launch, GradientStats* stats) {
-      kernels(shard).sum(launch, sum->data, {.own = opening->data, .own_position = 0, .count = 1}, false, keep, rows,
-                         stats);
+      kernels(shard).sum(launch, sum->data, rounded(shard, {.own = opening->data, .own_position = 0, .count = 1}),
+                         false, keep, rows, stats);
     });
     put_back(shard, sum, 0, shard.home.sum->bytes);
     step_.sums[chunk].measured = complete;
@@ -80,15 +81,15 @@ class Sums {
     if (!division.includes_any(giving)) return;
     const bool keep = std::exchange(step_.sums[chunk].filled, true);
     const bool complete = step_.sums[chunk].measured = shard.chunk.replicas == 1;
-    last_reduction_ =
-        start(shard, collector_.collect(shard, division, {opening}, 0, false, giving),
-              [this, &shard, keep, complete](const Collection& got) {
-                const Buffer sum = bring(shard, keep);
-                submit(shard, sum, got.source, got.received, complete, [&](Launch launch, GradientStats* stats) {
-                  kernels(shard).sum(launch, sum->data, got.terms, got.of_sums, keep, shard.rows, stats);
-                });
-                put_back(shard, sum, 0, shard.home.sum->bytes);
-              });
+    last_reduction_ = start(
+        shard, collector_.collect(shard, division, {opening}, 0, false, giving),
+        [this, &shard, keep, complete](const Collection& got) {
+          const Buffer sum = bring(shard, keep);
+          submit(shard, sum, got.source, got.received, complete, [&](Launch launch, GradientStats* stats) {
+            kernels(shard).sum(launch, sum->data, rounded(shard, got.terms), got.of_sums, keep, shard.rows, stats);
+          });
+          put_back(shard, sum, 0, shard.home.sum->bytes);
+        });
   }
 
   void finish_reductions() { context_.transfers.finish(last_reduction_); }
@@ -118,6 +119,20 @@ class Sums {
 
  private:
   GradientKernels& kernels(const Shard& shard) { return *context_.code(shard.chunk).gradients; }
+
+  /// Keys the random bits by the chunk, by how far it has trained, and by which of the step's roundings this is.
+  Terms rounded(const Shard& shard, Terms terms) {
+    terms.stochastic = context_.settings.stochastic_sums;
+    if (!terms.stochastic) return terms;
+    const ParamId first = shard.chunk.params.front();
+    std::int64_t steps = 0;
+    for (const ParamId param : shard.chunk.params) steps += progress_.steps[param.index()];
+    const std::uint64_t rounding =
+        ++step_.sums[context_.layout.locate(first).chunk].roundings << 32 | to_size(context_.peers.rank());
+    terms.counter =
+        counter_of(mix_bits(parameter_key(context_.settings.seed, context_.manifest.name(first)) + rounding), steps, 0);
+    return terms;
+  }
 
   /// Calls `then(collection)` once it can submit work that sees what has arrived.
   template <class Then>
@@ -160,7 +175,7 @@ class Sums {
     start(shard, collector_.collect(shard, division, {sum, first}, among_replicas ? own : 0, true, {}),
           [this, &shard, &division, sum, own, among_replicas, complete](const Collection& got) {
             submit(shard, sum, nullptr, got.received, complete, [&](Launch launch, GradientStats* stats) {
-              kernels(shard).sum(launch, sum->data + own, got.terms, true, false,
+              kernels(shard).sum(launch, sum->data + own, rounded(shard, got.terms), true, false,
                                  among_replicas ? shard.measured_rows : shard.rows, stats);
             });
             division.for_each_slice(division.own(), [&](std::int64_t, std::int64_t, std::int64_t size) {
@@ -189,6 +204,7 @@ class Sums {
   Context& context_;
   Shards& shards_;
   StepState& step_;
+  const Progress& progress_;
   Collector collector_;
   Staging staged_;
   Buffer stats_;

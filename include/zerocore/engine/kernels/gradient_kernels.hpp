@@ -1,8 +1,10 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 
 #include <zerocore/numeric/kernel.hpp>
+#include <zerocore/numeric/random_bits.hpp>
 #include <zerocore/numeric/streaming.hpp>
 
 namespace zerocore::detail {
@@ -72,6 +74,8 @@ struct Terms {
   std::int64_t stride = 0;  ///< Elements from one received term to the next.
   int count = 0;
   int divisor = 1;
+  bool stochastic = false;    ///< How a 16-bit result is rounded.
+  std::uint32_t counter = 0;  ///< For the random bits of the sum's first element.
 };
 
 /// Adds terms in fp32, divides by the number of ranks, and stores the mean or adds it to the sum.
@@ -99,6 +103,9 @@ class SumKernel {
     }
     if (divisor_ != 1) total = total / divisor_;
     if (keep_) total = result<V>(row, at) + total;
+    if constexpr (!std::same_as<To, float>) {
+      if (terms_.stochastic) total = round_stochastically(total, row.offset + at);
+    }
     if constexpr (!V::on_gpu) {
       if (stream_) {
         alignas(64) To rounded[to_size(V::size)];
@@ -117,6 +124,14 @@ class SumKernel {
   }
 
  private:
+  /// Leaves `store` nothing to round, but for f16's denormals.
+  template <class V>
+  [[nodiscard]] ZEROCORE_KERNEL V round_stochastically(const V& value, std::int64_t at) const {
+    constexpr int dropped = std::same_as<To, bf16> ? 16 : 13;
+    const auto random = RandomBits<typename V::Bits>(terms_.counter, at).draw(0);
+    return V::from_bits((with_plain_nan(value).bits() + (random >> (32 - dropped))) & (~0U << dropped));
+  }
+
   Terms terms_;
   To* sum_;
   bool keep_;

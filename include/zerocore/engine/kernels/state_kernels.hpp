@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <type_traits>
 
 #include <zerocore/storage/chunk_storage.hpp>
@@ -24,11 +25,18 @@ struct StateArrays {
   std::uint32_t squared = 0;  ///< A bit for each moment.
 };
 
+constexpr std::uint32_t squared_bits(std::span<const Moment> moments) {
+  std::uint32_t bits = 0;
+  for (std::size_t m = 0; m < moments.size(); ++m) bits |= static_cast<std::uint32_t>(moments[m].squared) << m;
+  return bits;
+}
+
 /// Reads and writes blocks of a shard's state as fp32, through its storages.
 template <class Weight, class Master, class Moments>
 struct StateView {
   using WeightType = Weight;
   using MasterType = Master;
+  using MomentsType = Moments;
   static constexpr int granule = granule_of<Moments>;
 
   StateArrays arrays;
@@ -40,8 +48,10 @@ struct StateView {
 
   /// Also rounds the weights, where they are kept.
   template <class V>
-  ZEROCORE_KERNEL void set_master(std::int64_t at, const V& value) const {
-    const auto weight = Master::store(master_block<V>(at), value);
+  ZEROCORE_KERNEL void set_master(std::int64_t at, const V& value, const typename V::Bits& random = one_half) const {
+    auto block = master_block<V>(at);
+    block.random = random;
+    const auto weight = Master::store(block, value);
     using Stored = std::conditional_t<std::is_same_v<decltype(weight), const V>, Weight, std::uint16_t>;
     if (has_weights()) weight.store(reinterpret_cast<Stored*>(weights() + at));
   }
@@ -52,8 +62,11 @@ struct StateView {
   }
 
   template <class V>
-  ZEROCORE_KERNEL void set_moment(int index, std::int64_t at, const V& value) const {
-    Moments::store(moment_block<V>(index, at), value);
+  ZEROCORE_KERNEL void set_moment(int index, std::int64_t at, const V& value,
+                                  const typename V::Bits& random = one_half) const {
+    auto block = moment_block<V>(index, at);
+    block.random = random;
+    Moments::store(block, value);
   }
 
  private:
@@ -82,9 +95,10 @@ struct StateView {
   [[nodiscard]] ZEROCORE_KERNEL auto moment_block(int index, std::int64_t at) const {
     using Element = typename Moments::Element;
     std::byte* array = arrays.moments + index * arrays.moment_stride;
-    return MomentBlock<V, Element, Scale>{element<Element>(array, at),
-                                          element<Scale>(array + arrays.scales_offset, at / granule),
-                                          (arrays.squared >> index & 1U) != 0};
+    return MomentBlock<V, Element, Scale>{
+        element<Element>(array, at),
+        element<Scale>(array + arrays.scales_offset, static_cast<std::int64_t>(to_size(at) / granule)),
+        (arrays.squared >> index & 1U) != 0};
   }
 };
 
@@ -107,10 +121,12 @@ struct UpdateKernel {
     std::int64_t offset;
     std::int64_t size;
     typename Rule::Coefficients coefficients;
+    std::uint32_t counter = 0;  ///< For the random bits of its first element.
   };
   static constexpr int granule = View::granule;
   static constexpr std::size_t count = Rule::moments.size();
   static constexpr int moments = static_cast<int>(count);
+  static constexpr std::uint32_t squared = squared_bits(Rule::moments);
 
   View state;
   const void* gradients;
@@ -120,24 +136,44 @@ struct UpdateKernel {
 
   template <class V>
   ZEROCORE_KERNEL void block(const Row& row, std::int64_t at) const {
-    const std::int64_t index = row.offset + at;
-    UpdateBlock<V, count> values;
-    values.gradient = gradient<V>(index) * multiplier.power_of_two * multiplier.rest;
-    values.weight = state.template master<V>(index);
-    ZEROCORE_DETAIL_UNROLL for (int m = 0; m < moments; ++m) values.moment[m] = state.template moment<V>(m, index);
-
-    Rule::apply(row.coefficients, values);
-
-    state.set_master(index, values.weight);
-    if (__builtin_expect(values.weight.any_non_finite(), 0)) sound_alarm(values.weight, row.size - at);
-    ZEROCORE_DETAIL_UNROLL for (int m = 0; m < moments; ++m) {
-      // Padding may hold anything, and a block's scale must not depend on it.
-      if constexpr (granule > 1) clear_padding(values.moment[m], row.size - at);
-      state.set_moment(m, index, values.moment[m]);
-    }
+    store(row, at, compute<V>(row, at));
   }
 
  private:
+  template <class V>
+  [[nodiscard]] ZEROCORE_KERNEL UpdateBlock<V, count> compute(const Row& row, std::int64_t at) const {
+    const std::int64_t index = row.offset + at;
+    UpdateBlock<V, count> values;
+    values.gradient = gradient<V>(index);
+    if (__builtin_expect(multiplier.power_of_two != 1, 0)) values.gradient *= multiplier.power_of_two;
+    values.gradient *= multiplier.rest;
+    values.weight = state.template master<V>(index);
+    ZEROCORE_DETAIL_UNROLL for (int m = 0; m < moments; ++m) values.moment[m] = known().template moment<V>(m, index);
+    Rule::apply(row.coefficients, values);
+    return values;
+  }
+
+  template <class V>
+  ZEROCORE_KERNEL void store(const Row& row, std::int64_t at, const UpdateBlock<V, count>& values) const {
+    const std::int64_t index = row.offset + at;
+    const RandomBits<typename V::Bits> random(row.counter, at);
+    state.set_master(index, values.weight, random.draw(0));
+    if (__builtin_expect(values.weight.any_non_finite(), 0)) sound_alarm(values.weight, row.size - at);
+    ZEROCORE_DETAIL_UNROLL for (int m = 0; m < moments; ++m) {
+      V moment = values.moment[m];
+      // Padding may hold anything, and a block's scale must not depend on it.
+      if constexpr (granule > 1) clear_padding(moment, row.size - at);
+      known().set_moment(m, index, moment, random.draw(1 + m));
+    }
+  }
+
+  /// With `squared` as a constant, each moment compiles only one branch of its storage.
+  [[nodiscard]] ZEROCORE_KERNEL View known() const {
+    View view = state;
+    view.arrays.squared = squared;
+    return view;
+  }
+
   template <class V>
   ZEROCORE_KERNEL void sound_alarm(V masters, std::int64_t remaining) const {
     clear_padding(masters, remaining);

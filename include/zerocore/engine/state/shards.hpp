@@ -27,7 +27,8 @@ struct Shard {
   Division among_replicas;
 
   std::vector<Piece> pieces;
-  std::vector<Row> rows;  ///< The pieces, as kernels take them.
+  std::vector<Row> rows;            ///< The pieces, as kernels take them.
+  std::vector<std::uint64_t> keys;  ///< For the pieces' random bits.
   /// The parts of the pieces that this rank measures: replicas divide them up. Offsets are within its part.
   std::vector<Piece> measured;
   std::vector<Row> measured_rows;
@@ -45,6 +46,7 @@ struct Shard {
     const std::int64_t first = among_replicas.own_offset();
     for (const Piece& piece : pieces) {
       rows.push_back({piece.in_shard, piece.size, piece.in_chunk});
+      keys.push_back(parameter_key(context.settings.seed, context.manifest.name(piece.param)));
       const std::int64_t begin = std::max(piece.in_shard, first);
       const std::int64_t size = std::min(piece.in_shard + piece.size, first + among_replicas.share()) - begin;
       if (size <= 0) continue;
@@ -82,9 +84,6 @@ struct Shard {
 class Shards {
  public:
   ZEROCORE_DETAIL_RARE explicit Shards(Context& context) : context_(context) {
-    for (std::size_t m = 0; m < context.policies.update->moments().size(); ++m) {
-      squared_ |= static_cast<std::uint32_t>(context.policies.update->moments()[m].squared) << m;
-    }
     shards_.reserve(context.layout.chunks().size());
     const bool may_move = context.queues.accelerated() && context.policies.placement->adapts();
     for (const Chunk& chunk : context.layout.chunks()) {
@@ -150,7 +149,7 @@ class Shards {
   Context& context_;
   std::vector<Shard> shards_;
   StagingSizes staging_;
-  std::uint32_t squared_ = 0;
+  std::uint32_t squared_ = squared_bits(context_.policies.update->moments());
 };
 
 }  // namespace zerocore::detail

@@ -22,6 +22,7 @@ struct SumState {
   bool narrow = false;
   Buffer spare;  ///< Room for a narrow gradient that was still being written when a second one began.
   std::int64_t openings = 0;
+  std::uint64_t roundings = 0;  ///< Each takes other random bits.
 };
 
 /// All that one step gathers. However the step ends, this is replaced whole, so nothing leaks into the next.

@@ -83,6 +83,8 @@ ZEROCORE_DETAIL_RARE inline void state_construction(Facts& facts, const Context&
                          : facts.add({"max_grad_norm is unset"});
   facts.add({"reduce_scatter is ", context.policies.transport->sums() ? "on" : "off"});
   facts.add({"chunk_bytes is ", settings.chunk_bytes});
+  facts.add({"seed is ", text(settings.seed)});
+  facts.add({"stochastic_sums is ", settings.stochastic_sums ? "on" : "off"});
   facts.add({"skip_limit is ", settings.skip_limit});
   facts.add({"missing_gradient is ", settings.missing_gradient == MissingGradient::skip ? "skip" : "error"});
   for (const Chunk& chunk : context.layout.chunks()) {

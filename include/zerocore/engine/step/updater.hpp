@@ -87,7 +87,9 @@ class Updater {
     for (std::size_t i = 0; i < shard.pieces.size(); ++i) {
       const ParamId param = shard.pieces[i].param;
       if (!step_.present.contains(param.index())) continue;
-      update.rows.push_back({shard.rows[i], context_.manifest.spec(param).group, progress_.steps[param.index()]});
+      const std::int64_t step = progress_.steps[param.index()];
+      update.rows.push_back({shard.rows[i], context_.manifest.spec(param).group, step,
+                             counter_of(shard.keys[i], step, shard.pieces[i].in_param)});
     }
   }
 

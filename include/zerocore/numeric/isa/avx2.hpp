@@ -29,6 +29,15 @@ struct Avx2 : VectorArithmetic {
   ZEROCORE_DETAIL_AVX2 static void less(Word& mask, const Float& a, const Float& b) { mask = Word(a < b); }
   ZEROCORE_DETAIL_AVX2 static void equal(Word& mask, const Float& a, const Float& b) { mask = Word(a == b); }
   ZEROCORE_DETAIL_AVX2 static void max(Word& a, const Word& b) { a = Word(_mm256_max_epu32(__m256i(a), __m256i(b))); }
+  ZEROCORE_DETAIL_AVX2 static void min(Word& a, const Word& b) { a = Word(_mm256_min_epu32(__m256i(a), __m256i(b))); }
+  ZEROCORE_DETAIL_AVX2 static std::uint32_t largest(const Word& a) {
+    __m128i most = _mm_max_epu32(_mm256_castsi256_si128(__m256i(a)), _mm256_extracti128_si256(__m256i(a), 1));
+    most = _mm_max_epu32(most, _mm_shuffle_epi32(most, 0b01'00'11'10));
+    return static_cast<std::uint32_t>(_mm_cvtsi128_si32(_mm_max_epu32(most, _mm_shuffle_epi32(most, 1))));
+  }
+  ZEROCORE_DETAIL_AVX2 static void count_from(Word& to, std::uint32_t first) {
+    to = Word{0, 1, 2, 3, 4, 5, 6, 7} + first;
+  }
   ZEROCORE_DETAIL_AVX2 static void replace_nan(Float& a, const Float& by) {
     a = _mm256_blendv_ps(a, by, _mm256_cmp_ps(a, a, _CMP_UNORD_Q));
   }
@@ -55,6 +64,13 @@ struct Avx2 : VectorArithmetic {
   ZEROCORE_DETAIL_AVX2 static void narrow(std::uint16_t* to, const Word& first, const Word& second) {
     const __m256i interleaved = _mm256_packus_epi32(__m256i(first), __m256i(second));
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm256_permute4x64_epi64(interleaved, 0b11'01'10'00));
+  }
+  ZEROCORE_DETAIL_AVX2 static void narrow(std::uint8_t* to, const Word& a, const Word& b, const Word& c,
+                                          const Word& d) {
+    const __m256i interleaved =
+        _mm256_packus_epi16(_mm256_packus_epi32(__m256i(a), __m256i(b)), _mm256_packus_epi32(__m256i(c), __m256i(d)));
+    constexpr Word in_order{0, 4, 1, 5, 2, 6, 3, 7};
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm256_permutevar8x32_epi32(interleaved, __m256i(in_order)));
   }
   ZEROCORE_DETAIL_AVX2 static void narrow(std::uint8_t* to, const Word& from) {
     const __m128i halves =

@@ -35,6 +35,22 @@ struct Avx512 : VectorArithmetic {
   ZEROCORE_DETAIL_AVX512 static void max(Word& a, const Word& b) {
     a = Word(_mm512_maskz_max_epu32(all, __m512i(a), __m512i(b)));
   }
+  ZEROCORE_DETAIL_AVX512 static void min(Word& a, const Word& b) {
+    a = Word(_mm512_maskz_min_epu32(all, __m512i(a), __m512i(b)));
+  }
+  ZEROCORE_DETAIL_AVX512 static std::uint32_t largest(const Word& a) {
+    const __m256i half = _mm256_max_epu32(_mm512_maskz_extracti64x4_epi64(0xf, __m512i(a), 0),
+                                          _mm512_maskz_extracti64x4_epi64(0xf, __m512i(a), 1));
+    __m128i most = _mm_max_epu32(_mm256_castsi256_si128(half), _mm256_extracti128_si256(half, 1));
+    most = _mm_max_epu32(most, _mm_shuffle_epi32(most, 0b01'00'11'10));
+    return static_cast<std::uint32_t>(_mm_cvtsi128_si32(_mm_max_epu32(most, _mm_shuffle_epi32(most, 1))));
+  }
+  ZEROCORE_DETAIL_AVX512 static void count_from(Word& to, std::uint32_t first) {
+    to = Word{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} + first;
+  }
+  ZEROCORE_DETAIL_AVX512 static void replace_nan(Float& a, const Float& by) {
+    a = _mm512_mask_mov_ps(a, _mm512_cmp_ps_mask(a, a, _CMP_UNORD_Q), by);
+  }
 
   ZEROCORE_DETAIL_AVX512 static void widen(Word& to, const std::uint16_t* from) {
     to = Word(_mm512_maskz_cvtepu16_epi32(all, _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from))));

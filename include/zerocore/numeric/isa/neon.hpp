@@ -17,6 +17,8 @@ struct Neon : Portable {
 
   ZEROCORE_DETAIL_INLINE static void sqrt(Float& a) { a = vsqrtq_f32(a); }
   ZEROCORE_DETAIL_INLINE static void max(Word& a, const Word& b) { a = vmaxq_u32(a, b); }
+  ZEROCORE_DETAIL_INLINE static void min(Word& a, const Word& b) { a = vminq_u32(a, b); }
+  ZEROCORE_DETAIL_INLINE static std::uint32_t largest(const Word& a) { return vmaxvq_u32(a); }
 
   ZEROCORE_DETAIL_INLINE static void widen(Word& to, const std::uint16_t* from) { to = vmovl_u16(load(from)); }
   ZEROCORE_DETAIL_INLINE static void widen(Float& to, const f16* from) {

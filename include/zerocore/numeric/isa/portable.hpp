@@ -75,6 +75,15 @@ struct Portable : VectorArithmetic {
     const auto smaller = Word(a < b);
     a = (a & ~smaller) | (b & smaller);
   }
+  ZEROCORE_DETAIL_INLINE static void min(Word& a, const Word& b) {
+    const auto smaller = Word(a < b);
+    a = (a & smaller) | (b & ~smaller);
+  }
+  ZEROCORE_DETAIL_INLINE static std::uint32_t largest(const Word& a) {
+    const std::uint32_t low = a[0] > a[1] ? a[0] : a[1], high = a[2] > a[3] ? a[2] : a[3];
+    return low > high ? low : high;
+  }
+  ZEROCORE_DETAIL_INLINE static void count_from(Word& to, std::uint32_t first) { to = Word{0, 1, 2, 3} + first; }
 
   template <class Narrow>
   ZEROCORE_DETAIL_INLINE static void widen(Word& to, const Narrow* from) {

@@ -1,0 +1,118 @@
+// Long runs under the storages that round, against AdamW in double.
+#include <doctest/doctest.h>
+
+#include <cmath>
+#include <numeric>
+
+#include "runtime/training.hpp"
+
+namespace runtime_test::drift {
+
+TEST_SUITE_BEGIN("drift" * doctest::skip(ZEROCORE_EVERY_COMPOSITION == 0));  // too long under a sanitizer
+
+/// A block of 32 has one element of interest, its first. The blocks are as many trials.
+constexpr std::size_t block = 32, trials = 32;
+constexpr int steps = 10'000;
+
+struct Trial {
+  double rate = 1e-3;
+  float initial = 0;
+  std::function<float(int step)> own;         ///< The first element's gradient.
+  std::function<float(int step)> neighbours;  ///< The others'.
+
+  static void describe(zc::Manifest& manifest) { manifest.add(manifest.add_unit("unit"), {"w", {block * trials}}); }
+  void initialize(zc::ParamId, std::int64_t, std::span<float> out) const { std::ranges::fill(out, initial); }
+
+  [[nodiscard]] double moved_in_double() const {
+    double moved = 0, m = 0, v = 0;
+    for (int step = 1; step <= steps; ++step) {
+      const double g = float(zc::bf16(own(step)));
+      m = 0.9 * m + 0.1 * g;
+      v = 0.999 * v + 0.001 * g * g;
+      moved += rate * m / (1 - std::pow(0.9, step)) / (std::sqrt(v / (1 - std::pow(0.999, step))) + 1e-8);
+    }
+    return moved;
+  }
+
+  /// For each trial, as a share of that.
+  std::vector<double> moved(zc::Config config) {
+    config.options = {.groups = {{.lr = rate, .weight_decay = 0}}, .threads = 1};
+    zc::AnyOptimizer opt(*this, config);
+    std::vector<zc::bf16> gradient(block * trials);
+    for (int step = 1; step <= steps; ++step) {
+      std::ranges::fill(gradient, zc::bf16(neighbours(step)));
+      for (std::size_t i = 0; i < trials; ++i) gradient[i * block] = zc::bf16(own(step));
+      zc::Pass pass = opt.begin_pass();
+      zc::Gradients open = pass.open(zc::UnitId(0));
+      open.add(zc::ParamId(0), gradient);
+      open.commit();
+      pass.finish();
+      opt.step();
+    }
+    const std::vector<float> masters = opt.read(zc::ParamId(0));
+    const double expected = moved_in_double();
+    std::vector<double> shares;
+    for (std::size_t i = 0; i < trials; ++i) shares.push_back((initial - masters[i * block]) / expected);
+    return shares;
+  }
+
+  /// The mean over the trials must be within `bias` of the reference, and each within `spread`.
+  void check(double bias, double spread) {
+    for (const zc::Config& config : lossy) {
+      CAPTURE(name_of(config));
+      const std::vector<double> shares = moved(config);
+      CHECK(std::abs(std::reduce(shares.begin(), shares.end()) / trials - 1) < bias);
+      CHECK(std::ranges::min(shares) > 1 - spread);
+      CHECK(std::ranges::max(shares) < 1 + spread);
+    }
+  }
+};
+
+auto constant(float value) {
+  return [value](int) { return value; };
+}
+
+/// Around `mean`, the same for the same step.
+auto noisy(float mean, float deviation) {
+  return [=](int step) {
+    float value = 0;
+    zc::fill_normal(zc::ParamId(0), step, {&value, 1}, {.mean = mean, .stddev = deviation});
+    return value;
+  };
+}
+
+TEST_CASE("a moment decays after its only gradient, beside neighbours that always have one") {
+  Trial trial{.own = [](int step) { return step == 1 ? 1.0F : 0.0F; }, .neighbours = constant(1)};
+  CHECK(trial.moved_in_double() == doctest::Approx(0.0060).epsilon(0.01).scale(0));
+  trial.check(0.03, 0.2);
+}
+
+TEST_CASE("rare gradients do not drift") {
+  Trial{.own = [](int step) { return step % 500 == 1 ? 1.0F : 0.0F; }, .neighbours = noisy(0, 1)}.check(0.03, 0.2);
+}
+
+TEST_CASE("sparse gradients among zeros do not drift") {
+  Trial{.own = [](int step) { return step % 7 == 0 ? -3.0F : 0.0F; }, .neighbours = constant(0)}.check(0.03, 0.2);
+}
+
+TEST_CASE("tiny gradients, near eps, do not drift") {
+  Trial{.own = noisy(1e-8F, 1e-8F), .neighbours = noisy(0, 3e-8F)}.check(0.03, 0.2);
+}
+
+TEST_CASE("a gradient a thousand times below its neighbours' keeps its pace") {
+  // Its square has a coarse code, and dividing by a noisy root enlarges the update on average.
+  Trial{.own = noisy(1e-3F, 1e-3F), .neighbours = noisy(0, 1)}.check(0.12, 0.5);
+}
+
+TEST_CASE("a second moment follows a gradient that shrinks") {
+  Trial{.own = [](int step) { return step <= 200 ? 1.0F : 0.1F; }, .neighbours = constant(1)}.check(0.03, 0.2);
+}
+
+TEST_CASE("updates far below a weight's last bit add up") {
+  // A weight of 1.5 has a last bit of 2^-7 in bf16, and of 2^-15 in 24 bits.
+  Trial{.rate = 0.1 / steps, .initial = 1.5F, .own = constant(1), .neighbours = constant(1)}.check(0.15, 1);
+}
+
+TEST_SUITE_END();
+
+}  // namespace runtime_test::drift
