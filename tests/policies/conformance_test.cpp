@@ -18,7 +18,7 @@ TEST_CASE("every built-in policy conforms") {
   CHECK_NOTHROW(check_master_storage<zc::Split24Master>(0x1p-16));
   CHECK_NOTHROW(check_master_storage<zc::NoMaster>(0x1p-8));
   CHECK_NOTHROW(check_moment_storage<zc::Fp32Moments>());
-  CHECK_NOTHROW(check_moment_storage<zc::CompactMoments>(0.008));
+  CHECK_NOTHROW(check_moment_storage<zc::CompactMoments>(0.016));
   CHECK_NOTHROW(check_moment_storage<zc::Int8Moments>(0.008));
   CHECK_NOTHROW(check_placement(zc::CpuPlacement{}));
   CHECK_NOTHROW(check_placement(zc::CudaPlacement{}));

@@ -87,7 +87,7 @@ TEST_CASE_TEMPLATE("moments that are huge, infinite or tiny stay finite and keep
     for (const std::uint32_t random : {0U, ~0U}) {
       for (const bool squared : {false, true}) {
         const Block stored = through_moments<S>({value, squared ? value : -value}, squared, random);
-        CHECK(stored[0] == doctest::Approx(std::min(value, 4e37F)).epsilon(value > 4e37F ? 0.8 : 0.04).scale(0));
+        CHECK(stored[0] == doctest::Approx(std::min(value, 4e37F)).epsilon(value > 4e37F ? 0.8 : 0.07).scale(0));
         CHECK(stored[1] == (squared ? stored[0] : -stored[0]));
         CHECK(stored[2] == 0);
       }

@@ -99,9 +99,10 @@ TEST_CASE("tiny gradients, near eps, do not drift") {
   Trial{.own = noisy(1e-8F, 1e-8F), .neighbours = noisy(0, 3e-8F)}.check(0.03, 0.2);
 }
 
-TEST_CASE("a gradient a thousand times below its neighbours' keeps its pace") {
+TEST_CASE("a gradient far below its neighbours' keeps its pace") {
   // Its square has a coarse code, and dividing by a noisy root enlarges the update on average.
   Trial{.own = noisy(1e-3F, 1e-3F), .neighbours = noisy(0, 1)}.check(0.12, 0.5);
+  Trial{.own = noisy(1e-4F, 1e-4F), .neighbours = noisy(0, 1)}.check(0.3, 1);
 }
 
 TEST_CASE("a second moment follows a gradient that shrinks") {

@@ -14,8 +14,8 @@ template <class V, class Weight, class Element>
 struct MasterBlock {
   const Weight* weights;  ///< Null under a storage that does not keep them.
   Element* elements;
-  /// For `store` to round by. In an update each lane has 32 random bits. Otherwise it has 2^31, so that a storage which
-  /// adds the top ones before it cuts a value short rounds to nearest.
+  /// For `store` to round by. In an update each lane has random bits: take the top ones. Otherwise it has 2^31, so that
+  /// a storage which adds the top ones before it cuts a value short rounds to nearest.
   typename V::Bits random = detail::one_half;
 };
 

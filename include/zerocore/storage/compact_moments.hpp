@@ -9,9 +9,9 @@ namespace zerocore {
 /// Keeps each moment in one byte, under a power of two that takes one more byte for each block of 32. Updates round
 /// stochastically, so a change far below one code still counts on average.
 ///
-/// Shifting a float's bits right by one roughly takes its square root, and is linear between powers of two. So codes
-/// are spaced as by a square root, or for squares a fourth root, at the cost of a shift, and rounding a code without
-/// bias rounds its value without bias.
+/// Shifting a float's bits right by two roughly takes its fourth root, and is linear between powers of two. So codes
+/// are spaced as by that root, at the cost of a shift, and rounding a code without bias rounds its value without bias.
+/// That holds from code 4 up: the gaps below it span several powers of two.
 struct CompactMoments {
   using Element = std::uint8_t;
   using Scale = std::uint8_t;  ///< The biased exponent of the block's largest value.
@@ -20,12 +20,10 @@ struct CompactMoments {
   template <class V>
   ZEROCORE_KERNEL static V load(MomentBlock<V, Element, Scale> block) {
     const auto code = V::Bits::load(block.elements);
-    const V scale = V::from_bits(std::uint32_t{*block.scale} << 23);
-    if (block.squared) return V::from_bits(in_units<V>(code, fourth_root_unit).bits() << 2) * scale;
-    const V root = in_units<V>(code & 0x7fU, square_root_unit);
-    return V::from_bits(max(root.bits() << 1, (root * (1 / slope_at_zero)).bits()) |
-                        (code << 24 & detail::float_sign)) *
-           scale;
+    const V offset = 0x1p23F * unit(block.squared);
+    const V root = V::from_bits((code & (block.squared ? 0xffU : 0x7fU)) | offset.bits()) - offset;
+    const auto share = block.squared ? root.bits() << 2 : root.bits() << 2 | (code << 24 & detail::float_sign);
+    return V::from_bits(share) * V::from_bits(std::uint32_t{*block.scale} << 23);
   }
 
   template <class V>
@@ -33,40 +31,26 @@ struct CompactMoments {
     using Bits = typename V::Bits;
     const Bits fraction = block.random >> (32 - fraction_bits);
     // The scale is that of the largest value after its rounding, so storing what was loaded finds the same one. That
-    // value keeps 5 bits of its 23. Without the last 3, this sum and the code's own round it alike.
-    const Bits magnitude = min(values.bits() & 0x7ffffff8U, V(0x1.f8p126F).bits());
-    const std::uint32_t exponent = largest(magnitude + (fraction << 3)) >> 23;
+    // value keeps 4 bits of its 23, or 5 if it is a square. With no more than those and the fraction's, this sum and
+    // the code's own round it alike.
+    const int unused = block.squared ? 3 : 4;
+    const Bits magnitude = min(values.bits() & (~detail::float_sign >> unused << unused), V(0x1.fp126F).bits());
+    const std::uint32_t exponent = largest(magnitude + (fraction << unused)) >> 23;
     *block.scale = static_cast<Scale>(exponent);
+
     const V share = V::from_bits(magnitude) * V::from_bits((254 - exponent) << 23);  // below 2
-    if (block.squared) {
-      const Bits code = round<V>(share.bits() >> 2, fourth_root_unit, fraction);
-      max(code, min(magnitude, 1U)).store(block.elements);  // A rule may divide by its root, so it stays positive.
-    } else {
-      const Bits code = round<V>(min(share.bits() >> 1, (share * slope_at_zero).bits()), square_root_unit, fraction);
-      (code | (values.bits() >> 24 & 0x80U)).store(block.elements);
-    }
+    // Adding 256 units leaves the code in the top 8 bits of the mantissa, above its fraction.
+    const V root = V::from_bits(share.bits() >> 2) + 256 * unit(block.squared);
+    const Bits code = (root.bits() + fraction) >> fraction_bits & 0xffU;
+    // A rule may divide by a square's root, so one that is positive stays so.
+    (block.squared ? max(code, min(magnitude, 1U)) : code | (values.bits() >> 24 & 0x80U)).store(block.elements);
   }
 
  private:
-  // What one code is worth in a share's shifted bits. A share of 2 would be code 128, or 256 for a square.
-  static constexpr float square_root_unit = 0x1p-70F;
-  static constexpr float fourth_root_unit = 0x1p-103F;
-  /// Codes 0, 1 and 2 are evenly spaced instead, so that values reach zero without bias.
-  static constexpr float slope_at_zero = 0x1p12F * square_root_unit;
   static constexpr int fraction_bits = 15;
 
-  template <class V>
-  ZEROCORE_KERNEL static V in_units(const typename V::Bits& code, float unit) {
-    const V offset = 0x1p23F * unit;
-    return V::from_bits(code | offset.bits()) - offset;
-  }
-
-  /// Adding 256 units leaves the code in the top 8 bits of the mantissa, above its fraction.
-  template <class V>
-  ZEROCORE_KERNEL static typename V::Bits round(const typename V::Bits& root, float unit,
-                                                const typename V::Bits& fraction) {
-    return ((V::from_bits(root) + 256 * unit).bits() + fraction) >> fraction_bits & 0xffU;
-  }
+  /// What one code is worth in a share's shifted bits. A share of 2 would be code 128, or 256 for a square.
+  ZEROCORE_KERNEL static float unit(bool squared) { return squared ? 0x1p-103F : 0x1p-102F; }
 };
 
 template <>

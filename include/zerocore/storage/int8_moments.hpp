@@ -30,20 +30,20 @@ struct Int8Moments {
     const V share = V::from_bits(min((V::from_bits(magnitude) * reciprocal).bits(), V(1.0F).bits()));
     const V chance = V::from_bits(block.random >> 9 | V(1.0F).bits()) - 1.0F;
     if (block.squared) {
-      const V below = whole_below(sqrt(sqrt(share)) * 255.0F);
-      const Bits code = round(below, share, fourth_power(below), fourth_power(below + 1.0F), chance);
+      const Bits whole = whole_below(sqrt(sqrt(share)) * 255.0F);
+      const V below = V::from_bits(whole) - 256.0F;
+      const Bits code = round(whole, share, fourth_power(below), fourth_power(below + 1.0F), chance);
       max(code, min(magnitude, 1U)).store(block.elements);  // A rule may divide by its root, so it stays positive.
     } else {
-      const V below = whole_below(sqrt(share) * 127.0F);
-      const Bits code = round(below, share, signed_square(below), signed_square(below + 1.0F), chance);
+      const Bits whole = whole_below(sqrt(share) * 127.0F);
+      const V below = V::from_bits(whole) - 256.0F;
+      const Bits code = round(whole, share, signed_square(below), signed_square(below + 1.0F), chance);
       const Bits negative = Bits(0U) - (values.bits() >> 31);
       ((code ^ negative) - negative + 127U).store(block.elements);
     }
   }
 
  private:
-  static constexpr float whole = 0x1.8p23F;  ///< Around it, consecutive floats are consecutive integers.
-
   // Both products round to exactly 1 for the last code, so a block's largest value comes back unchanged.
   template <class V>
   ZEROCORE_KERNEL static V fourth_power(const V& code) {
@@ -56,16 +56,17 @@ struct Int8Moments {
     return root * abs(root);
   }
 
+  /// Adding 256 leaves a code in the top 8 bits of the mantissa. No compiler flag can fold a mask away.
   template <class V>
-  ZEROCORE_KERNEL static V whole_below(const V& value) {
-    return value - 0.5F + whole - whole;
+  ZEROCORE_KERNEL static typename V::Bits whole_below(const V& code) {
+    return (code + 256.0F).bits() & ~0x7fffU;
   }
 
   /// The code `below` stands for `low`, and the next for `high`. Takes the one that makes `share` their mean.
   template <class V>
-  ZEROCORE_KERNEL static typename V::Bits round(const V& below, const V& share, const V& low, const V& high,
-                                                const V& chance) {
-    return ((below + whole).bits() & 0xffU) + (((high - low) * chance - (share - low)).bits() >> 31);
+  ZEROCORE_KERNEL static typename V::Bits round(const typename V::Bits& below, const V& share, const V& low,
+                                                const V& high, const V& chance) {
+    return (below >> 15 & 0xffU) + (((high - low) * chance - (share - low)).bits() >> 31);
   }
 };
 
