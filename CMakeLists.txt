@@ -43,7 +43,7 @@ if(NOT PROJECT_IS_TOP_LEVEL)
 endif()
 
 # Users see the headers as system headers, but the project's own programs get their warnings.
-foreach(target IN ITEMS zerocore::zerocore zerocore::cuda)
+foreach(target IN ITEMS zerocore::zerocore zerocore::cuda zerocore::runtime)
   if(TARGET ${target})
     set_target_properties(${target} PROPERTIES IMPORTED_NO_SYSTEM ON)
   endif()

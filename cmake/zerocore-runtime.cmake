@@ -47,7 +47,9 @@ function(zerocore_add_runtime)
   endif()
   list(TRANSFORM sources PREPEND ${zerocore_runtime_dir}/)
   add_library(zerocore_runtime STATIC EXCLUDE_FROM_ALL ${sources})
-  add_library(zerocore::runtime ALIAS zerocore_runtime)
+  # Not an alias, so that a project can export a library of its own that links it.
+  add_library(zerocore::runtime INTERFACE IMPORTED GLOBAL)
+  target_link_libraries(zerocore::runtime INTERFACE zerocore_runtime)
   set_target_properties(zerocore_runtime PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD OFF
                         ZEROCORE_RULES "${ZEROCORE_RUNTIME_RULES}")
   target_include_directories(zerocore_runtime PRIVATE ${zerocore_runtime_dir} ${generated})

@@ -37,8 +37,8 @@ class OptimizerBase {
   virtual ~OptimizerBase() { forget_model(); }
 
   [[nodiscard]] const Manifest& manifest() const { return engine()->manifest(); }
-  [[nodiscard]] int rank() const { return policies().transport->rank(); }
-  [[nodiscard]] int ranks() const { return policies().transport->size(); }
+  [[nodiscard]] int rank() const { return engine()->rank(); }
+  [[nodiscard]] int ranks() const { return engine()->ranks(); }
 
   /// What this rank holds now.
   [[nodiscard]] MemoryUsage memory() const { return engine()->memory(); }
@@ -126,7 +126,7 @@ class OptimizerBase {
   /// The optimizer's own instance of a policy. If it has none of this type, that is a UsageError.
   template <class Policy>
   [[nodiscard]] const Policy& policy() const {
-    return *static_cast<const Policy*>(policies().instance(detail::type_name<Policy>()));
+    return policies().instance<Policy>();
   }
 
  protected:

@@ -58,7 +58,7 @@ class ShardedOptimizer : public OptimizerBase {
       static constexpr NoObserver none;
       return none;
     } else {
-      return OptimizerBase::policy<Policy>();
+      return *static_cast<const Policy*>(engine()->policies().instance(detail::turn_of<Policy, P>));
     }
   }
 };

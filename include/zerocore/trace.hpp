@@ -41,7 +41,8 @@ inline void write_trace(Engine& engine, const TraceLog& log, const std::filesyst
 
 /// A meeting. Rank 0 writes all ranks' events so far to one file, in the JSON trace format that Perfetto opens.
 /// The optimizer's observer must be a ChromeTrace.
-inline void write_trace(OptimizerBase& optimizer, const std::filesystem::path& file) {
+template <class = void>  // so that a function of the program's own with this name wins
+void write_trace(OptimizerBase& optimizer, const std::filesystem::path& file) {
   const detail::TraceLog& log = log_of(optimizer.policy<ChromeTrace>());
   detail::Engine& engine = *detail::Access::engine(optimizer);
   engine.run([&] { detail::write_trace(engine, log, file); });

@@ -16,6 +16,8 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
   using Engine::Engine;
 
   [[nodiscard]] const Manifest& manifest() const override { return context.manifest; }
+  [[nodiscard]] int rank() const override { return context.peers.rank(); }
+  [[nodiscard]] int ranks() const override { return context.peers.size(); }
   [[nodiscard]] Composition& policies() const override { return context.policies; }
   Occupancy& occupancy() override { return context.occupancy; }
   [[nodiscard]] MemoryUsage memory() const override { return context.allocator.usage(); }

@@ -60,13 +60,15 @@ class [[nodiscard]] BackgroundSave {
 
 /// Between steps. Saves all that resuming needs, creating `folder` if need be. Once it returns the checkpoint is
 /// durable; until then, whatever happens, the folder's previous checkpoint or this one loads whole.
-inline void save(OptimizerBase& optimizer, const std::filesystem::path& folder, const SaveOptions& options = {}) {
+template <class = void>  // so that a function of the program's own with this name wins
+void save(OptimizerBase& optimizer, const std::filesystem::path& folder, const SaveOptions& options = {}) {
   detail::checkpoint::save(optimizer, detail::checkpoint::real_disk(), folder, options);
 }
 
 /// Like `save`, but returns as soon as each rank has copied its share to host memory.
-inline BackgroundSave save_in_background(OptimizerBase& optimizer, const std::filesystem::path& folder,
-                                         const SaveOptions& options = {}) {
+template <class = void>
+BackgroundSave save_in_background(OptimizerBase& optimizer, const std::filesystem::path& folder,
+                                  const SaveOptions& options = {}) {
   return BackgroundSave(
       detail::checkpoint::save_in_background(optimizer, detail::checkpoint::real_disk(), folder, options));
 }

@@ -41,7 +41,9 @@ struct LoadOptions {
   /// The groups keep their settings, so parameters may have changed groups.
   bool keep_group_settings = false;
   /// A parameter may have more rows than were saved, as an embedding has after tokens were added. The saved rows are
-  /// restored. The new ones keep their present weights, and get moments of zero.
+  /// restored. The new ones keep their present weights, and get moments of zero. They share the saved step
+  /// count, so under Adam their first steps are several times the rate, as those of any row that gets its first
+  /// gradient late.
   bool allow_grown = false;
 };
 

@@ -40,6 +40,8 @@ class Calls {
   OptimizerBase* owner = nullptr;
 
   [[nodiscard]] virtual const Manifest& manifest() const = 0;
+  [[nodiscard]] virtual int rank() const = 0;
+  [[nodiscard]] virtual int ranks() const = 0;
   [[nodiscard]] virtual Composition& policies() const = 0;
   [[nodiscard]] virtual Occupancy& occupancy() = 0;
   [[nodiscard]] virtual MemoryUsage memory() const = 0;

@@ -47,7 +47,7 @@ struct Config {
   int shards = 0;
 
   std::optional<Scaler> scaler{};  ///< By default `dynamic` for f16, and otherwise `none`.
-  DynamicScale::Options scale{};   ///< A `fixed` scale is `scale.initial`.
+  DynamicScale::Options scale{};   ///< For a `dynamic` scaler. A `fixed` one takes only `initial`.
   Norm norm = Norm::l2;
 
   Device device = Device::host;

@@ -20,4 +20,10 @@ if(COMPONENTS)
   set(CMAKE_CXX_STANDARD 20)
   add_subdirectory(common)
   add_subdirectory(gpt)
+
+  # A framework installs a library of its own that links the compiled one.
+  add_library(framework STATIC EXCLUDE_FROM_ALL core.cpp)
+  target_link_libraries(framework PRIVATE zerocore::runtime)
+  install(TARGETS framework EXPORT framework)
+  install(EXPORT framework DESTINATION share/framework)
 endif()

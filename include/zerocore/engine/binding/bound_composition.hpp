@@ -49,6 +49,19 @@ ChunkCode trainable_code([[maybe_unused]] typename P::Device& device, const Upda
   return code;
 }
 
+template <class Policy, class... All>
+constexpr std::size_t position_among() {
+  std::size_t position = 0;
+  static_cast<void>(((std::same_as<Policy, All> || ++position == 0) || ...));
+  return position;
+}
+
+/// When `compose` binds a policy.
+template <class Policy, class P>
+inline constexpr std::size_t turn_of =
+    position_among<Policy, typename P::Device, typename P::Comm, typename P::Sharding, typename P::Placement,
+                   typename P::Scaler, typename P::Norm, typename P::Update, typename P::Observer>();
+
 // Each argument is forwarded to every slot, but only the one of its own type takes it.
 // NOLINTBEGIN(bugprone-use-after-move)
 template <class P, class... Given>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <concepts>
+#include <cstddef>
 #include <memory>
 #include <string_view>
 #include <utility>
@@ -14,6 +14,10 @@
 namespace zerocore::detail {
 
 struct Arithmetic;
+
+/// Its address stands for the type, even without RTTI.
+template <class T>
+__attribute__((visibility("default"))) inline char type_tag = 0;
 
 /// One optimizer's policies, as the engine sees them. They are destroyed from the last up, so the device outlives all.
 class Composition {
@@ -44,16 +48,19 @@ class Composition {
       Bound<Policy> bound;
     };
     const auto owner = std::make_shared<Owner>(make, arguments...);
-    instances_.emplace_back(type_name<Policy>(), std::addressof(owner->policy));
+    instances_.emplace_back(&type_tag<Policy>, std::addressof(owner->policy));
     return std::shared_ptr<Bound<Policy>>(owner, &owner->bound);
   }
 
-  /// The policy that was bound with this `type_name`.
-  [[nodiscard]] ZEROCORE_DETAIL_RARE void* instance(std::string_view type) const {
-    for (const auto& [name, address] : instances_) {
-      if (name == type) return address;
+  /// The policy that was bound in this turn, from 0.
+  [[nodiscard]] void* instance(std::size_t turn) const { return instances_[turn].second; }
+
+  template <class Policy>
+  [[nodiscard]] const Policy& instance() const {
+    for (const auto& [tag, address] : instances_) {
+      if (tag == &type_tag<Policy>) return *static_cast<const Policy*>(address);
     }
-    throw UsageError(text("this optimizer has no policy of the type ", type));
+    throw UsageError(text("this optimizer has no policy of the type ", type_name<Policy>()));
   }
 
   [[nodiscard]] ZEROCORE_DETAIL_RARE std::vector<PolicyState> states() const {
@@ -66,7 +73,7 @@ class Composition {
   }
 
  private:
-  std::vector<std::pair<std::string_view, void*>> instances_;
+  std::vector<std::pair<const char*, void*>> instances_;
 };
 
 }  // namespace zerocore::detail
