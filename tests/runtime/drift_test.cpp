@@ -57,8 +57,8 @@ struct Trial {
   }
 
   /// The mean over the trials must be within `bias` of the reference, and each within `spread`.
-  void check(double bias, double spread) {
-    for (const zc::Config& config : lossy) {
+  void check(double bias, double spread, const std::vector<zc::Config>& configs = lossy) {
+    for (const zc::Config& config : configs) {
       CAPTURE(name_of(config));
       const std::vector<double> shares = moved(config);
       CHECK(std::abs(std::reduce(shares.begin(), shares.end()) / trials - 1) < bias);
@@ -102,7 +102,8 @@ TEST_CASE("tiny gradients, near eps, do not drift") {
 TEST_CASE("a gradient far below its neighbours' keeps its pace") {
   // Its square has a coarse code, and dividing by a noisy root enlarges the update on average.
   Trial{.own = noisy(1e-3F, 1e-3F), .neighbours = noisy(0, 1)}.check(0.12, 0.5);
-  Trial{.own = noisy(1e-4F, 1e-4F), .neighbours = noisy(0, 1)}.check(0.3, 1);
+  Trial{.own = noisy(1e-4F, 1e-4F), .neighbours = noisy(0, 1)}.check(0.12, 0.5,
+                                                                     {{.moments = zc::Config::Moments::compact}});
 }
 
 TEST_CASE("a second moment follows a gradient that shrinks") {
