@@ -6,7 +6,8 @@
 
 #include "runtime/training.hpp"
 
-namespace runtime_test::drift {
+namespace runtime_test {
+namespace {
 
 TEST_SUITE_BEGIN("drift" * doctest::skip(ZEROCORE_EVERY_COMPOSITION == 0));  // too long under a sanitizer
 
@@ -117,4 +118,5 @@ TEST_CASE("updates far below a weight's last bit add up") {
 
 TEST_SUITE_END();
 
-}  // namespace runtime_test::drift
+}  // namespace
+}  // namespace runtime_test

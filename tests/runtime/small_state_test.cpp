@@ -6,7 +6,8 @@
 #include "checkpoint/files.hpp"
 #include "runtime/training.hpp"
 
-namespace runtime_test::small_state {
+namespace runtime_test {
+namespace {
 
 using C = zc::Config;
 
@@ -127,4 +128,5 @@ TEST_CASE("stochastic 16-bit sums keep what rounding to nearest loses") {
   }
 }
 
-}  // namespace runtime_test::small_state
+}  // namespace
+}  // namespace runtime_test

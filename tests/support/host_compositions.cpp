@@ -2,8 +2,7 @@
 
 // Sharding is chosen by each test, so only the precision, the storages and the rule vary.
 const std::vector<harness::Composition>& harness::compositions() {
-  using Master = zc::Config::Master;
-  using Moments = zc::Config::Moments;
+  using Master [[maybe_unused]] = zc::Config::Master;
   using enum zc::Config::Precision;
   using enum zc::Config::Rule;
   constexpr auto narrow = zc::Config::Sums::as_weights;
@@ -14,7 +13,7 @@ const std::vector<harness::Composition>& harness::compositions() {
         composition_of({.sums = narrow, .rule = sgd}), composition_of({.sums = narrow, .master = Master::f32}),
         composition_of({.master = Master::cast_on_gather, .rule = adam}),
         composition_of({.precision = f16, .master = Master::cast_on_gather}),
-        composition_of({.sums = narrow, .moments = Moments::int8}),
+        composition_of({.sums = narrow, .moments = zc::Config::Moments::int8}),
         composition_of({.precision = f16, .sums = narrow, .master = Master::cast_on_gather, .rule = lion}),
 #endif
   };

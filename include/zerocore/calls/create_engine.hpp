@@ -12,6 +12,7 @@
 
 namespace zerocore::detail {
 
+// NOLINTNEXTLINE(misc-definitions-in-headers): see linkage.hpp
 __attribute__((cold)) ZEROCORE_DETAIL_ENTRY std::shared_ptr<Calls> create_engine(std::shared_ptr<Composition> policies,
                                                                                  const Settings& settings,
                                                                                  ModelHooks model) {

@@ -10,6 +10,7 @@
 #include <zerocore/checkpoint/save.hpp>
 #include <zerocore/checkpoint/series.hpp>
 
+// NOLINTBEGIN(misc-definitions-in-headers): see linkage.hpp
 namespace zerocore {
 namespace detail::checkpoint {
 
@@ -88,3 +89,4 @@ ZEROCORE_DETAIL_ENTRY std::vector<ParamSpec> list_weights(const std::filesystem:
 }
 
 }  // namespace zerocore
+// NOLINTEND(misc-definitions-in-headers)

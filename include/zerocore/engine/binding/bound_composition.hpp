@@ -68,7 +68,7 @@ template <class P, class... Given>
 std::shared_ptr<Composition> compose(const std::vector<typename P::Update::Hyper>& groups, Given&&... given) {
   check_instances<P, Given...>();
   using Weight = typename P::Weight;
-  const auto c = std::make_shared<Composition>();
+  auto c = std::make_shared<Composition>();
   const auto device =
       c->bind<BoundHardware>([&] { return instance<typename P::Device>(std::forward<Given>(given)...); });
   c->hardware = device;
