@@ -15,9 +15,12 @@ namespace zerocore::detail {
 
 struct Arithmetic;
 
-/// Its address stands for the type, even without RTTI.
+/// Its address stands for the type, even without RTTI, and across shared libraries that hide their symbols.
 template <class T>
-__attribute__((visibility("default"))) inline char type_tag = 0;
+#if !defined(__CUDACC__)  // nvcc refuses the attribute for a type in an unnamed namespace
+__attribute__((visibility("default")))
+#endif
+inline char type_tag = 0;
 
 /// One optimizer's policies, as the engine sees them. They are destroyed from the last up, so the device outlives all.
 class Composition {
