@@ -14,7 +14,7 @@ ACCESS = re.compile(r"\b(ld|st)((?:\.[a-z]+)*?)(?:\.v(\d))?\.[a-z]+(\d+)\s")
 F16_SUBNORMAL = re.compile(r"mul\.f32\s[^;]*0f33800000;")  # a whole number times 2^-24, which is exact
 
 
-def faults(kind: str, body: str) -> list[str]:
+def faults(kind: str, name: str, body: str) -> list[str]:
     widths: dict[str, list[int]] = {"ld": [], "st": []}
     found = []
     for verb, space, lanes, bits in ACCESS.findall(body):
@@ -29,7 +29,8 @@ def faults(kind: str, body: str) -> list[str]:
         if max(seen, default=0) < widest:
             found.append(f"has no {verb} of {widest} bits")
         ragged_end = kind == "AddKernel" and verb == "ld"  # of a user's gradient
-        if min(seen, default=32) < 32 and not ragged_end:
+        scales = 2 if "CompactMoments" in name else 0  # one byte for each moment's block
+        if sum(bits < 32 for bits in seen) > scales and not ragged_end:
             found.append(f"has a {verb} of {min(seen)} bits")
     if re.search(r"\b(fma|mad)\.[a-z.]*f32", body):
         found.append("fuses a multiplication with an addition")
@@ -47,7 +48,7 @@ def main() -> None:
         for name, body in re.findall(r"\.entry (\w+)\((.*?)^}", text, re.MULTILINE | re.DOTALL):
             for kind in (kind for kind in KINDS if kind in name):
                 seen[target, kind] += 1
-                report += [f"{target}: {name} {fault}" for fault in faults(kind, body)]
+                report += [f"{target}: {name} {fault}" for fault in faults(kind, name, body)]
     report += [f"{t}: there is no {kind}" for t in ("sm_80", "sm_90") for kind in KINDS if seen[t, kind] == 0]
     print(f"{seen.total()} kernels checked")
     sys.exit("\n".join(report) or None)
