@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include <zerocore/calls/kept_weights.hpp>
 #include <zerocore/torch/binding.hpp>
 #include <zerocore/torch/node_units.hpp>
 
