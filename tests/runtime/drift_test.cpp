@@ -11,11 +11,11 @@ namespace {
 
 TEST_SUITE_BEGIN("drift" * doctest::skip(ZEROCORE_EVERY_COMPOSITION == 0));  // too long under a sanitizer
 
-/// A block of 32 has one element of interest, its first. The blocks are as many trials.
-constexpr std::size_t block = 32, trials = 32;
-constexpr int steps = 10'000;
-
 struct Trial {
+  /// A block of 32 has one element of interest, its first. The blocks are as many trials.
+  static constexpr std::size_t block = 32, trials = 32;
+  static constexpr int steps = 10'000;
+
   double rate = 1e-3;
   float initial = 0;
   std::function<float(int step)> own;         ///< The first element's gradient.
@@ -113,7 +113,7 @@ TEST_CASE("a second moment follows a gradient that shrinks") {
 
 TEST_CASE("updates far below a weight's last bit add up") {
   // A weight of 1.5 has a last bit of 2^-7 in bf16, and of 2^-15 in 24 bits.
-  Trial{.rate = 0.1 / steps, .initial = 1.5F, .own = constant(1), .neighbours = constant(1)}.check(0.15, 1);
+  Trial{.rate = 0.1 / Trial::steps, .initial = 1.5F, .own = constant(1), .neighbours = constant(1)}.check(0.15, 1);
 }
 
 TEST_SUITE_END();
