@@ -17,7 +17,7 @@ STORAGES = {
     "Split24Master, CompactMoments": ["--master=split24", "--moments=compact"],
     "NoMaster, CompactMoments": ["--master=none", "--moments=compact"],
 }
-EXAMPLES = {"The example GPT": ["gpt", "--steps=1000"], "GPT-2": ["gpt2", "--steps=60", "--stage=1"]}
+EXAMPLES = {"The example GPT": ["gpt", "--steps=1000"], "GPT-2": ["gpt2", "--steps=40", "--stage=1"]}
 
 
 def losses(flags: list[str]) -> list[float]:
