@@ -83,11 +83,12 @@ TEST_CASE("each storage that rounds gives back the value on average, and keeps w
 
 TEST_CASE_TEMPLATE("moments that are huge, infinite or tiny stay finite and keep their sign", S, zc::CompactMoments,
                    zc::Int8Moments) {
+  const double one_code = std::same_as<S, zc::CompactMoments> ? 0.07 : 0.04;
   for (const float value : {std::numeric_limits<float>::infinity(), 3e38F, 1e37F, 1e-36F}) {
     for (const std::uint32_t random : {0U, ~0U}) {
       for (const bool squared : {false, true}) {
         const Block stored = through_moments<S>({value, squared ? value : -value}, squared, random);
-        CHECK(stored[0] == doctest::Approx(std::min(value, 4e37F)).epsilon(value > 4e37F ? 0.8 : 0.07).scale(0));
+        CHECK(stored[0] == doctest::Approx(std::min(value, 4e37F)).epsilon(value > 4e37F ? 0.8 : one_code).scale(0));
         CHECK(stored[1] == (squared ? stored[0] : -stored[0]));
         CHECK(stored[2] == 0);
       }
