@@ -23,6 +23,7 @@ foreach(source IN LISTS sources)
 endforeach()
 
 target_link_libraries(runtime_benchmarks PUBLIC zerocore::runtime)
+target_link_libraries(muon_benchmarks PUBLIC zerocore::muon)
 
 if(TARGET zerocore::mpi)
   add_executable(contender peers/contender.cpp)

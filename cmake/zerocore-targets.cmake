@@ -4,7 +4,7 @@
 # The caller sets zerocore_include_dir, zerocore_kernels_dir and zerocore_runtime_dir,
 # and calls zerocore_provide for each component.
 
-set(zerocore_components checkpoint cuda mpi nccl runtime torch trace)
+set(zerocore_components checkpoint cuda mpi muon nccl runtime torch trace)
 option(ZEROCORE_OPENMP "Thread the host kernels with OpenMP, where the compiler has it" ON)
 include(${CMAKE_CURRENT_LIST_DIR}/zerocore-runtime.cmake)
 
@@ -13,6 +13,16 @@ function(zerocore_add_target name)
   add_library(zerocore::${name} INTERFACE IMPORTED ${zerocore_target_scope})
   target_include_directories(zerocore::${name} INTERFACE ${arg_INCLUDES})
   target_link_libraries(zerocore::${name} INTERFACE ${arg_LINKS})
+endfunction()
+
+# Sets zerocore_onednn to the library, or to nothing. oneDNN's own CMake package may ask for OpenCL's headers too.
+function(zerocore_find_onednn)
+  find_path(ZEROCORE_ONEDNN_INCLUDE_DIR oneapi/dnnl/dnnl.h)
+  find_library(ZEROCORE_ONEDNN_LIBRARY dnnl)
+  set(zerocore_onednn "" PARENT_SCOPE)
+  if(ZEROCORE_ONEDNN_INCLUDE_DIR AND ZEROCORE_ONEDNN_LIBRARY)
+    set(zerocore_onednn ${ZEROCORE_ONEDNN_LIBRARY} PARENT_SCOPE)
+  endif()
 endfunction()
 
 # Defines zerocore::NAME if its dependencies are found, and otherwise says in zerocore_needs what they are.
@@ -62,6 +72,21 @@ function(zerocore_provide name)
     find_package(MPI QUIET COMPONENTS CXX)
     if(MPI_CXX_FOUND)
       zerocore_add_target(mpi LINKS zerocore::zerocore MPI::MPI_CXX)
+    endif()
+
+  elseif(name STREQUAL "muon")
+    set(needs "oneDNN for the host, or CUDA among the project's languages")
+    zerocore_find_onednn()
+    if(zerocore_onednn OR CMAKE_CUDA_COMPILER_LOADED)
+      zerocore_add_target(muon LINKS zerocore::zerocore ${zerocore_onednn})
+    endif()
+    if(zerocore_onednn)
+      target_include_directories(zerocore::muon INTERFACE ${ZEROCORE_ONEDNN_INCLUDE_DIR})
+    endif()
+    if(CMAKE_CUDA_COMPILER_LOADED)
+      find_package(CUDAToolkit REQUIRED)
+      zerocore_provide(cuda)
+      target_link_libraries(zerocore::muon INTERFACE zerocore::cuda CUDA::cublas)
     endif()
 
   elseif(name STREQUAL "nccl")

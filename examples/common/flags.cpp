@@ -63,6 +63,12 @@ Flags parse_flags(int argc, const char* const* argv, std::initializer_list<const
   flags.seed = static_cast<std::uint64_t>(number(given, "seed", 0, 1'000'000).value_or(0));
   flags.master = choice<zerocore::Config::Master>(given, "master");
   flags.moments = choice<zerocore::Config::Moments>(given, "moments").value_or(flags.moments);
+  const std::string optimizer = text(given, "optimizer").value_or("adamw");
+  flags.muon = optimizer == "muon";
+  if (!flags.muon && optimizer != "adamw")
+    throw std::invalid_argument("--optimizer must be adamw or muon, not '" + optimizer + "'");
+  if (flags.config && given.count("optimizer") > 0)
+    throw std::invalid_argument("--optimizer cannot go with --config, whose file names the optimizer");
   flags.sample = number(given, "sample", 0, 10'000).value_or(flags.sample);
 
   for (const auto& [flag, file] : {std::pair("--log", flags.log), std::pair("--trace", flags.trace)}) {

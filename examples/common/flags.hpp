@@ -21,6 +21,7 @@ struct Flags {
   std::optional<zerocore::Config::Precision> precision;
   std::optional<zerocore::Config::Master> master;
   zerocore::Config::Moments moments = zerocore::Config::Moments::f32;
+  bool muon = false;
   std::int64_t sample = 300;
   std::uint64_t seed = 0;
 
@@ -34,7 +35,8 @@ struct Flags {
   }
 };
 
-/// Throws a one-line error that names the flag at fault. `extra` lists which of "checkpoint" and "config" are flags.
+/// Throws a one-line error that names the flag at fault. `extra` lists which of "checkpoint", "config" and "optimizer"
+/// are flags.
 Flags parse_flags(int argc, const char* const* argv, std::initializer_list<const char*> extra = {});
 
 }  // namespace example

@@ -59,7 +59,7 @@ last_value() {
 }
 
 need_example_packages() {
-  need "${build_packages[@]}" "${mpi_packages[@]}" libcxxopts-dev libeigen3-dev nlohmann-json3-dev libxxhash-dev
+  need "${build_packages[@]}" "${mpi_packages[@]}" libcxxopts-dev libeigen3-dev nlohmann-json3-dev libxxhash-dev libdnnl-dev
 }
 
 # prepare NAME [TARGET]: installs what is missing and builds a target of examples/NAME/CMakeLists.txt, by default NAME.

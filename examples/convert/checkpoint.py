@@ -42,6 +42,8 @@ def read_buffers(user_data: Verified) -> dict[str, Lazy]:
 def load(folder: Path) -> Run:
     with reading(folder / INDEX):
         index = read_index(folder / INDEX)
+        several = any("moments" in entry for entry in index["parameters"].values())
+        require(not several, f"{folder} has several update rules, and an optimizer of PyTorch's has one")
         paths = [folder / f"state-{index['stamp']}-{rank}.safetensors" for rank in range(len(index["file_bytes"]))]
         files = [state_file.load(path) for path in paths]
 
@@ -60,7 +62,7 @@ def load(folder: Path) -> Run:
                 join("weight", name), entry["trainable"], entry["group"], entry["steps"], moments, entry["frozen"]
             )
         scaler, buffers = index["policies"].get("Scaler", {}), read_buffers(files[0]["user_data"])
-        return Run(index["moments"], index["groups"], parameters, scaler, buffers)
+        return Run(index["moments"], index["groups"], parameters, scaler, buffers, index.get("average", False))
 
 
 def bytes_in(path: Path) -> Lazy:

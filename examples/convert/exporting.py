@@ -58,6 +58,8 @@ def to_state_dicts(run: Run, names: Names) -> tuple[dict, list[str]]:
     if "scale" in run.scaler:
         saved["scaler"] = scalers.to_grad_scaler(run.scaler)
     report = [f"Read a zerocore checkpoint, to give the state dicts {some(saved)}"]
+    if run.has_average:
+        report.append("Left out: the moving average of the weights. use_average() and export_weights() give that")
     if frozen := [name for name, parameter in run.parameters.items() if parameter.frozen]:
         report.append(f"Frozen, so turn off their requires_grad: {some(frozen)}")
     return saved, report

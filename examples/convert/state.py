@@ -39,3 +39,4 @@ class Run:
     parameters: dict[str, Parameter]
     scaler: Fields
     buffers: dict[str, Lazy]
+    has_average: bool = False

@@ -64,7 +64,7 @@ void train(const Job& job, const Flags& flags, const Corpus& corpus) {
 
 int main(int argc, char** argv) {
   return example::run_job([&](const example::Job& job) {
-    const example::Flags flags = example::parse_flags(argc, argv, {"checkpoint", "config"});
+    const example::Flags flags = example::parse_flags(argc, argv, {"checkpoint", "config", "optimizer"});
     if (flags.checkpoint) example::catch_stop_signals();
     const auto corpus =
         flags.data ? gpt::Corpus::from_file(*flags.data) : gpt::Corpus::from_project(ZEROCORE_SOURCE_DIR);

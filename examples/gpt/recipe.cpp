@@ -19,6 +19,10 @@ Recipe::Recipe(const example::Flags& flags, int ranks)
              .bf16 = config.precision == zc::Config::Precision::bf16} {
   config.options.groups = {{.beta2 = autos_.adam_beta2, .weight_decay = autos_.weight_decay},
                            {.beta2 = autos_.adam_beta2, .weight_decay = 0}};
+  if (flags.muon) {  // scaled so that AdamW's rate and decay suit it
+    config.options.groups.push_back(
+        {.weight_decay = autos_.weight_decay, .match_rms_adamw = true, .rule = zc::Config::Rule::muon});
+  }
   config.options.max_grad_norm = autos_.max_grad_norm;
   if (!flags.config) return;
   try {

@@ -14,23 +14,27 @@ namespace gpt {
 
 namespace zc = zerocore;
 
-/// The optimizer's groups: weight decay suits matrices, but not gains and biases.
-inline constexpr int decayed = 0, undecayed = 1;
+/// The optimizer's groups: weight decay suits matrices, but not gains and biases. With Muon, the blocks' matrices
+/// have a group of their own.
+inline constexpr int decayed = 0, undecayed = 1, orthogonalised = 2;
 
 /// A zerocore Model whose weights and gradients have the optimizer's precision, except for the layer norms', which are
 /// fp32. The arithmetic is fp32 throughout, on a copy of one layer's weights at a time.
 class ShardedModel {
  public:
   ShardedModel(Model& model, const zc::Config& config)
-      : model_(model), precision_(config.precision), seed_(config.options.seed) {}
+      : model_(model),
+        precision_(config.precision),
+        seed_(config.options.seed),
+        with_muon_(config.options.groups.size() > orthogonalised) {}
 
   void describe(zc::Manifest& manifest) {
     for (const std::string& name : model_.units()) units_.push_back(manifest.add_unit(name));
     for (const Tensor& tensor : model_.tensors()) {
-      params_.push_back(manifest.add(units_[tensor.unit], {.name = tensor.name,
-                                                           .shape = tensor.shape,
-                                                           .group = tensor.shape.size() > 1 ? decayed : undecayed,
-                                                           .keep_fp32 = tensor.in_layer_norm}));
+      zc::ParamSpec spec{.name = tensor.name, .shape = tensor.shape, .keep_fp32 = tensor.in_layer_norm};
+      spec.group = tensor.shape.size() == 1 ? undecayed : with_muon_ && tensor.unit > 0 ? orthogonalised : decayed;
+      if (tensor.name.ends_with("qkv.weight")) spec.matrices = {{tensor.shape[1], tensor.shape[1], 3}};
+      params_.push_back(manifest.add(units_[tensor.unit], spec));
     }
     manifest.alias("lm_head.weight", params_.front());
   }
@@ -106,6 +110,7 @@ class ShardedModel {
   Model& model_;
   zc::Config::Precision precision_;
   std::uint64_t seed_;
+  bool with_muon_;
   std::vector<zc::UnitId> units_;
   std::vector<zc::ParamId> params_;
   std::vector<Arrays> arrays_;

@@ -13,6 +13,11 @@
 namespace zerocore {
 namespace detail::checkpoint {
 
+template <class U>
+inline constexpr bool rules_can_be_saved = can_be_saved<U>;
+template <class... Rules>
+inline constexpr bool rules_can_be_saved<PerGroup<Rules...>> = (can_be_saved<Rules> && ...);
+
 /// These are the policies whose state can change a result.
 template <class P>
 constexpr void require_hooks() {
@@ -20,7 +25,7 @@ constexpr void require_hooks() {
                 "This scaler has state that a checkpoint would lose: name it in a member `void fields(Fields&)`.");
   static_assert(can_be_saved<typename P::Norm>,
                 "This norm has state that a checkpoint would lose: name it in a member `void fields(Fields&)`.");
-  static_assert(can_be_saved<typename P::Update>,
+  static_assert(rules_can_be_saved<typename P::Update>,
                 "This update rule has state that a checkpoint would lose: name it in a member `void fields(Fields&)`.");
 }
 

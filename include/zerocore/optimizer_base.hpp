@@ -99,6 +99,19 @@ class OptimizerBase {
   /// A meeting. The whole fp32 master; for an untrainable parameter, its weight.
   [[nodiscard]] std::vector<float> read(ParamId param) { return engine()->read(param); }
 
+  /// A meeting. One of a parameter's moments, whole and in fp32, by the name that its rule gives it: "exp_avg".
+  [[nodiscard]] std::vector<float> read_moment(ParamId param, std::string_view name) {
+    return engine()->read_moment(param, name);
+  }
+
+  /// A meeting, after `prepare_step` and before its `apply` or `skip`. The whole gradient: reduced over passes and
+  /// ranks and unscaled, but not clipped. It is empty if no rank gave the parameter one.
+  [[nodiscard]] std::vector<float> read_gradient(ParamId param) { return engine()->read_gradient(param); }
+
+  /// A meeting, between steps. While true, gathers, `read` and `export_weights` give the moving average in place of the
+  /// weights, and training, `write`, `save` and `load` are refused. Meanwhile the masters are kept in host memory.
+  void use_average(bool using_average) { engine()->use_average(using_average); }
+
   /// A meeting, between steps, at which all ranks give the same values. Sets the master and the weight.
   /// The values must be finite, but for infinities in an untrainable parameter.
   void write(ParamId param, std::span<const float> values) { engine()->write(param, values); }

@@ -18,6 +18,7 @@
 #include <zerocore/storage/fp32.hpp>
 #include <zerocore/storage/split_master.hpp>
 #include <zerocore/update/adam.hpp>
+#include <zerocore/update/per_group.hpp>
 
 namespace zerocore {
 namespace detail {
@@ -50,6 +51,13 @@ inline constexpr bool at_most_once = (0 + ... + int{IsSlotOf<Slots, Kind>}) <= 1
 /// Whether a communicator can send from a device's memory.
 template <class C>
 concept MovesDeviceMemory = std::same_as<C, SingleRank> || C::moves_device_memory;
+
+template <class U>
+struct CheckedUpdate : CheckedRule<U> {
+  static_assert(check_state_hooks<U>());
+};
+template <class... Rules>
+struct CheckedUpdate<PerGroup<Rules...>> : CheckedUpdate<Rules>... {};
 
 }  // namespace detail
 
@@ -88,10 +96,10 @@ struct Norm : detail::Slot<detail::SlotKind::norm, N> {
   static_assert(detail::check_norm_hooks<N>());
 };
 
-/// The element-wise rule, and its Hyper.
-template <UpdateRule U>
+/// The rule, and its Hyper: an UpdateRule, a LayerwiseRule, a MatrixRule, or a PerGroup of them.
+template <class U>
 struct Update : detail::Slot<detail::SlotKind::update, U> {
-  static_assert(detail::check_state_hooks<U>());
+  static_assert(sizeof(detail::CheckedUpdate<U>) > 0);
 };
 
 /// Where the model computes.

@@ -4,9 +4,11 @@
 #include <cstddef>
 #include <utility>
 
+// First, so that an error in a policy is not buried under the engine's includes.
+#include <zerocore/policies.hpp>
+
 #include <zerocore/engine/binding/bound_composition.hpp>
 #include <zerocore/optimizer_base.hpp>
-#include <zerocore/policies.hpp>
 
 #if !defined(ZEROCORE_DETAIL_COMPILED)
 #include <zerocore/calls/create_engine.hpp>

@@ -6,7 +6,9 @@
 
 #include <zerocore/testing/check_communicator.hpp>
 #include <zerocore/testing/check_device.hpp>
+#include <zerocore/testing/check_layerwise_rule.hpp>
 #include <zerocore/testing/check_loss_scaler.hpp>
+#include <zerocore/testing/check_matrix_rule.hpp>
 #include <zerocore/testing/check_norm_reducer.hpp>
 #include <zerocore/testing/check_observer.hpp>
 #include <zerocore/testing/check_placement.hpp>

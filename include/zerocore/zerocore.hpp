@@ -19,6 +19,7 @@
 #include <zerocore/storage/int8_moments.hpp>
 #include <zerocore/storage/no_master.hpp>
 #include <zerocore/storage/split24_master.hpp>
+#include <zerocore/update/lamb.hpp>
 #include <zerocore/update/lion.hpp>
 #include <zerocore/update/sgd.hpp>
 #include <zerocore/version.hpp>

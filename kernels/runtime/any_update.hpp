@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
-#include <zerocore/engine/binding/chunk_kernels.hpp>
 #include <zerocore/runtime/any_optimizer.hpp>
+
+#include "choices.hpp"
 
 namespace zerocore::detail::runtime {
 
@@ -21,66 +23,89 @@ void for_each_setting(A& a, B& b, const Visit& visit) {
   if constexpr (requires { a.momentum; }) visit("momentum", a.momentum, b.momentum);
   if constexpr (requires { a.dampening; }) visit("dampening", a.dampening, b.dampening);
   if constexpr (requires { a.nesterov; }) visit("nesterov", a.nesterov, b.nesterov);
+  if constexpr (requires { a.ns_steps; }) {
+    visit("ns_a", a.ns_a, b.ns_a);
+    visit("ns_b", a.ns_b, b.ns_b);
+    visit("ns_c", a.ns_c, b.ns_c);
+    visit("ns_steps", a.ns_steps, b.ns_steps);
+    visit("match_rms_adamw", a.match_rms_adamw, b.match_rms_adamw);
+  }
 }
 
-/// A built-in rule whose groups are kept as AnyHyper. To the ranks and to checkpoints they look like the rule's own.
-template <class Rule>
-class UpdateOfAnyHyper final : public UpdateBy<Rule> {
-  using Hyper = typename Rule::Hyper;
-
+/// Groups of any built-in rules, kept as AnyHyper. To the ranks and to checkpoints they look like the rules' own.
+class UpdateOfAnyHyper final : public AnyUpdate {
  public:
-  UpdateOfAnyHyper(Rule& rule, const Config& config) : rule_(rule), name_(to_string(config.rule)) {
-    for (const GroupConfig& given : config.options.groups) {
-      AnyHyper& group = groups_.emplace_back();
-      for_each_setting(defaults_, group, [](const char*, auto from, auto& to) { to = from; });
-      for_each_setting(given, group, [&](const char* name, const auto& from, auto& to) {
-        if (from && find(name) == own_.end()) refuse(groups_.size() - 1, name);
+  explicit UpdateOfAnyHyper(const Config& config)
+      : groups_(config.options.groups.size()), rules_(config.options.groups.size()) {
+    for (std::size_t group = 0; group < groups_.size(); ++group) {
+      const GroupConfig& given = config.options.groups[group];
+      Rules::visit(given.rule.value_or(config.rule), [&]<class R>(R) { take_defaults<R>(group); });
+      for_each_setting(given, groups_[group], [&](const char* name, const auto& from, auto& to) {
+        if (from) require_own(group, name);
         to = from.value_or(to);
       });
     }
   }
 
-  PolicyState state() override { return state_of("Update", rule_); }
+  PolicyState state() override {
+    const bool one = !rules_.empty() && std::ranges::count(rules_, rules_[0].type, &OfRule::type) == std::ssize(rules_);
+    return {"Update", one ? rules_[0].type : "a rule for each group"};
+  }
   [[nodiscard]] std::size_t group_count() const override { return groups_.size(); }
   void* groups() override { return groups_.data(); }
+  [[nodiscard]] std::string_view rule_name(std::size_t group) const override { return rules_[group].type; }
 
   /// A setting that is not the rule's is listed once it is not 0, so that all ranks hear of it.
   std::vector<Field> group_fields(std::size_t group) override {
-    std::vector<Field> fields = own_;
+    std::vector<Field> fields = rules_[group].fields;
     for_each_setting(groups_[group], groups_[group], [&](const char* name, auto& value, auto&) {
-      if (const auto own = find(name); own != own_.end()) {
-        fields[to_size(own - own_.begin())].target = &value;
-      } else if (value != 0) {
-        fields.push_back({name, &value, {}});
-      }
+      if (value != 0 && !is_own(group, name)) fields.push_back({name, &value, {}});
     });
     return fields;
   }
 
   void try_group(std::size_t group, std::int64_t) const override {
     for_each_setting(groups_[group], groups_[group], [&](const char* name, auto value, auto) {
-      if (value != 0 && find(name) == own_.end()) refuse(group, name);
+      if (value != 0) require_own(group, name);
     });
   }
 
-  [[nodiscard]] typename Rule::Coefficients prepare(std::size_t group, std::int64_t step) const override {
-    Hyper hyper;
+  template <class Rule>
+  [[nodiscard]] typename Rule::Hyper settings(std::size_t group) const {
+    typename Rule::Hyper hyper;
     for_each_setting(hyper, groups_[group], [](const char*, auto& to, auto from) { to = from; });
-    return rule_.prepare({hyper, step});
+    return hyper;
   }
 
  private:
-  [[nodiscard]] auto find(std::string_view name) const { return std::ranges::find(own_, name, &Field::name); }
+  struct OfRule {
+    const char* name = nullptr;
+    std::string_view type;
+    std::vector<Field> fields;  ///< The rule's own, within the group's AnyHyper.
+  };
 
-  [[noreturn]] void refuse(std::size_t group, const char* setting) const {
-    throw UsageError(text("group ", group, " sets ", setting, ", which the rule '", name_, "' does not have"));
+  template <class Chosen>
+  void take_defaults(std::size_t group) {
+    typename Chosen::Type::Hyper defaults;
+    OfRule& rule = rules_[group] = {name_of(Chosen::value), type_name<typename Chosen::Type>(), fields_of(defaults)};
+    for_each_setting(defaults, groups_[group], [&](const char* name, auto from, auto& to) {
+      to = from;
+      std::ranges::find(rule.fields, name, &Field::name)->target = &to;
+    });
   }
 
-  Rule& rule_;
-  const char* name_;
-  Hyper defaults_;
-  std::vector<Field> own_ = fields_of(defaults_);
+  [[nodiscard]] bool is_own(std::size_t group, std::string_view setting) const {
+    return std::ranges::count(rules_[group].fields, setting, &Field::name) > 0;
+  }
+
+  void require_own(std::size_t group, const char* setting) const {
+    if (is_own(group, setting)) return;
+    throw UsageError(
+        text("group ", group, " sets ", setting, ", which the rule '", rules_[group].name, "' does not have"));
+  }
+
   std::vector<AnyHyper> groups_;
+  std::vector<OfRule> rules_;  ///< For each group.
 };
 
 }  // namespace zerocore::detail::runtime

@@ -1,7 +1,9 @@
 // From a Config's enumerators to the policies that they name.
 #pragma once
 
+#include <algorithm>
 #include <type_traits>
+#include <vector>
 
 #include <zerocore/engine/binding/formats.hpp>
 #include <zerocore/engine/kernels/state_kernels.hpp>
@@ -12,7 +14,9 @@
 #include <zerocore/storage/split24_master.hpp>
 #include <zerocore/storage/split_master.hpp>
 #include <zerocore/update/adam.hpp>
+#include <zerocore/update/lamb.hpp>
 #include <zerocore/update/lion.hpp>
+#include <zerocore/update/muon.hpp>
 #include <zerocore/update/sgd.hpp>
 
 #include "names.hpp"
@@ -43,8 +47,19 @@ using Masters = Choices<Choice<Config::Master::split, SplitMaster>, Choice<Confi
                         Choice<Config::Master::split24, Split24Master>, Choice<Config::Master::none, NoMaster>>;
 using MomentStorages = Choices<Choice<Config::Moments::f32, Fp32Moments>, Choice<Config::Moments::int8, Int8Moments>,
                                Choice<Config::Moments::compact, CompactMoments>>;
-using Rules = Choices<Choice<Config::Rule::adamw, AdamW>, Choice<Config::Rule::adam, Adam>,
-                      Choice<Config::Rule::sgd, Sgd>, Choice<Config::Rule::lion, Lion>>;
+using Rules =
+    Choices<Choice<Config::Rule::adamw, AdamW>, Choice<Config::Rule::adam, Adam>, Choice<Config::Rule::sgd, Sgd>,
+            Choice<Config::Rule::lion, Lion>, Choice<Config::Rule::lamb, Lamb>, Choice<Config::Rule::muon, Muon>>;
+
+/// The rules that a Config's groups have, each once.
+inline std::vector<Config::Rule> rules_of(const Config& config) {
+  std::vector<Config::Rule> rules;
+  for (const GroupConfig& group : config.options.groups) {
+    const Config::Rule rule = group.rule.value_or(config.rule);
+    if (std::ranges::count(rules, rule) == 0) rules.push_back(rule);
+  }
+  return rules.empty() ? std::vector{config.rule} : rules;
+}
 
 /// How one kind of chunk is stored.
 struct Stored {

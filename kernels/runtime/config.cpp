@@ -40,13 +40,18 @@ void require_built(Enum value) {
 }
 
 Formats formats_of(const Config& config) {
-  std::size_t moments = 0;
-  Rules::visit(config.rule, [&]<class R>(R) { moments = R::Type::moments.size(); });
   Formats formats;
   with_storage(Stored::of(config), [&]<class Weight, class Master, class Moments, bool>() {
     const DataType sums = checked(config.sums) == Config::Sums::f32 ? DataType::f32 : data_type<Weight>;
-    formats = detail::formats_of<Weight, Master, Moments>(sums, moments);
+    formats = storage_formats<Weight, Master, Moments>(sums);
   });
+  const std::vector<Config::Rule> rules = rules_of(config);
+  for (const Config::Rule rule : rules)
+    Rules::visit(rule, [&]<class R>(R) { formats.rules.push_back(rule_format<typename R::Type>()); });
+  if (rules.size() == 1) return formats;
+  for (const GroupConfig& group : config.options.groups)
+    formats.rule_of_group.push_back(
+        to_size(std::ranges::find(rules, group.rule.value_or(config.rule)) - rules.begin()));
   return formats;
 }
 
@@ -76,9 +81,26 @@ void choose_scaler_and_norm(Composition& c, const Config& config) {
   if (!c.norm) c.norm = c.bind<BoundNorm>([] { return MaxNorm(); });
 }
 
-ChunkCode host_code(const Config& config, const Stored& stored, const AnyUpdate& update) {
-  return {codec(stored), gradient_kernels<void>(nullptr, stored.precision, config.sums),
-          state_kernels<void>(nullptr, config.rule, stored, update)};
+RuleCode host_code(Composition& c, const Config& config, Config::Rule rule, const UpdateOfAnyHyper& update) {
+  const Stored stored = Stored::of(config);
+  require_built(rule);
+  with_storage(stored, [&]<class Weight, class Master, class Moments, bool>() {
+    if (!is_lossy<Master, Moments> || is_listed(rule, built::lossy_rules)) return;
+    throw UsageError(text("the rule '", to_string(rule),
+                          "' was not built into zerocore::runtime for storages that round: ",
+                          "add it to the CMake option ZEROCORE_RUNTIME_LOSSY_RULES"));
+  });
+  std::shared_ptr<AnyRule> bound;
+  Rules::visit(rule, [&]<class R>(R) {
+    using Rule = typename R::Type;
+    bound =
+        c.bind<BoundRule>([] { return Rule(); }, [&update](std::size_t group) { return update.settings<Rule>(group); });
+  });
+  const auto code_for = [&](const Stored& chunk) {
+    return ChunkCode{codec(chunk), gradient_kernels<void>(nullptr, chunk.precision, config.sums),
+                     state_kernels<void>(nullptr, rule, chunk, *bound)};
+  };
+  return {bound, code_for(stored), code_for(stored.in_fp32())};
 }
 
 void choose_arithmetic(Composition& c, const Config& config) {
@@ -87,24 +109,17 @@ void choose_arithmetic(Composition& c, const Config& config) {
   require_built(config.precision);
   if (config.precision != Config::Precision::f32) require_built(stored.master);
   require_built(config.moments);
-  require_built(config.rule);
 
-  Rules::visit(config.rule, [&]<class R>(R) {
-    if constexpr (R::built) c.update = c.bind<UpdateOfAnyHyper>([] { return typename R::Type(); }, config);
-  });
   with_storage(stored, [&]<class Weight, class Master, class Moments, bool>() {
-    if (is_lossy<Master, Moments> && !is_listed(config.rule, built::lossy_rules)) {
-      throw UsageError(text("the rule '", to_string(config.rule),
-                            "' was not built into zerocore::runtime for storages that round: ",
-                            "add it to the CMake option ZEROCORE_RUNTIME_LOSSY_RULES"));
-    }
     c.precision = data_type<Weight>;
     c.master_storage = type_name<Master>();
     c.moment_storage = type_name<Moments>();
   });
+  const auto update = std::make_shared<UpdateOfAnyHyper>(config);
+  c.update = update;
+  for (const Config::Rule rule : rules_of(config)) c.arithmetic->rules.push_back(host_code(c, config, rule, *update));
   c.arithmetic->untrainable.codec = untrainable_codec(config.precision);
-  c.arithmetic->mixed = host_code(config, stored, *c.update);
-  c.arithmetic->fp32 = host_code(config, stored.in_fp32(), *c.update);
+  c.arithmetic->make_matrix_kernels = host_matrix_kernels;
 }
 
 void choose_device(Given& given, const Config& config) {

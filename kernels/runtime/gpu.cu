@@ -1,8 +1,9 @@
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include <zerocore/comm/nccl_comm.hpp>
-#include <zerocore/gpu/cuda_device.cuh>
+#include <zerocore/gpu/cublas.cuh>
 
 #include "kernels.hpp"
 
@@ -17,14 +18,19 @@ void add_gpu(Given& given, const Config& config) {
     c.transport = c.bind<BoundTransport>([&] { return NcclComm(c.transport); });
   }
 
-  const auto add_kernels = [&](ChunkCode& code, const Stored& stored) {
-    CudaDevice* const gpu = &hardware->device();
-    code.gradients = gradient_kernels(gpu, stored.precision, config.sums);
-    code.state =
-        std::make_unique<OnEitherProcessor>(std::move(code.state), state_kernels(gpu, config.rule, stored, *c.update));
-  };
-  add_kernels(c.arithmetic->mixed, Stored::of(config));
-  add_kernels(c.arithmetic->fp32, Stored::of(config).in_fp32());
+  CudaDevice* const gpu = &hardware->device();
+  const std::vector<Config::Rule> rules = rules_of(config);
+  for (std::size_t i = 0; i < rules.size(); ++i) {
+    RuleCode& of_rule = c.arithmetic->rules[i];
+    const auto add_kernels = [&](ChunkCode& code, const Stored& stored) {
+      code.gradients = gradient_kernels(gpu, stored.precision, config.sums);
+      code.state = std::make_unique<OnEitherProcessor>(std::move(code.state),
+                                                       state_kernels(gpu, rules[i], stored, *of_rule.rule));
+    };
+    add_kernels(of_rule.mixed, Stored::of(config));
+    add_kernels(of_rule.fp32, Stored::of(config).in_fp32());
+  }
+  c.arithmetic->make_matrix_kernels = [gpu] { return std::make_unique<BoundMatrixKernels<CudaDevice>>(gpu); };
 }
 
 }  // namespace zerocore::detail::runtime

@@ -22,7 +22,7 @@ std::unique_ptr<GradientKernels> gradient_kernels(Gpu* gpu, Config::Precision pr
 }
 
 template <class Gpu, Config::Rule R>
-std::unique_ptr<StateKernels> state_kernels(Gpu* gpu, const Stored& stored, const AnyUpdate& update) {
+std::unique_ptr<StateKernels> state_kernels(Gpu* gpu, const Stored& stored, const AnyRule& bound) {
   std::unique_ptr<StateKernels> kernels;
   Rules::visit(R, [&]<class Chosen>(Chosen) {
     if constexpr (Chosen::value == R) {
@@ -31,7 +31,7 @@ std::unique_ptr<StateKernels> state_kernels(Gpu* gpu, const Stored& stored, cons
         if constexpr (!is_lossy<typename View::MasterType, typename View::MomentsType> ||
                       is_listed(R, built::lossy_rules)) {
           kernels =
-              std::make_unique<BoundStateKernels<Gpu, View, Rule>>(static_cast<const UpdateBy<Rule>&>(update), gpu);
+              std::make_unique<BoundStateKernels<Gpu, View, Rule>>(static_cast<const BoundRule<Rule>&>(bound), gpu);
         }
       });
     }

@@ -32,8 +32,8 @@ constexpr Names<5> names_of(Config::Master) {
 constexpr Names<3> names_of(Config::Moments) {
   return {"moment storage", {"f32", "int8", "compact"}, "ZEROCORE_RUNTIME_MOMENTS", built::moments};
 }
-constexpr Names<4> names_of(Config::Rule) {
-  return {"rule", {"adamw", "adam", "sgd", "lion"}, "ZEROCORE_RUNTIME_RULES", built::rules};
+constexpr Names<6> names_of(Config::Rule) {
+  return {"rule", {"adamw", "adam", "sgd", "lion", "lamb", "muon"}, "ZEROCORE_RUNTIME_RULES", built::rules};
 }
 constexpr Names<2> names_of(Config::Sums) { return {"type of sums", {"f32", "as_weights"}}; }
 constexpr Names<3> names_of(Config::Scaler) { return {"scaler", {"none", "fixed", "dynamic"}}; }

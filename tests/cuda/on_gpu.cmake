@@ -1,15 +1,15 @@
 # The same suites on the real runtime. Only the files that launch kernels go through nvcc, so each program mixes g++ and
 # nvcc files.
-add_library(cuda_kernel_suites OBJECT kernels_test.cpp program_test.cpp)
-target_link_libraries(cuda_kernel_suites PUBLIC test_support)
-set_source_files_properties(gpus.cpp kernels_test.cpp program_test.cpp PROPERTIES LANGUAGE CUDA)
+add_library(cuda_kernel_suites OBJECT kernels_test.cpp program_test.cpp rules_test.cpp)
+target_link_libraries(cuda_kernel_suites PUBLIC test_support zerocore::muon)
+set_source_files_properties(gpus.cpp kernels_test.cpp program_test.cpp rules_test.cpp PROPERTIES LANGUAGE CUDA)
 set_source_files_properties(program_test.cpp PROPERTIES COMPILE_OPTIONS "-O2;-Werror=all-warnings")
 foreach(target IN ITEMS cuda_compositions cuda_kernel_suites)
   target_link_libraries(${target} PRIVATE zerocore::cuda PUBLIC zerocore::nccl)
   target_compile_options(${target} PRIVATE --keep --keep-dir=${CMAKE_CURRENT_BINARY_DIR})
 endforeach()
 
-zerocore_add_test(cuda SOURCES training_test.cpp $<TARGET_OBJECTS:cuda_kernel_suites> LIBRARIES cuda_compositions)
+zerocore_add_test(cuda SOURCES training_test.cpp $<TARGET_OBJECTS:cuda_kernel_suites> LIBRARIES cuda_compositions zerocore::muon)
 zerocore_add_test(cuda_engine SOURCES $<TARGET_OBJECTS:engine_suites> LIBRARIES cuda_compositions)
 set_tests_properties(cuda_engine PROPERTIES ENVIRONMENT ZEROCORE_PROGRAMS=200)
 

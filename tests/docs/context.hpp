@@ -10,6 +10,7 @@
 #include <zerocore/checkpoint.hpp>
 #include <zerocore/cuda.cuh>
 #include <zerocore/mpi.hpp>
+#include <zerocore/muon.hpp>
 #include <zerocore/testing.hpp>
 #include <zerocore/trace.hpp>
 
@@ -48,6 +49,7 @@ struct Context {
 
   Layer& node(zc::UnitId);
   void train(std::int64_t step);
+  void evaluate();
   void forward(Layer&, const zc::Weights&);
   void seed_gradient(float);
   void backward(std::span<const T>, std::span<T>);

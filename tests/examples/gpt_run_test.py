@@ -56,6 +56,13 @@ class GptExample(unittest.TestCase):
         seen = {(event["pid"], event["cat"]) for event in events if event["ph"] == "X"}
         self.assertEqual(seen, {(rank, what) for rank in (0, 1) for what in ("gather", "reduce", "update", "step")})
 
+    def test_muon_learns_as_well_and_both_ranks_orthogonalise(self) -> None:
+        flags = ["--data", "my text.txt", "--steps=40", "--optimizer=muon", "--trace", "a trace.json"]
+        self.assertTrue(0.9 * TRUE_ENTROPY < self.train(*flags)[1][-1]["loss"] < 0.7 * BIGRAM_ENTROPY)
+        events = json.loads((self.folder / "a trace.json").read_text())["traceEvents"]
+        self.assertEqual({event["pid"] for event in events if event.get("cat") == "transform"}, {0, 1})
+        self.assert_refused(["--optimizer=sgd"], "--optimizer must be adamw or muon")
+
     def test_each_precision_learns_more_than_bigrams(self) -> None:
         for precision in ["bf16", "f16", "f32"]:
             with self.subTest(precision=precision):

@@ -2,6 +2,7 @@
 
 #include <zerocore/checkpoint.hpp>
 #include <zerocore/mpi.hpp>
+#include <zerocore/muon.hpp>
 #include <zerocore/testing.hpp>
 #include <zerocore/trace.hpp>
 #include <zerocore/zerocore.hpp>

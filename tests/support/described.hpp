@@ -57,10 +57,10 @@ inline zc::DynamicScale::Options scale_options(const Scaling& s) {
 template <class Hyper, class Convert>
 zc::Options<Hyper> options_of(const Setup& setup, const Convert& convert) {
   // The binding stops compiling when an option is added, so that none is left behind.
-  const auto& [groups, clip, chunk, prefetch, threads, timeout, skips, missing, overlap, instructions, seed,
-               stochastic] = setup.options;
-  zc::Options<Hyper> options{{},    clip,    chunk,   prefetch,     threads, timeout,
-                             skips, missing, overlap, instructions, seed,    stochastic};
+  const auto& [groups, clip, chunk, prefetch, threads, timeout, skips, missing, overlap, instructions, seed, stochastic,
+               average_decay, fp32_matrices] = setup.options;
+  zc::Options<Hyper> options{{},      clip,    chunk,        prefetch, threads,    timeout,       skips,
+                             missing, overlap, instructions, seed,     stochastic, average_decay, fp32_matrices};
   for (const Group& group : groups) options.groups.push_back(convert(group));
   return options;
 }

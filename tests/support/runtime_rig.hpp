@@ -58,9 +58,10 @@ class RuntimeRig : public Rig {
   zc::AnyOptimizer& optimizer() override { return optimizer_; }
 
   void set_group(std::size_t index, const Group& group) override {
-    const auto [lr, beta1, beta2, eps, decay, momentum, dampening, nesterov] = group_config(rule_, group);
-    optimizer_.group(index) = {*lr,    beta1.value_or(0),    beta2.value_or(0),     eps.value_or(0),
-                               *decay, momentum.value_or(0), dampening.value_or(0), nesterov.value_or(false)};
+    const zc::GroupConfig g = group_config(rule_, group);
+    optimizer_.group(index) = {
+        group.lr,           g.beta1.value_or(0),    g.beta2.value_or(0),     g.eps.value_or(0),
+        group.weight_decay, g.momentum.value_or(0), g.dampening.value_or(0), g.nesterov.value_or(false)};
   }
 
  private:

@@ -22,6 +22,10 @@ if(NOT ZEROCORE_GPU)
   add_test(NAME torch_deepspeed COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/deepspeed_test.py
                                         $<TARGET_FILE:torch_from_deepspeed>)
   set_tests_properties(torch_deepspeed PROPERTIES SKIP_RETURN_CODE 77)
+  add_executable(torch_muon muon.cpp)
+  target_link_libraries(torch_muon PRIVATE zerocore::runtime)
+  add_test(NAME torch_muon COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/muon_test.py $<TARGET_FILE:torch_muon>)
+  target_compile_definitions(torch_test PRIVATE TORCH_TEST_MUON)
   add_executable(torch_resume resume.cpp)
   target_link_libraries(torch_resume PRIVATE zerocore::runtime)
   add_test(NAME torch_convert COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/convert_test.py

@@ -17,6 +17,7 @@ from unittest import mock
 
 import convert_runs as runs
 import torch
+import xxhash
 import torch.distributed.checkpoint as dcp
 from convert_runs import AFTER, BEFORE, Net, adamw, gradient, groups_of
 from safetensors.torch import save_model
@@ -377,6 +378,19 @@ class Refusals(Converting):
         self.assert_refused("in group", ours, self.names_flag({"groups": groups[::-1]}))
         self.assert_refused("in group", ours, self.names_flag({"groups": [groups[0], groups[1][1:]]}))
         self.assert_refused("lacks 'x'", ours, self.names_flag({"groups": [groups[0], ["x"]]}))
+
+    def test_the_way_back_names_an_average_and_refuses_several_rules(self) -> None:
+        ours, names = self.convert(self.source), self.names_flag(self.names)
+
+        def add_to_index(before: str, addition: str) -> None:
+            rest = (index := ours / "zerocore.index.json").read_text()[31:].replace(before, addition + before, 1)
+            index.write_text(f'{{"checksum":"{xxhash.xxh3_64_hexdigest(rest.encode())}",{rest}')
+
+        add_to_index('"groups"', '"average":true,')
+        self.convert(ours, names)
+        self.assertIn("Left out: the moving average", self.report)
+        add_to_index('"shape"', '"moments":["momentum_buffer"],')
+        self.assert_refused("several update rules", ours, names)
 
     def test_a_damaged_checkpoint_leaves_no_result(self) -> None:
         ours, names = self.convert(self.source), self.names_flag(self.names)

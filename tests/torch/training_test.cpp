@@ -239,3 +239,38 @@ TEST_CASE("16-bit training follows fp32, with the layer norms kept in fp32") {
     });
   }
 }
+
+#if defined(TORCH_TEST_MUON)
+TEST_CASE("Muon takes a convolution as the matrix that TorchOptions declares, and refuses it without") {
+  const zc::Config config{.precision = Format::f32,
+                          .stage = 3,
+                          .options = {.groups = {{.lr = 0.1, .weight_decay = 0, .rule = zc::Config::Rule::muon}, {}}}};
+  zc::TorchOptions options{.group = [](const std::string& name, const Tensor&) { return name != "tower.weight"; }};
+  check_refusal("'tower.weight'", [&] {
+    const auto net = make_net();
+    zc::TorchModel model(*net, options);
+    const zc::AnyOptimizer optimizer(model, config);
+  });
+  options.matrices = [](const std::string&, const Tensor& tensor) {
+    return tensor.dim() == 4 ? std::vector<zc::MatrixShape>{{width, 12}} : std::vector<zc::MatrixShape>{};
+  };
+  const auto loss = [](Net& net) { return net.seen(Batch{}.images()).sin().sum(); };
+  const auto plain = make_net();
+  loss(*plain).backward();
+  Tensor x = plain->tower->weight.grad().view({width, 12}).to(torch::kDouble);
+  x = x / x.norm();
+  for (int step = 0; step < 5; ++step) {
+    const Tensor gram = x.mm(x.t());
+    x = 3.4445 * x + (2.0315 * gram.mm(gram) - 4.775 * gram).mm(x);
+  }
+  zc::run_on_threads(2, [&](const zc::ThreadComm& comm) {
+    const auto net = make_net();
+    zc::TorchModel model(*net, options);
+    zc::AnyOptimizer optimizer(model, config, comm);
+    model.backward(loss(*net));
+    REQUIRE(optimizer.step().applied());
+    const Tensor ours = torch::tensor(optimizer.read(optimizer.manifest().find("tower.weight").value()));
+    CHECK(distance(ours, plain->tower->weight.view({width, 12}) - 0.1 * x) < 1e-5);
+  });
+}
+#endif

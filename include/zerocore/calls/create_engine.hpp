@@ -39,7 +39,7 @@ __attribute__((cold)) ZEROCORE_DETAIL_ENTRY std::shared_ptr<Calls> create_engine
         },
         "Build every rank's optimizer from the same model, policies and options");
     engine->agreement.rounds().join_family();
-    warm_up_links(engine->context);
+    warm_up_links(engine->context, engine->executor.has_matrices());
     FirstValues(engine->context, engine->shards, engine->windows, model.initialize).fill(engine->weights);
   });
   engine->model = std::move(model);

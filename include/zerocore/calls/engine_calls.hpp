@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <memory>
 #include <new>
 #include <string>
@@ -60,19 +61,51 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
   }
 
   ZEROCORE_DETAIL_RARE std::vector<float> read(ParamId param) override {
-    const std::string call = "read(" + quoted_name(param) + ")";
-    const auto values = std::make_shared<std::vector<float>>();
-    try {
-      values->resize(to_size(manifest().size(param)));
-    } catch (const std::bad_alloc&) {
-      throw context.allocator.shortage(Memory::host, 4 * manifest().size(param), "the result of " + call);
-    }
-    run([&] {
-      agreement.meet(call);
+    return read_at_meeting("read(" + quoted_name(param) + ")", param, [&](const Values& values) {
       agreement.settle_edits();
       masters.read(param, values);
     });
-    return std::move(*values);
+  }
+
+  ZEROCORE_DETAIL_RARE std::vector<float> read_moment(ParamId param, std::string_view name) override {
+    const std::string call = "read_moment(" + quoted_name(param) + ", " + in_quotes(name) + ")";
+    const std::span<const Moment> moments = context.moments(context.layout.chunk_of(param));
+    const auto found = std::ranges::find(moments, name, &Moment::name);
+    if (found == moments.end()) {
+      std::string names;
+      for (const Moment& moment : moments) names += (names.empty() ? "" : ", ") + in_quotes(moment.name);
+      throw UsageError(text(call, " names no moment of that parameter: it has ", names.empty() ? "none" : names));
+    }
+    const StateField field{static_cast<int>(found - moments.begin())};
+    return read_at_meeting(call, param, [&](const Values& values) { masters.read(param, values, field); });
+  }
+
+  ZEROCORE_DETAIL_RARE std::vector<float> read_gradient(ParamId param) override {
+    const std::string call = "read_gradient(" + quoted_name(param) + ")";
+    const Occupancy::Call inside(context.occupancy);
+    const auto require_gradient = [&] {
+      if (!stepper.is_prepared()) throw UsageError(call + " must come between prepare_step() and apply() or skip()");
+      if (!stepper.needs_verdict())
+        throw UsageError(call + " was called in a step that overflowed or was discarded: see its preview()");
+    };
+    run(require_gradient);
+    return read_at_meeting(call, param, [&](const Values& values) {
+      if (!step.present.contains(param.index())) return values->clear();
+      masters.read_gradient(param, values, step.sums[context.layout.locate(param).chunk].narrow, stepper.unscale());
+    });
+  }
+
+  ZEROCORE_DETAIL_RARE void use_average(bool using_average) override {
+    const char* const call = using_average ? "use_average(true)" : "use_average(false)";
+    if (!context.formats.averages) throw UsageError(text(call, " needs a moving average: set Options::average_decay"));
+    const auto change = [&] {
+      require_not_prepared(call);
+      require_no_pass(call);
+      require_no_weights(call);
+      meet_between_steps(call);
+      average.use(using_average);
+    };
+    changing_weights(shared_from_this(), [&] { run(change); });
   }
 
   ZEROCORE_DETAIL_RARE void write(ParamId param, std::span<const float> values) override {
@@ -124,6 +157,7 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
   void begin_pass() override {
     run([&] {
       require_not_prepared("begin_pass()");
+      require_own_weights("begin_pass()");
       ++open_passes;
     });
   }
@@ -207,6 +241,24 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
   void set_grad_norm(double norm) override { stepper.set_grad_norm(norm); }
 
  private:
+  using Values = std::shared_ptr<std::vector<float>>;
+
+  /// Finds room for a whole parameter before the meeting, so that a rank which has none leaves the others in step.
+  ZEROCORE_DETAIL_RARE std::vector<float> read_at_meeting(const std::string& call, ParamId param,
+                                                          const std::function<void(const Values&)>& fill) {
+    const auto values = std::make_shared<std::vector<float>>();
+    try {
+      values->resize(to_size(manifest().size(param)));
+    } catch (const std::bad_alloc&) {
+      throw context.allocator.shortage(Memory::host, 4 * manifest().size(param), "the result of " + call);
+    }
+    run([&] {
+      agreement.meet(call);
+      fill(values);
+    });
+    return std::move(*values);
+  }
+
   [[nodiscard]] UnitId checked(UnitId unit) const {
     static_cast<void>(manifest().name(unit));
     return unit;

@@ -53,8 +53,8 @@ class Import {
   void apply() {
     for (std::size_t p = 0; p < sources_.size(); ++p) {
       if (sources_[p] == nullptr) continue;
-      share_.write(share_.held(ParamId(p)), {},
-                   [&](std::int64_t first, std::span<float> values) { read(*sources_[p], first, values); });
+      share_.start_from(share_.held(ParamId(p)),
+                        [&](std::int64_t first, std::span<float> values) { read(*sources_[p], first, values); });
     }
     for (const auto& [buffer, entry] : buffers_) {
       std::vector<std::byte> bytes(to_size(entry->tensor.bytes()));

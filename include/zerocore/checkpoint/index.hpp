@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <limits>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -47,6 +48,7 @@ struct SavedParameter {
   bool frozen = false;
   std::int64_t steps = 0;
   std::vector<Run> runs;
+  std::optional<std::vector<std::string>> moments{};  ///< Where they are not the index's.
 
   void add_slice(std::int64_t rank, std::int64_t count) {
     if (!runs.empty() && runs.back().count == count && runs.back().rank < rank) {
@@ -69,6 +71,7 @@ struct Index {
   std::vector<Scalars> groups;
   PolicyValues policies;
   std::int64_t futile_skips = 0;
+  bool has_average = false;
 };
 
 /// Written by a later zerocore. Unlike damage, this is no reason to fall back on an older checkpoint.
@@ -134,6 +137,7 @@ inline Json encode_parameter(const SavedParameter& parameter) {
   json["frozen"] = parameter.frozen;
   json["steps"] = parameter.steps;
   json["runs"] = std::move(runs);
+  if (parameter.moments) json["moments"] = *parameter.moments;
   return json;
 }
 
@@ -145,6 +149,7 @@ inline SavedParameter decode_parameter(const std::string& name, const Json& json
                            .frozen = json.at("frozen").get<bool>(),
                            .steps = as_tally(json.at("steps")),
                            .runs = {}};
+  if (json.contains("moments")) parameter.moments = json.at("moments").get<std::vector<std::string>>();
   std::int64_t uncovered = element_count(parameter.shape);
   for (const Json& entry : as_array(json.at("runs"))) {
     const std::vector<std::int64_t> numbers = as_counts(entry);
@@ -183,6 +188,7 @@ inline std::string encode_index(const Path& path, const Index& index) {
   for (const Scalars& group : index.groups) groups.push_back(encode_scalars(group));
   json["policies"] = encode_policies(index.policies);
   json["futile_skips"] = index.futile_skips;
+  if (index.has_average) json["average"] = true;
 
   std::string encoded = interpret(path, "the name of a field", [&] { return json.dump().substr(1); });
   encoded.insert(0, index_opening(encoded));
@@ -220,6 +226,7 @@ inline Index decode_index(const Path& path, std::string_view encoded) {
   });
   member("policies", [&](const Json& policies) { index.policies = decode_policies(policies); });
   member("futile_skips", [&](const Json& count) { index.futile_skips = as_tally(count); });
+  if (json.contains("average")) member("average", [&](const Json& kept) { index.has_average = kept.get<bool>(); });
   member("parameters", [&](const Json& parameters) {
     for (const auto& entry : as_object(parameters)) {
       index.parameters.push_back(interpret(path, entry.first, [&] {

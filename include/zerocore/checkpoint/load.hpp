@@ -53,6 +53,7 @@ class Load {
         index_(find_index(disk, folder)),
         reader_(disk, folder, index_.stamp),
         share_(engine) {
+    check_moments();
     check_settings();
     match_parameters();
   }
@@ -99,12 +100,19 @@ class Load {
     }
   }
 
-  void check_settings() const {
-    const std::vector<std::string> moments = moment_names(context_.policies);
-    if (!std::ranges::is_permutation(index_.moments, moments)) {
-      refuse(path_, "is of another update rule: its moments are ", some_names(index_.moments), ", and this rule's are ",
-             some_names(moments), ". To change rules, export the weights and import them");
+  void check_moments() const {
+    for (const SavedParameter& saved : index_.parameters) {
+      const auto param = context_.manifest.find(saved.name);
+      if (!param || !saved.trainable || !context_.manifest.spec(*param).trainable) continue;
+      const std::vector<std::string>& found = saved.moments ? *saved.moments : index_.moments;
+      const std::vector<std::string> wanted = names_of(context_.moments(context_.layout.chunk_of(*param)));
+      if (std::ranges::is_permutation(found, wanted)) continue;
+      refuse(path_, "is of another update rule: its moments for ", in_quotes(saved.name), " are ", some_names(found),
+             ", and this rule's are ", some_names(wanted), ". To change rules, export the weights and import them");
     }
+  }
+
+  void check_settings() const {
     for (std::size_t group = 0; group < restored_groups(); ++group) {
       if (const auto misfit = find_misfit(index_.groups[group], context_.policies.update->group_fields(group))) {
         refuse(path_, "is of another update rule: this one has no setting like ", in_quotes(*misfit),
@@ -172,15 +180,17 @@ class Load {
     for (std::size_t p = 0; p < sources_.size(); ++p) {
       if (sources_[p] == nullptr) continue;
       const SavedParameter& saved = *sources_[p];
-      const auto moments = static_cast<int>(context_.manifest.spec(ParamId(p)).trainable ? index_.moments.size() : 0);
-      for (StateField field; field.moment < moments; ++field.moment) {
-        const std::string name = tensor_name(context_.policies, field, saved.name);
+      const Chunk& chunk = context_.layout.chunk_of(ParamId(p));
+      for (const StateField field : fields_in(context_.formats.of(chunk))) {
+        // An average that was not saved starts from the weights.
+        const bool from_master = field.is_master() || (field.is_average() && !(index_.has_average && saved.trainable));
+        const std::string name = tensor_name(context_.moments(chunk), from_master ? StateField{} : field, saved.name);
         const Piece held = share_.held(ParamId(p));
-        const std::int64_t stored = field.is_master() || saved.trainable ? element_count(saved.shape) : 0;
+        const std::int64_t stored = from_master || saved.trainable ? element_count(saved.shape) : 0;
         visit(held, field, [&](std::int64_t first, std::span<float> values) {
           const auto count = to_size(std::clamp<std::int64_t>(stored - first, 0, std::ssize(values)));
           if (count < values.size()) {
-            field.is_master() ? share_.read_window(held, field, first, values) : void(std::ranges::fill(values, 0));
+            field.moment >= 0 ? void(std::ranges::fill(values, 0)) : share_.read_window(held, field, first, values);
           }
           read(saved, name, first, values.first(count));
         });
@@ -230,6 +240,7 @@ class Load {
         restore(values, policy.fields);
       }
     }
+    if (index_.has_average != context_.formats.averages) record_.unrestored_policies.emplace_back("average");
   }
 
   Engine& engine_;

@@ -79,7 +79,8 @@ class LoadResult {
   [[nodiscard]] const std::vector<std::byte>& user_data() const& { return record_.user_data; }
   [[nodiscard]] std::vector<std::byte> user_data() && { return std::move(record_.user_data); }
 
-  /// The slots, such as "Scaler", whose policy kept its own state because it was saved with another policy.
+  /// The slots, such as "Scaler", whose policy kept its own state because it was saved with another policy. It
+  /// lists "average" if only one of the checkpoint and the optimizer has a moving average.
   [[nodiscard]] const std::vector<std::string>& unrestored_policies() const& { return record_.unrestored_policies; }
   [[nodiscard]] std::vector<std::string> unrestored_policies() && { return std::move(record_.unrestored_policies); }
 

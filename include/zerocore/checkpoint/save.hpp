@@ -35,8 +35,8 @@ class StateContents {
     Header header(id.metadata());
     for_each_tensor([&](const Piece& slice, StateField field, DataType type) {
       const Context& context = engine_.context;
-      header.add(tensor_name(context.policies, field, context.manifest.name(slice.param)), dtype_of(type),
-                 {slice.size});
+      const std::span<const Moment> moments = context.moments(context.layout.chunk_of(slice.param));
+      header.add(tensor_name(moments, field, context.manifest.name(slice.param)), dtype_of(type), {slice.size});
     });
     header.add(policies_tensor, "U8", {std::ssize(policies_)});
     header.add(user_data_tensor, "U8", {std::ssize(user_data_)});
@@ -61,14 +61,12 @@ class StateContents {
   /// fp32 is exact for every storage. An untrainable parameter has only its weight, which needs no more than its type.
   template <class Visit>
   void for_each_tensor(const Visit& visit) const {
-    const auto moments = static_cast<int>(engine_.context.policies.update->moments().size());
     for (const Chunk& chunk : engine_.context.layout.chunks()) {
+      const std::vector<StateField> fields = fields_in(engine_.context.formats.of(chunk));
       for (const ParamId param : chunk.params) {
         const Piece slice = share_.written(param);
         if (slice.size == 0) continue;
-        visit(slice, StateField{}, chunk.trainable ? DataType::f32 : chunk.type);
-        for (int moment = 0; chunk.trainable && moment < moments; ++moment)
-          visit(slice, StateField{moment}, DataType::f32);
+        for (const StateField field : fields) visit(slice, field, chunk.trainable ? DataType::f32 : chunk.type);
       }
     }
   }
@@ -85,7 +83,8 @@ inline Index describe_state(Engine& engine) {
   const Context& context = engine.context;
   Index index;
   index.futile_skips = engine.progress.futile_skips;
-  index.moments = moment_names(context.policies);
+  index.moments = all_moment_names(*context.policies.arithmetic);
+  index.has_average = context.formats.averages;
   index.policies = values_of(context.policies, true);
   for (std::size_t group = 0; group < context.policies.update->group_count(); ++group) {
     index.groups.push_back(values_of(context.policies.update->group_fields(group)));
@@ -100,7 +99,10 @@ inline Index describe_state(Engine& engine) {
                                                                          engine.progress.frozen.contains(p),
                                                                          engine.progress.steps[p],
                                                                          {}});
-    for (int shard = 0; shard < context.layout.chunk(context.layout.locate(param).chunk).shards; ++shard) {
+    const Chunk& chunk = context.layout.chunk_of(param);
+    const std::vector<std::string> moments = names_of(context.moments(chunk));
+    if (spec.trainable && moments != index.moments) saved.moments = moments;
+    for (int shard = 0; shard < chunk.shards; ++shard) {
       for_each_slice(context.layout, param, shard,
                      [&](std::int64_t rank, const Piece& slice) { saved.add_slice(rank, slice.size); });
     }
@@ -139,6 +141,7 @@ inline BegunSave begin_save(Engine& engine, Disk& disk, const std::string& call,
   Peers& peers = context.peers;
   require_savable(context.policies);
   engine.require_not_prepared(call);
+  engine.require_own_weights(call);
   engine.meet_between_steps(call);
   peers.require_same(
       [&](Facts& facts) { state_step_settings(facts, context.policies, context.manifest, engine.progress.frozen); },

@@ -4,13 +4,16 @@
 #include <concepts>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 #include <variant>
 #include <vector>
 
 #include <zerocore/checkpoint/index.hpp>
+#include <zerocore/engine/binding/arithmetic.hpp>
 #include <zerocore/engine/binding/composition.hpp>
 #include <zerocore/engine/kernels/state_kernels.hpp>
 #include <zerocore/update/update_rule.hpp>
@@ -70,16 +73,39 @@ inline void restore(const Scalars& values, const std::vector<Field>& fields) {
   }
 }
 
-inline std::vector<std::string> moment_names(const Composition& policies) {
+inline std::vector<std::string> names_of(std::span<const Moment> moments) {
   std::vector<std::string> names;
-  for (const Moment& moment : policies.update->moments()) names.emplace_back(moment.name);
+  for (const Moment& moment : moments) names.emplace_back(moment.name);
   return names;
 }
 
+/// Those of all the groups' rules, each once.
+inline std::vector<std::string> all_moment_names(const Arithmetic& arithmetic) {
+  const std::vector<std::size_t>& used = arithmetic.formats.rule_of_group;
+  std::vector<std::string> names;
+  for (std::size_t rule = 0; rule < arithmetic.rules.size(); ++rule) {
+    if (!used.empty() && std::ranges::count(used, rule) == 0) continue;
+    for (const Moment& moment : arithmetic.rules[rule].rule->moments()) {
+      if (std::ranges::count(names, moment.name) == 0) names.emplace_back(moment.name);
+    }
+  }
+  return names;
+}
+
+/// All that a chunk keeps for each element, the master first.
+inline std::vector<StateField> fields_in(const ChunkFormat& format) {
+  std::vector<StateField> fields(1);
+  for (int moment = 0; moment < format.moments; ++moment) fields.push_back({moment});
+  if (format.averages) fields.push_back(StateField::average());
+  return fields;
+}
+
 /// The name of the tensor that holds a rank's slice of a parameter's field.
-inline std::string tensor_name(const Composition& policies, StateField field, const std::string& parameter) {
-  return std::string(field.is_master() ? "weight" : policies.update->moments()[to_size(field.moment)].name) + "/" +
-         parameter;
+inline std::string tensor_name(std::span<const Moment> moments, StateField field, const std::string& parameter) {
+  const std::string_view prefix = field.is_master()    ? "weight"
+                                  : field.is_average() ? "weight_average"
+                                                       : moments[to_size(field.moment)].name;
+  return std::string(prefix) + "/" + parameter;
 }
 
 }  // namespace zerocore::detail::checkpoint

@@ -107,6 +107,15 @@ class Share {
     });
   }
 
+  /// The same for masters that have no history. See Windows::start_from.
+  template <class Fill>
+  void start_from(const Piece& piece, const Fill& fill) {
+    for_each_window(piece, [&](std::int64_t first, std::span<float> values) {
+      fill(first, values);
+      engine_.windows.start_from(shard(piece.param), piece.in_shard + first - piece.in_param, values);
+    });
+  }
+
  private:
   static constexpr std::int64_t window = 1 << 16;
 

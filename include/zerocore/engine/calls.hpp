@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include <zerocore/engine/binding/composition.hpp>
@@ -56,6 +57,9 @@ class Calls {
   virtual void stop_keeping(UnitId unit) = 0;
   virtual void set_frozen(const char* call, ParamId param, bool freezing) = 0;
   virtual std::vector<float> read(ParamId param) = 0;
+  virtual std::vector<float> read_moment(ParamId param, std::string_view name) = 0;
+  virtual std::vector<float> read_gradient(ParamId param) = 0;
+  virtual void use_average(bool using_average) = 0;
   virtual void write(ParamId param, std::span<const float> values) = 0;
   virtual void barrier(std::optional<Seconds> timeout) = 0;
   /// Handles may outlive the optimizer, and the model.

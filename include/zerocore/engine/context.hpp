@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <span>
 #include <string>
 #include <utility>
 
@@ -43,7 +44,7 @@ struct Context {
   const Settings settings;
   const std::shared_ptr<const Manifest> shared_manifest;
   const Manifest& manifest = *shared_manifest;
-  const Formats formats = policies.arithmetic->formats;
+  const Formats formats = policies.arithmetic->formats.with_average(settings.average_decay.has_value());
   const Layout layout;
   Reporter reporter{policies.listener.get(), peers.rank()};
   Queues queues;
@@ -58,11 +59,16 @@ struct Context {
       : connection(std::move(ranks)),
         settings(options),
         shared_manifest(std::make_shared<const Manifest>(std::move(model))),
-        layout(manifest, formats.precision, peers.size(), settings.chunk_bytes,
-               [this](const ShardContext& chunk) { return policies.sharding->plan(chunk); }),
+        layout(
+            manifest, formats.precision, peers.size(), settings.chunk_bytes,
+            [this](const ShardContext& chunk) { return policies.sharding->plan(chunk); }, formats.rule_of_group),
         queues(policies.hardware->accelerator(), HostLoops(settings.instruction_set, threads), settings.timeout) {}
 
   [[nodiscard]] const ChunkCode& code(const Chunk& chunk) const { return policies.arithmetic->of(chunk); }
+  [[nodiscard]] const AnyRule& rule(const Chunk& chunk) const { return *policies.arithmetic->rules[chunk.rule].rule; }
+  [[nodiscard]] std::span<const Moment> moments(const Chunk& chunk) const {
+    return chunk.trainable ? rule(chunk).moments() : std::span<const Moment>();
+  }
   [[nodiscard]] const std::string& unit_name(const Chunk& chunk) const { return manifest.name(chunk.unit); }
 
   /// A copy that the observer hears of, if it crosses between memories.

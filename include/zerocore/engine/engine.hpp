@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <zerocore/engine/calls.hpp>
+#include <zerocore/engine/flow/average.hpp>
 #include <zerocore/engine/flow/masters.hpp>
 #include <zerocore/engine/step/stepper.hpp>
 #include <zerocore/model/model_hooks.hpp>
@@ -107,8 +108,14 @@ class Engine : public Calls {
                           " are gathered: release that handle first"));
   }
 
+  ZEROCORE_DETAIL_RARE void require_own_weights(std::string_view call) const {
+    if (average.in_use())
+      throw UsageError(text(call, " was called while the moving average is in use: call use_average(false) first"));
+  }
+
   /// For a call that changes weights.
   void require_at_rest(std::string_view call) const {
+    require_own_weights(call);
     require_not_prepared(call);
     require_no_pass(call);
     require_no_weights(call);
@@ -131,8 +138,10 @@ class Engine : public Calls {
   Sums sums{context, shards, step, progress};
   GradientFlow gradients{context, shards, weights, sums, step, progress};
   Agreement agreement{context, weights, gradients};
-  Masters masters{context, shards, windows, weights};
-  Stepper stepper{{context, shards, windows, step, progress, order, mover, weights, sums, agreement}};
+  Masters masters{context, shards, windows, weights, progress};
+  Average average{context, shards, windows, weights};
+  Executor executor{context, shards, weights, sums, step, progress};
+  Stepper stepper{{context, shards, windows, step, progress, order, mover, weights, sums, agreement, executor}};
   ModelHooks model;
   std::vector<UnitId> kept;  ///< The units that are to be gathered whenever weights are not changing.
   std::int64_t open_passes = 0;

@@ -25,6 +25,7 @@ struct Options {
   std::optional<double> max_grad_norm{};
 
   /// A unit's parameters share a chunk up to this many bytes of weights. A larger parameter has a chunk of its own.
+  /// Under a rule such as Muon, a rank also transforms about this many bytes of matrices at a time.
   std::int64_t chunk_bytes = 32 << 20;
   /// At stage 3, how many units are gathered ahead of their use.
   int prefetch_depth = 1;
@@ -43,6 +44,11 @@ struct Options {
   std::uint64_t seed = 0;
   /// Rounds 16-bit gradient sums stochastically, so that the small gradients of many passes are not lost.
   bool stochastic_sums = false;
+  /// Keeps a moving average of the weights, in 4 more bytes for each. It starts at the first values, and each update of
+  /// a parameter makes it `decay * average + (1 - decay) * master`. See OptimizerBase::use_average.
+  std::optional<double> average_decay{};
+  /// Makes a GPU exchange and multiply the matrices of a rule such as Muon in fp32, as the host does, and not in bf16.
+  bool fp32_matrices = false;
 };
 
 /// Settings for one step.
@@ -69,6 +75,8 @@ struct Settings {
   InstructionSet instruction_set;
   std::uint64_t seed;
   bool stochastic_sums;
+  std::optional<double> average_decay;
+  bool fp32_matrices;
 
   template <class Hyper>
   explicit Settings(const Options<Hyper>& options)
@@ -82,11 +90,16 @@ struct Settings {
         overlap(options.overlap),
         instruction_set(options.instruction_set.value_or(available_instruction_sets().back())),
         seed(options.seed),
-        stochastic_sums(options.stochastic_sums) {}
+        stochastic_sums(options.stochastic_sums),
+        average_decay(options.average_decay),
+        fp32_matrices(options.fp32_matrices) {}
 
   ZEROCORE_DETAIL_RARE void check() const {
     if (max_grad_norm && !(*max_grad_norm > 0)) {
       throw UsageError(text("max_grad_norm is ", *max_grad_norm, ", but must be positive; leave it unset not to clip"));
+    }
+    if (average_decay && !(*average_decay >= 0 && *average_decay < 1)) {
+      throw UsageError(text("average_decay is ", *average_decay, ", but must be at least 0 and below 1"));
     }
     positive("chunk_bytes", chunk_bytes);
     positive("skip_limit", skip_limit);

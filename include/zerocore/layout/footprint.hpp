@@ -24,6 +24,7 @@ struct ChunkFormat {
   std::int64_t granule = 1;
   int moments = 0;
   bool keeps_weights = true;  ///< If false, a stage-3 shard is cast from the master for each gather.
+  bool averages = false;      ///< A moving average of the masters follows the moments, in fp32.
 
   /// One moment is its elements, then its scales.
   [[nodiscard]] std::int64_t scales_offset(std::int64_t elements) const {
@@ -34,17 +35,41 @@ struct ChunkFormat {
     // Moments that lie a multiple of 256 MiB apart would evict each other from the cache.
     return bytes > 0 && bytes % (256 << 20) == 0 ? bytes + alignment : bytes;
   }
+  [[nodiscard]] std::int64_t average_offset(std::int64_t elements) const { return moments * moment_stride(elements); }
+  [[nodiscard]] std::int64_t average_bytes(std::int64_t elements) const { return averages ? 4 * elements : 0; }
 };
 
-/// The formats of a composition: for trainable chunks of its precision and of fp32, and for untrainable ones.
+/// What an update rule asks for.
+struct RuleFormat {
+  int moments = 0;
+  std::size_t norm_count = 0;  ///< See LayerwiseRule.
+  bool on_matrices = false;    ///< See MatrixRule.
+  int scratch_count = 0;
+};
+
+/// The formats of a composition.
 struct Formats {
   DataType precision = DataType::f32;
-  ChunkFormat mixed{};
-  ChunkFormat fp32{};
-  ChunkFormat untrainable{};
+  ChunkFormat mixed{};  ///< What the storages keep for trainable chunks of that precision,
+  ChunkFormat fp32{};   ///< and for those of fp32.
+  std::vector<RuleFormat> rules{};
+  std::vector<std::size_t> rule_of_group{};  ///< Empty where there is only one rule.
+  bool averages = false;
 
-  [[nodiscard]] const ChunkFormat& of(const Chunk& chunk) const {
-    return !chunk.trainable ? untrainable : chunk.type == DataType::f32 ? fp32 : mixed;
+  [[nodiscard]] const RuleFormat& rule_of(const Chunk& chunk) const { return rules[chunk.rule]; }
+
+  [[nodiscard]] ChunkFormat of(const Chunk& chunk) const {
+    if (!chunk.trainable) return {};
+    ChunkFormat format = chunk.type == DataType::f32 ? fp32 : mixed;
+    format.moments = rule_of(chunk).moments;
+    format.averages = averages;
+    return format;
+  }
+
+  [[nodiscard]] Formats with_average(bool kept) const {
+    Formats formats = *this;
+    formats.averages = kept;
+    return formats;
   }
 };
 
@@ -65,7 +90,7 @@ struct Footprint {
     }
     sum = chunk.sum_size() * bytes_of(format.sum_type);
     master = chunk.shard_size * format.master_bytes;
-    moments = format.moments * format.moment_stride(chunk.shard_size);
+    moments = format.average_offset(chunk.shard_size) + format.average_bytes(chunk.shard_size);
   }
 
   [[nodiscard]] std::int64_t at_home() const { return weights + sum + master + moments; }

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <span>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -21,11 +23,12 @@ struct Stripe {
   std::int64_t slice = 0;
 };
 
-/// Parameters of one unit and one type, laid end to end. Sizes and offsets are in elements.
+/// Parameters of one unit, one type and one update rule, laid end to end. Sizes and offsets are in elements.
 struct Chunk {
   UnitId unit;
   DataType type = DataType::f32;
   bool trainable = true;
+  std::size_t rule = 0;  ///< Its position in a PerGroup.
   std::vector<ParamId> params;
   int stage = 0;
   int shards = 1;
@@ -56,6 +59,13 @@ struct Piece {
   std::int64_t in_chunk = 0;
   std::int64_t in_shard = 0;
   std::int64_t size = 0;
+
+  /// The part of it that lies in [begin, end) of its parameter, which may be empty or start anywhere.
+  [[nodiscard]] Piece within(std::int64_t begin, std::int64_t end) const {
+    const std::int64_t skipped = std::max<std::int64_t>(begin - in_param, 0);
+    const std::int64_t kept = std::min(size, end - in_param) - skipped;
+    return kept > 0 ? Piece{param, in_param + skipped, in_chunk + skipped, in_shard + skipped, kept} : Piece{param};
+  }
 };
 
 using Planner = std::function<ShardPlan(const ShardContext&)>;
@@ -63,13 +73,14 @@ using Planner = std::function<ShardPlan(const ShardContext&)>;
 /// The one immutable layout that weights, gradients, masters and moments share. It is the same on every rank.
 class Layout {
  public:
+  /// `rule_of_group` may be empty where there is only one rule.
   ZEROCORE_DETAIL_RARE Layout(const Manifest& manifest, DataType precision, int ranks, std::int64_t chunk_bytes,
-                              const Planner& planner)
+                              const Planner& planner, std::span<const std::size_t> rule_of_group = {})
       : ranks_(ranks), locations_(manifest.parameter_count()), sizes_(manifest.parameter_count()) {
     for (std::size_t p = 0; p < sizes_.size(); ++p) sizes_[p] = manifest.size(ParamId(p));
     for (std::size_t u = 0; u < manifest.unit_count(); ++u) {
       first_chunk_.push_back(chunks_.size());
-      fill_chunks(manifest, UnitId(u), precision, chunk_bytes);
+      fill_chunks(manifest, UnitId(u), precision, chunk_bytes, rule_of_group);
     }
     first_chunk_.push_back(chunks_.size());
     for (Chunk& chunk : chunks_) cut(chunk, planner, manifest);
@@ -78,6 +89,7 @@ class Layout {
   [[nodiscard]] std::span<const Chunk> chunks() const { return chunks_; }
   [[nodiscard]] const Chunk& chunk(std::size_t index) const { return chunks_[index]; }
   [[nodiscard]] const Location& locate(ParamId param) const { return locations_[param.index()]; }
+  [[nodiscard]] const Chunk& chunk_of(ParamId param) const { return chunks_[locate(param).chunk]; }
   [[nodiscard]] std::int64_t size(ParamId param) const { return sizes_[param.index()]; }
 
   /// A unit's chunks are consecutive.
@@ -108,23 +120,26 @@ class Layout {
  private:
   /// A parameter is never split, so one that exceeds `chunk_bytes` gets a larger chunk to itself.
   ZEROCORE_DETAIL_RARE void fill_chunks(const Manifest& manifest, UnitId unit, DataType precision,
-                                        std::int64_t chunk_bytes) {
+                                        std::int64_t chunk_bytes, std::span<const std::size_t> rule_of_group) {
     struct Open {
       std::size_t chunk = 0;
       std::int64_t bytes = 0;
       bool exists = false;
-    } open_by_kind[2][2];
+    };
+    std::map<std::tuple<DataType, bool, std::size_t>, Open> open_by_kind;
     for (const ParamId param : manifest.parameters(unit)) {
       const ParamSpec& spec = manifest.spec(param);
       const DataType type = spec.keep_fp32 ? DataType::f32 : precision;
       const std::int64_t bytes = round_up(size(param), grain) * bytes_of(type);
-      Open& open = open_by_kind[type == precision ? 0 : 1][spec.trainable ? 0 : 1];
+      const std::size_t rule = spec.trainable && !rule_of_group.empty() ? rule_of_group[to_size(spec.group)] : 0;
+      Open& open = open_by_kind[{type, spec.trainable, rule}];
       if (!open.exists || (bytes > 0 && open.bytes > 0 && open.bytes + bytes > chunk_bytes)) {
         open = {chunks_.size(), 0, true};
         Chunk& chunk = chunks_.emplace_back();
         chunk.unit = unit;
         chunk.type = type;
         chunk.trainable = spec.trainable;
+        chunk.rule = rule;
       }
       open.bytes += bytes;
       locations_[param.index()] = {open.chunk, chunks_[open.chunk].params.size()};

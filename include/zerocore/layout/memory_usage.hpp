@@ -21,7 +21,7 @@ enum class MemoryKind {
   weights,    ///< In the model's precision: whole below stage 3, a shard at stage 3.
   gradients,  ///< The step's sums.
   masters,    ///< What a storage keeps beside the weights to make them exact.
-  moments,    ///< The update rule's state.
+  moments,    ///< The update rule's state, and the moving average of the weights.
   buffers,    ///< Transient: gathered weights, open gradients, and staging for transfers.
 };
 

@@ -7,12 +7,13 @@
 namespace zerocore {
 
 /// What one rank will hold and send. Its state is exact. Its buffers suppose that one unit at a time is gathered and
-/// open, besides those prefetched and those still being reduced.
+/// open, besides those prefetched and those still being reduced. Under a rule such as Muon, ranks own different
+/// matrices: these are rank 0's figures.
 class Plan : public MemoryUsage {
  public:
   Plan(const MemoryUsage& memory, std::int64_t sent) : MemoryUsage(memory), sent_(sent) {}
 
-  /// Weights and gradients sent to other ranks in a step of one pass, which gathers each unit twice.
+  /// Weights, gradients and matrices sent to other ranks in a step of one pass, which gathers each unit twice.
   [[nodiscard]] std::int64_t sent_bytes() const { return sent_; }
 
  private:

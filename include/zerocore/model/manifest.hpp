@@ -16,6 +16,13 @@
 
 namespace zerocore {
 
+/// `count` row-major matrices, end to end.
+struct MatrixShape {
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+  std::int64_t count = 1;
+};
+
 /// Describes one parameter.
 struct ParamSpec {
   std::string name{};
@@ -23,6 +30,8 @@ struct ParamSpec {
   int group = 0;                      ///< An index into Options::groups.
   bool trainable = true;              ///< If false, it is frozen for good, and has no master or moments.
   bool keep_fp32 = false;             ///< If true, its weights and gradients are float in every precision.
+  /// For a rule such as Muon: the matrices that its elements make up, in order. One of two dimensions needs none.
+  std::vector<MatrixShape> matrices{};
 };
 
 /// The list of a model's parameters, by unit. A call that throws leaves it unchanged.
@@ -48,6 +57,7 @@ class Manifest {
           detail::text("parameter ", detail::in_quotes(spec.name), " has the negative group ", spec.group));
     }
     const std::int64_t size = count_elements(spec);
+    if (!spec.matrices.empty()) require_matrices_fit(spec, size);
     const ParamId id(params_.size());
     names_.emplace(spec.name, id);
     params_.push_back({std::move(spec), unit, size, {}});
@@ -136,6 +146,19 @@ class Manifest {
     return size;
   }
 
+  ZEROCORE_DETAIL_RARE static void require_matrices_fit(const ParamSpec& spec, std::int64_t size) {
+    const auto refuse = [&](const auto&... cause) {
+      throw UsageError(detail::text("the matrices of parameter ", detail::in_quotes(spec.name), cause...));
+    };
+    std::int64_t left = size;
+    for (const auto& [rows, columns, count] : spec.matrices) {
+      if (rows < 1 || columns < 1 || count < 1) refuse(" need positive rows, columns and counts");
+      if (count > left / rows / columns) refuse(" hold more than its ", size, " elements");
+      left -= rows * columns * count;
+    }
+    if (left > 0) refuse(" hold only ", size - left, " of its ", size, " elements");
+  }
+
   std::vector<Unit> units_;
   std::vector<Param> params_;
   std::unordered_set<std::string> unit_names_;
@@ -154,6 +177,16 @@ ZEROCORE_DETAIL_RARE inline std::string list_names(const Manifest& manifest, std
     list += (list.empty() ? "" : ", ") + in_quotes(manifest.name(param));
   }
   return params.size() > most ? text(list, " and ", params.size() - most, " more") : list;
+}
+
+ZEROCORE_DETAIL_RARE inline void check_groups(const Manifest& manifest, std::size_t groups) {
+  if (groups == 0) throw UsageError("the options have no groups: give at least one");
+  for (std::size_t index = 0; index < manifest.parameter_count(); ++index) {
+    const ParamSpec& spec = manifest.spec(ParamId(index));
+    if (static_cast<std::size_t>(spec.group) < groups) continue;
+    throw UsageError(text("parameter ", in_quotes(spec.name), " is in the unknown group ", spec.group,
+                          ": the options have groups 0 to ", groups - 1));
+  }
 }
 
 }  // namespace detail

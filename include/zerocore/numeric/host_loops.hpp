@@ -22,6 +22,8 @@ class HostLoops {
  public:
   HostLoops(InstructionSet set, int threads) : set_(set), threads_(threads) {}
 
+  [[nodiscard]] int threads() const { return threads_; }
+
   template <class Kernel>
   void run(const Kernel& kernel, std::span<const typename Kernel::Row> rows) {
     share(cut(rows), [&](std::size_t i) {

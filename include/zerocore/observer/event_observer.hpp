@@ -7,15 +7,17 @@ namespace zerocore {
 
 /// What the optimizer is doing. More may be added.
 enum class Activity {
-  gather,  ///< A chunk's weights go to the ranks that need them.
-  reduce,  ///< A chunk's gradients are summed over the ranks.
-  move,    ///< A chunk, or a part of one, is copied between the host's memory and the device's.
-  update,  ///< A chunk is updated.
-  step,    ///< From a rank's arrival at the step until its end.
+  gather,     ///< A chunk's weights go to the ranks that need them.
+  reduce,     ///< A chunk's gradients are summed over the ranks.
+  move,       ///< A chunk, or a part of one, is copied between the host's memory and the device's.
+  update,     ///< A chunk is updated.
+  step,       ///< From a rank's arrival at the step until its end.
+  exchange,   ///< Matrices go to the ranks that transform them, or back.
+  transform,  ///< A batch of matrices is transformed, as Muon orthogonalises them.
 };
 
 constexpr const char* to_string(Activity activity) {
-  constexpr const char* names[] = {"gather", "reduce", "move", "update", "step"};
+  constexpr const char* names[] = {"gather", "reduce", "move", "update", "step", "exchange", "transform"};
   return names[static_cast<int>(activity)];
 }
 
@@ -24,7 +26,7 @@ struct Event {
   Activity activity = Activity::step;
   std::uint64_t id = 0;  ///< Pairs an end with its beginning, since transfers overlap.
   int rank = 0;
-  std::string_view unit{};  ///< The unit's name, valid during the call. Empty for a step.
+  std::string_view unit{};  ///< The unit's name, valid during the call. Empty for a step; of several, the first.
   std::int64_t bytes = 0;   ///< Sent to other ranks, or moved between memories.
 };
 

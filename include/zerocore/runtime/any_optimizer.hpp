@@ -24,6 +24,11 @@ struct AnyHyper {
   double momentum = 0;
   double dampening = 0;
   bool nesterov = false;
+  double ns_a = 0;
+  double ns_b = 0;
+  double ns_c = 0;
+  int ns_steps = 0;
+  bool match_rms_adamw = false;
 };
 
 namespace detail::runtime {

@@ -10,6 +10,8 @@
 
 namespace zerocore {
 
+enum class BuiltInRule { adamw, adam, sgd, lion, lamb, muon };
+
 /// A group's settings under any built-in rule. One that is unset takes the rule's default. Setting one that the rule
 /// does not have is a UsageError.
 struct GroupConfig {
@@ -21,6 +23,12 @@ struct GroupConfig {
   std::optional<double> momentum{};
   std::optional<double> dampening{};
   std::optional<bool> nesterov{};
+  std::optional<double> ns_a{};
+  std::optional<double> ns_b{};
+  std::optional<double> ns_c{};
+  std::optional<int> ns_steps{};
+  std::optional<bool> match_rms_adamw{};
+  std::optional<BuiltInRule> rule{};  ///< By default, the Config's.
 };
 
 /// The built-in policies and the options, chosen at run time. Its defaults are those of `Policies<>`.
@@ -30,7 +38,7 @@ struct Config {
   enum class Sums { f32, as_weights };
   enum class Master { split, f32, cast_on_gather, split24, none };
   enum class Moments { f32, int8, compact };
-  enum class Rule { adamw, adam, sgd, lion };
+  using Rule = BuiltInRule;
   enum class Scaler { none, fixed, dynamic };
   enum class Norm { l2, max };
   enum class Device { host, cuda };
@@ -40,7 +48,7 @@ struct Config {
   Sums sums = Sums::f32;
   std::optional<Master> master{};  ///< By default `split` for bf16, and `f32` for f16. fp32 weights need none.
   Moments moments = Moments::f32;
-  Rule rule = Rule::adamw;
+  Rule rule = Rule::adamw;  ///< Of the groups that name none.
 
   int stage = 2;
   /// Shards within each run of this many ranks and replicates across them, as HybridShard does. 0 means all ranks.

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <set>
+#include <span>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -49,6 +50,28 @@ void check_hyper(Hyper hyper) {
           "Hyper::fields leaves out a member, which would be neither compared between ranks nor saved");
 }
 
+template <class Rule>
+void check_declarations(const typename Rule::Hyper& hyper) {
+  check_hyper(hyper);
+  std::set<std::string_view> names;
+  for (const Moment& moment : Rule::moments) {
+    promise(!moment.name.empty() && names.insert(moment.name).second, "each moment needs a name of its own");
+  }
+}
+
+/// `state` is the weights, then each moment, that steps from `start` have led to.
+inline void check_state(std::span<const Moment> moments, const std::vector<float>& start,
+                        const std::vector<float>& state) {
+  const std::size_t size = start.size();
+  for (std::size_t i = 0; i < state.size(); ++i) {
+    promise(is_finite(static_cast<double>(state[i])), "from the weight and gradient ", start[i % size],
+            ", the rule reaches ", state[i]);
+    if (i >= size && moments[i / size - 1].squared) {
+      promise(state[i] >= 0, "the squared moment ", in_quotes(moments[i / size - 1].name), " is negative");
+    }
+  }
+}
+
 }  // namespace detail
 
 namespace testing {
@@ -57,26 +80,17 @@ namespace testing {
 /// against their gradients, treat each element by itself, keep squares non-negative, and leave zeros finite.
 template <UpdateRule U>
 void check_update_rule(const U& rule, const typename U::Hyper& hyper = {}) {
+  static_assert(!LayerwiseRule<U>, "A LayerwiseRule has a check of its own: check_layerwise_rule.");
   using detail::promise;
-  detail::check_hyper(hyper);
-  std::set<std::string_view> names;
-  for (const Moment& moment : U::moments) {
-    promise(!moment.name.empty() && names.insert(moment.name).second, "each moment needs a name of its own");
-  }
+  detail::check_declarations<U>(hyper);
 
   constexpr std::size_t size = 128;
   std::vector<float> start = detail::probe_values(size, -1, 2);
   start[0] = 0;
   const std::vector<float> state = detail::descend(rule, hyper, start);
-  for (std::size_t i = 0; i < state.size(); ++i) {
-    promise(detail::is_finite(static_cast<double>(state[i])), "from the weight and gradient ", start[i % size],
-            ", the rule reaches ", state[i]);
-    if (i > 0 && i < size)
-      promise(std::abs(state[i]) < std::abs(start[i]), "the weight ", start[i], " did not descend");
-    if (i >= size && U::moments[i / size - 1].squared) {
-      promise(state[i] >= 0, "the squared moment ", detail::in_quotes(U::moments[i / size - 1].name), " is negative");
-    }
-  }
+  detail::check_state(U::moments, start, state);
+  for (std::size_t i = 1; i < size; ++i)
+    promise(std::abs(state[i]) < std::abs(start[i]), "the weight ", start[i], " did not descend");
 
   std::rotate(start.begin(), start.begin() + 5, start.end());
   const std::vector<float> shifted = detail::descend(rule, hyper, start);

@@ -30,6 +30,8 @@ struct TorchOptions {
   std::function<bool(const std::string& name, const at::Tensor& buffer)> per_rank{};
   /// Lets writes to weights reach the masters. Turn it off only for a program that never writes to one.
   bool copy_on_write = true;
+  /// For a rule such as Muon: the matrices that a stacked or fused parameter holds. See ParamSpec::matrices.
+  std::function<std::vector<MatrixShape>(const std::string& name, const at::Tensor& parameter)> matrices{};
 };
 
 namespace detail::libtorch {
@@ -73,7 +75,8 @@ class Survey {
                          .shape = tensor.sizes().vec(),
                          .group = options.group ? options.group(name, tensor) : 0,
                          .trainable = tensor.requires_grad(),
-                         .keep_fp32 = needs_fp32 || (options.keep_fp32 && options.keep_fp32(name, tensor))});
+                         .keep_fp32 = needs_fp32 || (options.keep_fp32 && options.keep_fp32(name, tensor)),
+                         .matrices = options.matrices ? options.matrices(name, tensor) : std::vector<MatrixShape>()});
       for (std::size_t i = 1; i < names.size(); ++i) manifest.alias(names[i], param);
     }
     return blocks;

@@ -33,18 +33,27 @@ struct UpdateBlock {
   V moment[Moments == 0 ? 1 : Moments];
 };
 
+namespace detail {
+
+/// What every kind of rule has.
+template <class U>
+concept PreparesSteps = std::default_initializable<typename U::Hyper> && HasFields<typename U::Hyper> &&
+    std::is_trivially_copyable_v<typename U::Coefficients> &&
+    requires(const U& rule, const UpdateContext<typename U::Hyper>& context) {
+  { U::moments } -> std::convertible_to<std::array<Moment, U::moments.size()>>;
+  { rule.prepare(context) } -> std::same_as<typename U::Coefficients>;
+};
+
+}  // namespace detail
+
 /// An element-wise update, written once for every processor. A rule has:
 /// - `Hyper`, a group's settings, with a member `void fields(Fields&)`;
 /// - `moments`, a constexpr std::array of Moment;
 /// - `Coefficients prepare(const UpdateContext<Hyper>&)`, which runs on the host;
 /// - `template <class V> ZEROCORE_KERNEL static void apply(const Coefficients&, UpdateBlock<V, N>&)`.
 template <class U>
-concept UpdateRule = std::default_initializable<typename U::Hyper> && detail::HasFields<typename U::Hyper> &&
-    std::is_trivially_copyable_v<typename U::Coefficients> &&
-    requires(const U& rule, const UpdateContext<typename U::Hyper>& context, typename U::Coefficients coefficients,
-             UpdateBlock<detail::ProbeLanes, U::moments.size()>& block) {
-  { U::moments } -> std::convertible_to<std::array<Moment, U::moments.size()>>;
-  { rule.prepare(context) } -> std::same_as<typename U::Coefficients>;
+concept UpdateRule = detail::PreparesSteps<U> &&
+    requires(typename U::Coefficients coefficients, UpdateBlock<detail::ProbeLanes, U::moments.size()>& block) {
   U::apply(coefficients, block);
 };
 

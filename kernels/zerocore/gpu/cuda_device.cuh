@@ -42,6 +42,8 @@ class CudaDevice {
 
   // The rest is for the engine. See detail::Accelerator.
 
+  [[nodiscard]] cudaStream_t model_stream() const { return model_stream_; }
+
   /// Creates the streams and the workspace. Copies that were made before this stay apart.
   DeviceQueue open() {
     const detail::OnDevice current(index_);

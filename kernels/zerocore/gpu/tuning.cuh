@@ -1,9 +1,10 @@
 // The shapes of the thread blocks. tests/cuda/check_kernels.py holds what ptxas makes of them to limits.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
-#include <zerocore/engine/kernels/state_kernels.hpp>
+#include <zerocore/engine/kernels/rule_kernels.hpp>
 
 namespace zerocore::detail::gpu {
 
@@ -21,11 +22,17 @@ template <class Weight, class Master, class Moments, class Rule>
 inline constexpr bool shares_granules<UpdateKernel<StateView<Weight, Master, Moments>, Rule>> =
     (granule_of<Moments> > 1) &&
     splits_across_threads<Master>&& splits_across_threads<Moments>&& splits_across_threads<Rule>;
+template <class View, class Rule>
+inline constexpr bool shares_granules<DirectionKernel<View, Rule>> = shares_granules<UpdateKernel<View, Rule>>;
 
 template <class Kernel>
 inline constexpr bool is_update = false;
 template <class View, class Rule>
 inline constexpr bool is_update<UpdateKernel<View, Rule>> = true;
+template <class View, class Rule>
+inline constexpr bool is_update<DirectionKernel<View, Rule>> = true;
+template <class View, class Rule, std::size_t Term>
+inline constexpr bool is_update<TermKernel<View, Rule, Term>> = true;
 
 template <class Kernel>
 struct Tuning {

@@ -1,4 +1,5 @@
-// The part of cuBLAS that the CUDA example calls. check_declarations compares it with the Toolkit's header.
+// The part of cuBLAS that the library and the CUDA example call. check_declarations compares it with the Toolkit's
+// header.
 #pragma once
 
 #include "cuda_runtime.h"
@@ -16,6 +17,7 @@ enum cublasOperation_t {
 };
 
 enum cudaDataType {
+  CUDA_R_32F = 0,
   CUDA_R_16BF = 14,
 };
 
@@ -38,5 +40,11 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t op_a, cubla
                             const void* alpha, const void* a, cudaDataType a_type, int lda, const void* b,
                             cudaDataType b_type, int ldb, const void* beta, void* c, cudaDataType c_type, int ldc,
                             cublasComputeType_t compute_type, cublasGemmAlgo_t algorithm);
+cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, int m,
+                                          int n, int k, const void* alpha, const void* a, cudaDataType a_type, int lda,
+                                          long long a_stride, const void* b, cudaDataType b_type, int ldb,
+                                          long long b_stride, const void* beta, void* c, cudaDataType c_type, int ldc,
+                                          long long c_stride, int count, cublasComputeType_t compute_type,
+                                          cublasGemmAlgo_t algorithm);
 }
 // NOLINTEND(readability-identifier-naming)

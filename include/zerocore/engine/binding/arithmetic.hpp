@@ -2,10 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
 
+#include <zerocore/engine/binding/bound_rule.hpp>
+#include <zerocore/engine/binding/matrix_kernels.hpp>
 #include <zerocore/engine/kernels/gradient_kernels.hpp>
 #include <zerocore/engine/kernels/state_kernels.hpp>
 #include <zerocore/engine/memory/queues.hpp>
@@ -23,10 +26,12 @@ class Codec {
 
 /// One parameter's part in an update.
 struct UpdateRow {
-  Row row;
+  std::int64_t offset;
+  std::int64_t size;
   int group;
   std::int64_t step;
   std::uint32_t counter;  ///< See RandomBits.
+  ParamNorms norms;       ///< For a LayerwiseRule, once they are known.
 };
 
 /// One shard's part in an update.
@@ -34,7 +39,25 @@ struct ShardUpdate {
   StateArrays state;
   const std::byte* sum;
   bool narrow;  ///< The sum has the weights' 16-bit type, and is not fp32.
+  float* average;
+  GradientStats* stats;   ///< For Phase::measure: each row's statistics of the first term, then of the next.
+  MatrixElements matrix;  ///< Under a MatrixRule, for its one row.
   std::vector<UpdateRow> rows;
+};
+
+/// Only `apply` changes any state.
+enum class Phase {
+  measure,    ///< A LayerwiseRule's terms.
+  direction,  ///< A MatrixRule's.
+  apply,
+};
+
+struct UpdatePass {
+  Phase phase;
+  std::span<const ShardUpdate> shards;
+  double factor;
+  std::uint32_t* alarm;
+  float average_rate;
 };
 
 /// One gradient of the framework's, and where it goes.
@@ -63,7 +86,7 @@ class GradientKernels {
 class StateKernels {
  public:
   virtual ~StateKernels() = default;
-  virtual void update(Launch launch, std::span<const ShardUpdate> shards, double factor, std::uint32_t* alarm) = 0;
+  virtual void run(Launch launch, const UpdatePass& pass) = 0;
   virtual void cast(Launch launch, std::byte* weights, const StateArrays& state, std::span<const Row> rows) = 0;
 };
 
@@ -74,14 +97,23 @@ struct ChunkCode {
   std::unique_ptr<StateKernels> state{};
 };
 
-struct Arithmetic {
-  Formats formats;
+/// A rule, and its code for chunks of the model's precision and of fp32.
+struct RuleCode {
+  std::shared_ptr<AnyRule> rule{};
   ChunkCode mixed{};
   ChunkCode fp32{};
+};
+
+struct Arithmetic {
+  Formats formats;
+  std::vector<RuleCode> rules{};  ///< In the order of Formats::rules.
   ChunkCode untrainable{};
+  /// Called only for a model that has matrices under a MatrixRule.
+  std::function<std::unique_ptr<MatrixKernels>()> make_matrix_kernels{};
 
   [[nodiscard]] const ChunkCode& of(const Chunk& chunk) const {
-    return chunk.type == DataType::f32 ? fp32 : chunk.trainable ? mixed : untrainable;
+    const RuleCode& code = rules[chunk.rule];
+    return chunk.type == DataType::f32 ? code.fp32 : chunk.trainable ? code.mixed : untrainable;
   }
 };
 

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include <zerocore/engine/binding/bound_update.hpp>
 #include <zerocore/engine/binding/composition.hpp>
 #include <zerocore/engine/binding/default_kernels.hpp>
 #include <zerocore/engine/binding/formats.hpp>
@@ -14,39 +15,38 @@
 
 namespace zerocore::detail {
 
-template <class Rule>
-class BoundUpdate final : public UpdateBy<Rule> {
- public:
-  BoundUpdate(Rule& rule, std::vector<typename Rule::Hyper> groups) : rule_(rule), groups_(std::move(groups)) {}
-
-  PolicyState state() override { return state_of("Update", rule_); }
-  [[nodiscard]] std::size_t group_count() const override { return groups_.size(); }
-  void* groups() override { return groups_.data(); }
-  std::vector<Field> group_fields(std::size_t group) override { return fields_of(groups_[group]); }
-
-  [[nodiscard]] typename Rule::Coefficients prepare(std::size_t group, std::int64_t step) const override {
-    return std::as_const(rule_).prepare({groups_[group], step});
-  }
-
- private:
-  Rule& rule_;
-  std::vector<typename Rule::Hyper> groups_;
-};
-
-template <class P, class Weight, class Sum>
-ChunkCode trainable_code([[maybe_unused]] typename P::Device& device, const UpdateBy<typename P::Update>& rule) {
+template <class P, class Weight, class Sum, class Rule>
+ChunkCode trainable_code([[maybe_unused]] typename P::Device& device, const BoundRule<Rule>& rule) {
   using Device = typename P::Device;
   using View = StateView<Weight, MasterOf<Weight, typename P::Master>, typename P::Moments>;
   ChunkCode code{std::make_unique<BoundCodec<View>>(), nullptr,
-                 std::make_unique<BoundStateKernels<void, View, typename P::Update>>(rule)};
+                 std::make_unique<BoundStateKernels<void, View, Rule>>(rule)};
   if constexpr (Accelerator<Device>) {  // Gradients are only ever summed where the model computes.
     code.gradients = std::make_unique<BoundGradientKernels<Device, Weight, Sum>>(&device);
     code.state = std::make_unique<OnEitherProcessor>(
-        std::move(code.state), std::make_unique<BoundStateKernels<Device, View, typename P::Update>>(rule, &device));
+        std::move(code.state), std::make_unique<BoundStateKernels<Device, View, Rule>>(rule, &device));
   } else {
     code.gradients = std::make_unique<BoundGradientKernels<void, Weight, Sum>>();
   }
   return code;
+}
+
+template <class P>
+Arithmetic arithmetic_of(typename P::Device& device, const BoundUpdate<typename P::Update>& update, Formats formats) {
+  using Weight = typename P::Weight;
+  Arithmetic arithmetic{std::move(formats)};
+  arithmetic.untrainable.codec = std::make_unique<BoundCodec<StateView<Weight, WeightsAreMaster, Fp32Moments>>>();
+  for_each_rule(update.update(), [&]<class Rule>(const Rule& rule) {
+    const auto bound = std::make_shared<BoundRule<Rule>>(
+        rule, [&update](std::size_t group) { return update.template settings<Rule>(group); });
+    arithmetic.rules.push_back({bound, trainable_code<P, Weight, typename P::GradientSum>(device, *bound),
+                                trainable_code<P, float, float>(device, *bound)});
+    if constexpr (MatrixRule<Rule>) {
+      using Gpu = std::conditional_t<Accelerator<typename P::Device>, typename P::Device, void>;
+      arithmetic.make_matrix_kernels = [&device] { return make_matrix_kernels<Gpu>(&device); };
+    }
+  });
+  return arithmetic;
 }
 
 template <class Policy, class... All>
@@ -88,11 +88,7 @@ std::shared_ptr<Composition> compose(const std::vector<typename P::Update::Hyper
   c->precision = data_type<Weight>;
   c->master_storage = type_name<MasterOf<Weight, typename P::Master>>();
   c->moment_storage = type_name<typename P::Moments>();
-  c->arithmetic = std::make_shared<Arithmetic>(
-      Arithmetic{formats_of<P>(),
-                 trainable_code<P, Weight, typename P::GradientSum>(device->device(), *rule),
-                 trainable_code<P, float, float>(device->device(), *rule),
-                 {std::make_unique<BoundCodec<StateView<Weight, WeightsAreMaster, Fp32Moments>>>()}});
+  c->arithmetic = std::make_shared<Arithmetic>(arithmetic_of<P>(device->device(), *rule, formats_of<P>(groups)));
   return c;
 }
 // NOLINTEND(bugprone-use-after-move)

@@ -8,19 +8,9 @@
 
 #include <zerocore/engine/binding/arithmetic.hpp>
 #include <zerocore/engine/binding/kernel_batch.hpp>
-#include <zerocore/engine/binding/policy_bindings.hpp>
+#include <zerocore/engine/kernels/rule_kernels.hpp>
 
 namespace zerocore::detail {
-
-/// What the kernels need of an update rule's side on the host.
-template <class Rule>
-class UpdateBy : public AnyUpdate {
- public:
-  [[nodiscard]] virtual typename Rule::Coefficients prepare(std::size_t group, std::int64_t step) const = 0;
-
-  [[nodiscard]] std::span<const Moment> moments() const final { return Rule::moments; }
-  void try_group(std::size_t group, std::int64_t step) const override { static_cast<void>(prepare(group, step)); }
-};
 
 template <class View>
 class BoundCodec final : public Codec {
@@ -86,21 +76,15 @@ class BoundGradientKernels final : public GradientKernels {
 template <class Gpu, class View, class Rule>
 class BoundStateKernels final : public StateKernels {
  public:
-  explicit BoundStateKernels(const UpdateBy<Rule>& rule, Gpu* gpu = nullptr) : rule_(rule), gpu_(gpu) {}
+  explicit BoundStateKernels(const BoundRule<Rule>& rule, Gpu* gpu = nullptr) : rule_(rule), gpu_(gpu) {}
 
-  void update(Launch launch, std::span<const ShardUpdate> shards, double factor, std::uint32_t* alarm) override {
-    KernelBatch<Gpu, Update, false> batch(gpu_, launch);
-    for (const auto& [state, sum, narrow, rows] : shards) {
-      table_.clear();
-      for (std::size_t i = 0; i < rows.size(); ++i) {
-        const auto& [row, group, step, counter] = rows[i];
-        const bool as_before = i > 0 && rows[i - 1].group == group && rows[i - 1].step == step;
-        table_.push_back({row.offset, row.size,
-                          as_before ? table_.back().coefficients : rule_.prepare(to_size(group), step), counter});
-      }
-      batch.add({{state}, sum, Multiplier::of(factor), narrow, alarm}, table_);
+  void run(Launch launch, const UpdatePass& pass) override {
+    if (pass.phase == Phase::apply) return run_kernel<Update>(launch, pass);
+    if constexpr (MatrixRule<Rule>) {
+      run_kernel<DirectionKernel<View, Rule>>(launch, pass);
+    } else if constexpr (LayerwiseRule<Rule>) {
+      measure_terms(launch, pass, std::make_index_sequence<Rule::norm_count>());
     }
-    batch.finish();
   }
 
   void cast([[maybe_unused]] Launch launch, [[maybe_unused]] std::byte* weights,
@@ -116,7 +100,42 @@ class BoundStateKernels final : public StateKernels {
   using Weight = typename View::WeightType;
   using Update = UpdateKernel<View, Rule>;
 
-  const UpdateBy<Rule>& rule_;
+  template <std::size_t... Terms>
+  void measure_terms(Launch launch, const UpdatePass& pass, std::index_sequence<Terms...>) {
+    (run_kernel<TermKernel<View, Rule, Terms>, true>(launch, pass, Terms), ...);
+  }
+
+  /// `Kernel` is the update, or is made of it.
+  template <class Kernel, bool Measured = false>
+  void run_kernel(Launch launch, const UpdatePass& pass, std::size_t term = 0) {
+    KernelBatch<Gpu, Kernel, Measured> batch(gpu_, launch);
+    for (const ShardUpdate& shard : pass.shards) {
+      Update update{{shard.state}, shard.sum,        Multiplier::of(pass.factor), shard.narrow, pass.alarm,
+                    shard.average, pass.average_rate};
+      if constexpr (MatrixRule<Rule>) update.matrix = shard.matrix;
+      fill_table(shard.rows);
+      batch.add(Kernel{update}, table_, Measured ? shard.stats + term * table_.size() : nullptr);
+    }
+    batch.finish();
+  }
+
+  void fill_table(std::span<const UpdateRow> rows) {
+    table_.clear();
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      const UpdateRow& row = rows[i];
+      const bool as_before = i > 0 && rows[i - 1].group == row.group && rows[i - 1].step == row.step;
+      table_.push_back({row.offset, row.size,
+                        as_before ? table_.back().coefficients : rule_.prepare(to_size(row.group), row.step),
+                        row.counter});
+    }
+    if constexpr (LayerwiseRule<Rule>) {
+      for (std::size_t i = 0; i < rows.size(); ++i) {
+        if (!rows[i].norms.l2.empty()) rule_.rule().adjust(table_[i].coefficients, rows[i].norms);
+      }
+    }
+  }
+
+  const BoundRule<Rule>& rule_;
   Gpu* gpu_;
   std::vector<typename Update::Row> table_;
 };
@@ -127,9 +146,7 @@ class OnEitherProcessor final : public StateKernels {
   OnEitherProcessor(std::unique_ptr<StateKernels> host, std::unique_ptr<StateKernels> gpu)
       : host_(std::move(host)), gpu_(std::move(gpu)) {}
 
-  void update(Launch launch, std::span<const ShardUpdate> shards, double factor, std::uint32_t* alarm) override {
-    on(launch).update(launch, shards, factor, alarm);
-  }
+  void run(Launch launch, const UpdatePass& pass) override { on(launch).run(launch, pass); }
   void cast(Launch launch, std::byte* weights, const StateArrays& state, std::span<const Row> rows) override {
     on(launch).cast(launch, weights, state, rows);
   }

@@ -19,10 +19,6 @@
 #include <zerocore/placement/placement_policy.hpp>
 #include <zerocore/scaler/loss_scaler.hpp>
 
-namespace zerocore {
-struct Moment;
-}
-
 namespace zerocore::detail {
 
 /// A type's name, as the compiler spells it.
@@ -176,16 +172,16 @@ class BoundNorm final : public AnyNorm {
   std::unique_ptr<Transport> transport_;
 };
 
-/// An update rule's side on the host, with the groups' settings.
+/// The Update slot's state, and the groups' settings.
 class AnyUpdate {
  public:
   virtual ~AnyUpdate() = default;
   virtual PolicyState state() = 0;
-  [[nodiscard]] virtual std::span<const Moment> moments() const = 0;
   [[nodiscard]] virtual std::size_t group_count() const = 0;
   /// An array, whose type the optimizer that made it knows.
   virtual void* groups() = 0;
   virtual std::vector<Field> group_fields(std::size_t group) = 0;
+  [[nodiscard]] virtual std::string_view rule_name(std::size_t group) const = 0;
   /// Lets the rule refuse a group's settings while all ranks can still drop the step.
   virtual void try_group(std::size_t group, std::int64_t step) const = 0;
 };

@@ -60,7 +60,7 @@ class FirstValues {
         exchange.receives.push_back({drawer, bytes.data(), std::ssize(bytes)});
       }
       context_.peers.run(exchange, {values_}, {"initialize", context_.manifest.name(param)});
-      if (held) windows_.write(shard, {}, piece.in_shard + at, *values_);
+      if (held) windows_.start_from(shard, piece.in_shard + at, *values_);
     }
   }
 

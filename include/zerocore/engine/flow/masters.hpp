@@ -16,15 +16,24 @@ namespace zerocore::detail {
 /// Sets and gets whole parameters, across the ranks. All ranks make each call together, at a meeting.
 class Masters {
  public:
-  Masters(Context& context, Shards& shards, Windows& windows, WeightFlow& weights)
-      : context_(context), shards_(shards), windows_(windows), weights_(weights) {}
+  Masters(Context& context, Shards& shards, Windows& windows, WeightFlow& weights, const Progress& progress)
+      : context_(context), shards_(shards), windows_(windows), weights_(weights), progress_(progress) {}
 
-  ZEROCORE_DETAIL_RARE void read(ParamId param, const std::shared_ptr<std::vector<float>>& values) {
-    const Shard& shard = shards_[context_.layout.locate(param).chunk];
-    const Piece own = context_.layout.piece(param, shard.among_shards.own());
-    windows_.read(shard, {}, own.in_shard, std::span(*values).subspan(to_size(own.in_param), to_size(own.size)));
-    context_.peers.run(gather_pieces(shard, param, reinterpret_cast<std::byte*>(values->data()), sizeof(float)),
-                       {values}, {"send its part of", context_.manifest.name(param)});
+  ZEROCORE_DETAIL_RARE void read(ParamId param, const std::shared_ptr<std::vector<float>>& values,
+                                 StateField field = {}) {
+    gather(param, values, [&](const Shard& shard, std::int64_t in_shard, std::span<float> own) {
+      windows_.read(shard, field, in_shard, own);
+    });
+  }
+
+  /// From a complete sum, which is `narrow` as SumState says.
+  ZEROCORE_DETAIL_RARE void read_gradient(ParamId param, const std::shared_ptr<std::vector<float>>& values, bool narrow,
+                                          double unscale) {
+    gather(param, values, [&](const Shard& shard, std::int64_t in_shard, std::span<float> own) {
+      const DataType type = narrow ? shard.chunk.type : shard.format.sum_type;
+      windows_.read_plain({shard.home.sum, shard.sum_offset() + in_shard * bytes_of(type)}, type, own);
+      for (float& value : own) value = static_cast<float>(double{value} * unscale);
+    });
   }
 
   /// What `write` needs of its values. `source` says where they come from.
@@ -46,11 +55,22 @@ class Masters {
     const Shard& shard = shards_[context_.layout.locate(param).chunk];
     const Piece own = context_.layout.piece(param, shard.among_shards.own());
     weights_.forget();
-    windows_.write(shard, {}, own.in_shard, values.subspan(to_size(own.in_param), to_size(own.size)));
+    const std::span held = values.subspan(to_size(own.in_param), to_size(own.size));
+    progress_.steps[param.index()] == 0 ? windows_.start_from(shard, own.in_shard, held)
+                                        : windows_.write(shard, {}, own.in_shard, held);
     if (shard.chunk.weights_resident()) publish(shard, own);
   }
 
  private:
+  ZEROCORE_DETAIL_RARE void gather(ParamId param, const std::shared_ptr<std::vector<float>>& values,
+                                   const std::function<void(const Shard&, std::int64_t, std::span<float>)>& read_own) {
+    const Shard& shard = shards_[context_.layout.locate(param).chunk];
+    const Piece own = context_.layout.piece(param, shard.among_shards.own());
+    read_own(shard, own.in_shard, std::span(*values).subspan(to_size(own.in_param), to_size(own.size)));
+    context_.peers.run(gather_pieces(shard, param, reinterpret_cast<std::byte*>(values->data()), sizeof(float)),
+                       {values}, {"send its part of", context_.manifest.name(param)});
+  }
+
   /// Fills in the other ranks' pieces of a parameter that starts at `whole`, and sends them this rank's.
   ZEROCORE_DETAIL_RARE Exchange gather_pieces(const Shard& shard, ParamId param, std::byte* whole,
                                               std::int64_t element_bytes) const {
@@ -87,6 +107,7 @@ class Masters {
   Shards& shards_;
   Windows& windows_;
   WeightFlow& weights_;
+  const Progress& progress_;
 };
 
 }  // namespace zerocore::detail

@@ -9,8 +9,9 @@
 namespace zerocore::detail {
 
 /// Makes one tiny transfer of each kind, with each rank that training will exchange with. NCCL connects two ranks at
-/// their first transfer and takes GPU memory for that, which a placement would otherwise have counted as free.
-ZEROCORE_DETAIL_RARE inline void warm_up_links(Context& context) {
+/// their first transfer and takes GPU memory for that, which a placement would otherwise have counted as free. Any two
+/// ranks may exchange matrices.
+ZEROCORE_DETAIL_RARE inline void warm_up_links(Context& context, bool has_matrices) {
   const int ranks = context.peers.size();
   if (!context.queues.accelerated() || ranks == 1) return;
   constexpr std::int64_t share = grain * sizeof(float);
@@ -29,6 +30,7 @@ ZEROCORE_DETAIL_RARE inline void warm_up_links(Context& context) {
 
   std::set<int> shard_counts;
   for (const Chunk& chunk : context.layout.chunks()) shard_counts.insert(chunk.shards);
+  if (has_matrices) shard_counts.insert(ranks);
   for (const int shards : shard_counts) {
     Chunk tiny;
     tiny.shards = shards;

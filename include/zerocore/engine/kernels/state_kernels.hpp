@@ -7,7 +7,8 @@
 #include <type_traits>
 
 #include <zerocore/storage/chunk_storage.hpp>
-#include <zerocore/update/update_rule.hpp>
+#include <zerocore/update/layerwise_rule.hpp>
+#include <zerocore/update/matrix_rule.hpp>
 
 namespace zerocore {
 struct CastOnGather;
@@ -114,6 +115,30 @@ struct Multiplier {
   }
 };
 
+/// One row's elements of a MatrixRule's direction or result, in fp32 or bf16.
+struct MatrixElements {
+  std::byte* data = nullptr;
+  bool narrow = false;
+
+  template <class V>
+  [[nodiscard]] ZEROCORE_KERNEL V load(std::int64_t at) const {
+    return narrow ? V::load(as<bf16>() + at) : V::load(as<float>() + at);
+  }
+
+  template <class V>
+  ZEROCORE_KERNEL void store(std::int64_t at, const V& values) const {
+    narrow ? values.store(as<bf16>() + at) : values.store(as<float>() + at);
+  }
+
+ private:
+  template <class T>
+  [[nodiscard]] ZEROCORE_KERNEL T* as() const {
+    return in_global_memory(reinterpret_cast<T*>(data));
+  }
+};
+
+struct NoMatrixElements {};
+
 /// Unscales, clips, updates and rounds, in one pass.
 template <class View, class Rule>
 struct UpdateKernel {
@@ -133,15 +158,28 @@ struct UpdateKernel {
   Multiplier multiplier;
   bool narrow = false;             ///< The gradients have the weights' 16-bit type, and are not fp32.
   std::uint32_t* alarm = nullptr;  ///< Is set to 1 if a new master is infinite or NaN.
+  float* average = nullptr;        ///< The moving average of the masters, if one is kept.
+  float average_rate = 0;
+  std::conditional_t<MatrixRule<Rule>, MatrixElements, NoMatrixElements> matrix{};
 
   template <class V>
   ZEROCORE_KERNEL void block(const Row& row, std::int64_t at) const {
-    store(row, at, compute<V>(row, at));
+    UpdateBlock<V, count> values = load<V>(row, at);
+    if constexpr (MatrixRule<Rule>) {
+      static_cast<void>(Rule::direction(row.coefficients, values));
+      Rule::apply(row.coefficients, values, matrix.template load<V>(at));
+    } else {
+      if constexpr (LayerwiseRule<Rule>) {
+        V terms[Rule::norm_count];
+        Rule::measure(row.coefficients, values, terms);
+      }
+      Rule::apply(row.coefficients, values);
+    }
+    store(row, at, values);
   }
 
- private:
   template <class V>
-  [[nodiscard]] ZEROCORE_KERNEL UpdateBlock<V, count> compute(const Row& row, std::int64_t at) const {
+  [[nodiscard]] ZEROCORE_KERNEL UpdateBlock<V, count> load(const Row& row, std::int64_t at) const {
     const std::int64_t index = row.offset + at;
     UpdateBlock<V, count> values;
     values.gradient = gradient<V>(index);
@@ -149,16 +187,20 @@ struct UpdateKernel {
     values.gradient *= multiplier.rest;
     values.weight = state.template master<V>(index);
     ZEROCORE_DETAIL_UNROLL for (int m = 0; m < moments; ++m) values.moment[m] = known().template moment<V>(m, index);
-    Rule::apply(row.coefficients, values);
     return values;
   }
 
+ private:
   template <class V>
   ZEROCORE_KERNEL void store(const Row& row, std::int64_t at, const UpdateBlock<V, count>& values) const {
     const std::int64_t index = row.offset + at;
     const RandomBits<typename V::Bits> random(row.counter, at);
     state.set_master(index, values.weight, random.draw(0));
     if (__builtin_expect(values.weight.any_non_finite(), 0)) sound_alarm(values.weight, row.size - at);
+    if (__builtin_expect(average != nullptr, 0)) {
+      const V before = V::load(in_global_memory(average) + index);
+      (before + (values.weight - before) * average_rate).store(in_global_memory(average) + index);
+    }
     ZEROCORE_DETAIL_UNROLL for (int m = 0; m < moments; ++m) {
       V moment = values.moment[m];
       // Padding may hold anything, and a block's scale must not depend on it.
@@ -219,14 +261,17 @@ struct CastKernel {
   }
 };
 
-/// Names one of a parameter's arrays: its master, or one of its moments.
+/// Names one of a parameter's arrays: its master, one of its moments, or the moving average of its master.
 struct StateField {
   int moment = -1;
 
-  [[nodiscard]] bool is_master() const { return moment < 0; }
+  static constexpr StateField average() { return {-2}; }
+
+  [[nodiscard]] bool is_master() const { return moment == -1; }
+  [[nodiscard]] bool is_average() const { return moment == average().moment; }
 };
 
-/// Moves one field between a shard's state and plain floats, which are not padded. It runs on the host only.
+/// Moves a master or a moment between a shard's state and plain floats, which are not padded. It runs on the host only.
 template <class View>
 struct CodecKernel {
   using Row = detail::Row;

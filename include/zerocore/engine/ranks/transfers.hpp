@@ -88,6 +88,7 @@ class Transfers {
   };
 
   static Awaiting awaiting(const Job& job) {
+    if (job.activity == Activity::exchange) return {"exchange the update rule's matrices"};
     return {job.activity == Activity::gather ? "exchange the weights of unit" : "exchange the gradients of unit",
             job.unit};
   }

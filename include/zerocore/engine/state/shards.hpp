@@ -22,13 +22,14 @@ struct HomeBuffers {
 /// This rank's part of one chunk.
 struct Shard {
   const Chunk& chunk;
-  const ChunkFormat& format;
+  ChunkFormat format;
+  std::uint32_t squared;  ///< See StateArrays.
   Division among_shards;
   Division among_replicas;
 
   std::vector<Piece> pieces;
   std::vector<Row> rows;            ///< The pieces, as kernels take them.
-  std::vector<std::uint64_t> keys;  ///< For the pieces' random bits.
+  std::vector<std::uint64_t> keys;  ///< For the random bits of each of the chunk's parameters.
   /// The parts of the pieces that this rank measures: replicas divide them up. Offsets are within its part.
   std::vector<Piece> measured;
   std::vector<Row> measured_rows;
@@ -40,13 +41,15 @@ struct Shard {
   ZEROCORE_DETAIL_RARE Shard(const Context& context, const Chunk& of)
       : chunk(of),
         format(context.formats.of(of)),
+        squared(squared_bits(context.moments(of))),
         among_shards(Division::among_shards(of, context.peers.rank())),
         among_replicas(Division::among_replicas(of, context.peers.rank())),
         pieces(context.layout.pieces(of, among_shards.own())) {
+    for (const ParamId param : of.params)
+      keys.push_back(parameter_key(context.settings.seed, context.manifest.name(param)));
     const std::int64_t first = among_replicas.own_offset();
     for (const Piece& piece : pieces) {
       rows.push_back({piece.in_shard, piece.size, piece.in_chunk});
-      keys.push_back(parameter_key(context.settings.seed, context.manifest.name(piece.param)));
       const std::int64_t begin = std::max(piece.in_shard, first);
       const std::int64_t size = std::min(piece.in_shard + piece.size, first + among_replicas.share()) - begin;
       if (size <= 0) continue;
@@ -67,6 +70,8 @@ struct Shard {
   [[nodiscard]] Place weights() const {
     return home.weights->bytes == 0 && chunk.weights_resident() ? in_whole() : Place{home.weights};
   }
+
+  [[nodiscard]] Place average() const { return {home.moments, format.average_offset(chunk.shard_size)}; }
 
   /// Where this shard starts in the gradient sum, in bytes. Below stage 2 the sum is whole.
   [[nodiscard]] std::int64_t sum_offset() const {
@@ -115,8 +120,8 @@ class Shards {
   /// Arrays in a shard's format that have room for `elements`.
   [[nodiscard]] StateArrays arrays(const Shard& shard, std::byte* weights, std::byte* master, std::byte* moments,
                                    std::int64_t elements) const {
-    return {weights, master, moments, shard.format.moment_stride(elements), shard.format.scales_offset(elements),
-            squared_};
+    return {weights,      master, moments, shard.format.moment_stride(elements), shard.format.scales_offset(elements),
+            shard.squared};
   }
 
   /// Gives a chunk another home. If that throws OutOfMemory, it stays where it was.
@@ -149,7 +154,6 @@ class Shards {
   Context& context_;
   std::vector<Shard> shards_;
   StagingSizes staging_;
-  std::uint32_t squared_ = squared_bits(context_.policies.update->moments());
 };
 
 }  // namespace zerocore::detail

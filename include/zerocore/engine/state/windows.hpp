@@ -26,6 +26,7 @@ class Windows {
   }
 
   void read(const Shard& shard, StateField field, std::int64_t in_shard, std::span<float> out) {
+    if (field.is_average()) return read_plain(shard.average() + 4 * in_shard, DataType::f32, out);
     visit(shard, field, in_shard, out, false, [&](const StateArrays& state, std::int64_t at, std::span<float> part) {
       context_.code(shard.chunk).codec->decode(state, field, at, part);
     });
@@ -33,10 +34,29 @@ class Windows {
 
   /// Writing masters also rounds this shard's weights. WeightFlow::publish then spreads them.
   void write(const Shard& shard, StateField field, std::int64_t in_shard, std::span<const float> in) {
+    if (field.is_average()) return write_plain(shard.average() + 4 * in_shard, std::as_bytes(in));
     visit(shard, field, in_shard, in, true,
           [&](const StateArrays& state, std::int64_t at, std::span<const float> part) {
             context_.code(shard.chunk).codec->encode(state, field, at, part);
           });
+  }
+
+  /// Writes masters that have no history, so their moving average starts from them too.
+  void start_from(const Shard& shard, std::int64_t in_shard, std::span<const float> masters) {
+    write(shard, {}, in_shard, masters);
+    if (shard.format.averages) write(shard, StateField::average(), in_shard, masters);
+  }
+
+  /// Reads an array that no storage has encoded.
+  ZEROCORE_DETAIL_RARE void read_plain(const Place& place, DataType type, std::span<float> out) {
+    auto next = out.begin();
+    const auto widen = [&]<class T>(std::span<const std::byte> bytes, T) {
+      const std::span values(reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T));
+      for (const T value : values) *next++ = static_cast<float>(value);
+    };
+    inspect(place, std::ssize(out) * bytes_of(type), [&](std::span<const std::byte> bytes) {
+      type == DataType::f32 ? widen(bytes, 0.0F) : type == DataType::f16 ? widen(bytes, f16{}) : widen(bytes, bf16{});
+    });
   }
 
   /// Calls `see(std::span<const std::byte>)` on the bytes at a place, a part at a time.
@@ -67,6 +87,18 @@ class Windows {
           moments(master + round_up(elements * shard.format.master_bytes, alignment)),
           bytes(moments + shard.format.moments * shard.format.moment_stride(elements)) {}
   };
+
+  ZEROCORE_DETAIL_RARE void write_plain(const Place& place, std::span<const std::byte> bytes) {
+    const bool staged = place.buffer->memory != Memory::host;
+    const std::int64_t most = staged ? buffer_->bytes : std::ssize(bytes);
+    for (std::int64_t at = 0; at < std::ssize(bytes); at += most) {
+      const std::int64_t part = std::min(most, std::ssize(bytes) - at);
+      const Place written = staged ? Place{buffer_} : place + at;
+      context_.queues.order(Queue::host, *written.buffer);
+      std::copy_n(bytes.begin() + at, part, written.data());
+      if (staged) context_.queues.copy(place + at, written, part);
+    }
+  }
 
   template <class Values, class Convert>
   void visit(const Shard& shard, StateField field, std::int64_t in_shard, Values values, bool writing,

@@ -14,6 +14,7 @@ namespace zerocore::detail {
 ZEROCORE_DETAIL_RARE inline void state_step_settings(Facts& facts, Composition& policies, const Manifest& manifest,
                                                      const BitSet& frozen) {
   for (std::size_t group = 0; group < policies.update->group_count(); ++group) {
+    facts.add({"the rule of group ", group, " is ", policies.update->rule_name(group)});
     for (const Field& field : policies.update->group_fields(group))
       facts.add({field.name, " of group ", group, " is ", field.value()});
   }
@@ -34,16 +35,6 @@ ZEROCORE_DETAIL_RARE inline void check_step_settings(Composition& policies) {
   positive("the scaler's loss scale", policies.scaler->scale());
 }
 
-ZEROCORE_DETAIL_RARE inline void check_groups(const Manifest& manifest, std::size_t groups) {
-  if (groups == 0) throw UsageError("the options have no groups: give at least one");
-  for (std::size_t index = 0; index < manifest.parameter_count(); ++index) {
-    const ParamSpec& spec = manifest.spec(ParamId(index));
-    if (to_size(spec.group) < groups) continue;
-    throw UsageError(text("parameter ", in_quotes(spec.name), " is in the unknown group ", spec.group,
-                          ": the options have groups 0 to ", groups - 1));
-  }
-}
-
 ZEROCORE_DETAIL_RARE inline void state_manifest(Facts& facts, const Manifest& manifest) {
   for (std::size_t index = 0; index < manifest.parameter_count(); ++index) {
     const ParamId param(index);
@@ -55,6 +46,8 @@ ZEROCORE_DETAIL_RARE inline void state_manifest(Facts& facts, const Manifest& ma
     }
     facts.add({"parameter '", spec.name, "' has group = ", spec.group, ", trainable = ", spec.trainable,
                " and keep_fp32 = ", spec.keep_fp32});
+    for (const auto& [rows, columns, count] : spec.matrices)
+      facts.add({"'", spec.name, "' holds ", count, " matrices of ", rows, " x ", columns});
     for (const std::string& alias : manifest.aliases(param))
       facts.add({"'", spec.name, "' has the alias '", alias, "'"});
   }
@@ -85,6 +78,9 @@ ZEROCORE_DETAIL_RARE inline void state_construction(Facts& facts, const Context&
   facts.add({"chunk_bytes is ", settings.chunk_bytes});
   facts.add({"seed is ", text(settings.seed)});
   facts.add({"stochastic_sums is ", settings.stochastic_sums ? "on" : "off"});
+  settings.average_decay ? facts.add({"average_decay is ", *settings.average_decay})
+                         : facts.add({"average_decay is unset"});
+  facts.add({"fp32_matrices is ", settings.fp32_matrices ? "on" : "off"});
   facts.add({"skip_limit is ", settings.skip_limit});
   facts.add({"missing_gradient is ", settings.missing_gradient == MissingGradient::skip ? "skip" : "error"});
   for (const Chunk& chunk : context.layout.chunks()) {

@@ -9,10 +9,10 @@
 #include <vector>
 
 #include <zerocore/engine/flow/agreement.hpp>
+#include <zerocore/engine/step/executor.hpp>
 #include <zerocore/engine/step/settings_check.hpp>
 #include <zerocore/engine/step/stall.hpp>
 #include <zerocore/engine/step/survey.hpp>
-#include <zerocore/engine/step/updater.hpp>
 
 namespace zerocore::detail {
 
@@ -28,10 +28,11 @@ struct StepParts {
   WeightFlow& weights;
   Sums& sums;
   Agreement& agreement;
+  Executor& executor;
 };
 
 /// The step, in its two halves. The first measures the gradient and changes nothing that lasts. The second takes the
-/// ranks' verdict, acts on it, and replaces the step's state.
+/// ranks' verdict, hands it to the executor, and replaces the step's state.
 class Stepper : StepParts {
  public:
   explicit Stepper(const StepParts& parts) : StepParts(parts), survey_(context, shards, windows, sums, step) {}
@@ -39,6 +40,8 @@ class Stepper : StepParts {
   [[nodiscard]] bool is_prepared() const { return prepared_.has_value(); }
   [[nodiscard]] const StepRecord& record() const { return prepared_->record; }
 
+  /// What the prepared step's sums are to be multiplied by, before clipping.
+  [[nodiscard]] double unscale() const { return prepared_->unscale; }
   /// What the norm policy has made of the prepared gradient, before `finish`.
   [[nodiscard]] double partial_norm() const { return prepared_->tally.partial_norm; }
   /// Makes the prepared step clip by another norm than its own.
@@ -238,13 +241,12 @@ class Stepper : StepParts {
     std::rethrow_exception(refusal);
   }
 
-  /// Returns whether the new masters are finite on all ranks. Nothing in here allocates a buffer, so no step is left
-  /// half applied for want of memory.
+  /// Returns whether the new masters are finite on all ranks.
   bool update(const Prepared& prepared) {
     const std::optional<double> limit = context.settings.max_grad_norm;
     const double factor = prepared.unscale * (limit ? std::min(1.0, *limit / (prepared.record.grad_norm + 1e-6)) : 1);
     for (const ParamId param : step.present.list<ParamId>()) ++progress.steps[param.index()];
-    char finite = Updater(context, shards, weights, sums, step, progress, factor).update(prepared.chunks) ? 1 : 0;
+    char finite = executor.run({prepared.chunks, step.present, factor}) ? 1 : 0;
     for (Peers* ranks : {&context.peers, context.connection->norm_peers.get()}) {
       if (ranks != nullptr) finite = std::ranges::min(ranks->all_gather_one(finite, {"end its update"}));
     }

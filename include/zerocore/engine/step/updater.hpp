@@ -1,105 +1,115 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
 #include <zerocore/engine/flow/sums.hpp>
-#include <zerocore/engine/flow/weight_flow.hpp>
 
 namespace zerocore::detail {
 
-/// Applies one step's update to this rank's shards, and spreads the new weights. It decides nothing.
+/// What the ranks have agreed about a step that is to be applied.
+struct Decision {
+  std::span<const std::size_t> chunks;  ///< Those in which any parameter has a gradient.
+  const BitSet& present;                ///< Those parameters.
+  double factor;                        ///< Unscales and clips the sums.
+};
+
+/// Some pieces of one shard, for one phase of the update.
+struct UpdatePart {
+  std::size_t chunk = 0;
+  std::span<const Piece> pieces{};
+  Place stats{};   ///< For Phase::measure. See ShardUpdate.
+  Place matrix{};  ///< Under a MatrixRule, where the direction of its one piece goes, and the result is found.
+  DataType matrix_type = DataType::f32;
+};
+
+/// Runs the update rules' kernels for one step, each where its shard lives.
 class Updater {
  public:
-  /// `factor` unscales and clips the sums.
-  Updater(Context& context, Shards& shards, WeightFlow& weights, const Sums& sums, const StepState& step,
-          const Progress& progress, double factor)
-      : context_(context),
-        shards_(shards),
-        weights_(weights),
-        sums_(sums),
-        step_(step),
-        progress_(progress),
-        factor_(factor) {}
+  Updater(Context& context, Shards& shards, const Sums& sums, const StepState& step, const Progress& progress,
+          const Decision& decision)
+      : context_(context), shards_(shards), sums_(sums), step_(step), progress_(progress), decision_(decision) {}
 
-  /// All ranks give the same chunks. Returns whether all of this rank's new masters are finite.
-  [[nodiscard]] bool update(std::span<const std::size_t> chunks) {
-    sums_.alarm() = 0;
-    while (!chunks.empty()) {
-      std::size_t count = 0;
-      for (std::int64_t elements = 0; count < chunks.size() && elements < launched_together; ++count) {
-        elements += shards_[chunks[count]].chunk.size();
-      }
-      for (const bool fp32 : {false, true}) update_on_gpu(chunks.first(count), fp32);
-      for (const std::size_t chunk : chunks.first(count)) {
-        if (shards_[chunk].queue() == Queue::host) launch({&chunk, 1});
-        weights_.publish(shards_[chunk]);
-      }
-      chunks = chunks.subspan(count);
+  /// Gives a parameter's norms to a LayerwiseRule. It is asked in Phase::apply.
+  std::function<ParamNorms(ParamId)> norms_of;
+
+  /// Passes over the parameters that have no gradient. A GPU takes all parts that share their code in one launch.
+  /// `then` is called on each part in turn, once its work is queued or done.
+  void run(Phase phase, std::span<const UpdatePart> parts, const std::function<void(const UpdatePart&)>& then = {}) {
+    std::vector<const ChunkCode*> launched;
+    for (const UpdatePart& part : parts) {
+      if (on_host(part) || std::ranges::count(launched, code(part)) > 0) continue;
+      launched.push_back(code(part));
+      std::vector<UpdatePart> alike;
+      std::ranges::copy_if(parts, std::back_inserter(alike),
+                           [&](const UpdatePart& other) { return !on_host(other) && code(other) == code(part); });
+      launch(phase, alike);
     }
-    context_.transfers.finish_all();
-    context_.queues.order(Queue::host, sums_.stats_block());
-    return sums_.alarm() == 0;
+    for (const UpdatePart& part : parts) {
+      if (on_host(part)) launch(phase, {&part, 1});
+      if (then) then(part);
+    }
   }
 
  private:
-  /// A GPU updates chunks of this many elements in one launch. Their all-gathers then overlap the next launch.
-  static constexpr std::int64_t launched_together = 1 << 25;
-
-  void update_on_gpu(std::span<const std::size_t> chunks, bool fp32) {
-    std::vector<std::size_t> alike;
-    for (const std::size_t chunk : chunks) {
-      const Shard& shard = shards_[chunk];
-      if (shard.queue() != Queue::host && (shard.chunk.type == DataType::f32) == fp32) alike.push_back(chunk);
-    }
-    if (!alike.empty()) launch(alike);
+  [[nodiscard]] bool on_host(const UpdatePart& part) const { return shards_[part.chunk].queue() == Queue::host; }
+  [[nodiscard]] const ChunkCode* code(const UpdatePart& part) const {
+    return &context_.code(shards_[part.chunk].chunk);
   }
 
-  /// The chunks have one type and one home.
-  void launch(std::span<const std::size_t> chunks) {
+  /// The parts have one code and one home.
+  void launch(Phase phase, std::span<const UpdatePart> parts) {
     std::vector<Reporter::Scope> scopes;
     blocks_.clear();
-    updates_.resize(chunks.size());
-    for (std::size_t i = 0; i < chunks.size(); ++i) {
-      const Shard& shard = shards_[chunks[i]];
+    updates_.resize(parts.size());
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      const Shard& shard = shards_[parts[i].chunk];
       const HomeBuffers& home = shard.home;
       if (auto scope = context_.reporter.begin(Activity::update, context_.unit_name(shard.chunk))) {
         scopes.push_back(std::move(scope));
       }
-      blocks_.insert(blocks_.end(),
-                     {shard.weights().buffer.get(), home.sum.get(), home.master.get(), home.moments.get()});
-      describe(chunks[i], updates_[i]);
+      blocks_.insert(blocks_.end(), {shard.weights().buffer.get(), home.sum.get(), home.master.get(),
+                                     home.moments.get(), parts[i].matrix.buffer.get()});
+      describe(phase, parts[i], updates_[i]);
     }
-    const Shard& first = shards_[chunks.front()];
-    context_.queues.submit(first.queue(), blocks_, [&](Launch launch) {
-      context_.code(first.chunk).state->update(launch, updates_, factor_, &sums_.alarm());
-    });
-    if (first.queue() != Queue::host) context_.queues.note_last_work(first.queue(), sums_.stats_block());
+    const Queue queue = shards_[parts.front().chunk].queue();
+    const UpdatePass pass{phase, updates_, decision_.factor, &sums_.alarm(),
+                          static_cast<float>(1 - context_.settings.average_decay.value_or(1))};
+    context_.queues.submit(queue, blocks_, [&](Launch launch) { code(parts.front())->state->run(launch, pass); });
+    if (queue == Queue::host) return;
+    // Each launch writes its own part of these, so none has to wait for another.
+    context_.queues.note_last_work(queue, sums_.stats_block());
+    if (parts.front().stats.buffer) context_.queues.note_last_work(queue, *parts.front().stats.buffer);
   }
 
-  void describe(std::size_t chunk, ShardUpdate& update) const {
-    const Shard& shard = shards_[chunk];
+  void describe(Phase phase, const UpdatePart& part, ShardUpdate& update) const {
+    const Shard& shard = shards_[part.chunk];
     update.state = shards_.arrays(shard);
     update.sum = shard.home.sum->data + shard.sum_offset();
-    update.narrow = step_.sums[chunk].narrow || shard.format.sum_type != DataType::f32;
+    update.narrow = step_.sums[part.chunk].narrow || shard.format.sum_type != DataType::f32;
+    update.average = shard.format.averages ? reinterpret_cast<float*>(shard.average().data()) : nullptr;
+    update.stats = part.stats.buffer ? reinterpret_cast<GradientStats*>(part.stats.data()) : nullptr;
+    update.matrix = {part.matrix.buffer ? part.matrix.data() : nullptr, part.matrix_type == DataType::bf16};
     update.rows.clear();
-    for (std::size_t i = 0; i < shard.pieces.size(); ++i) {
-      const ParamId param = shard.pieces[i].param;
-      if (!step_.present.contains(param.index())) continue;
-      const std::int64_t step = progress_.steps[param.index()];
-      update.rows.push_back({shard.rows[i], context_.manifest.spec(param).group, step,
-                             counter_of(shard.keys[i], step, shard.pieces[i].in_param)});
+    const bool needs_norms = phase == Phase::apply && context_.formats.rule_of(shard.chunk).norm_count > 0;
+    for (const Piece& piece : part.pieces) {
+      if (!decision_.present.contains(piece.param.index())) continue;
+      const std::int64_t step = progress_.steps[piece.param.index()];
+      const std::uint64_t key = shard.keys[context_.layout.locate(piece.param).in_list];
+      update.rows.push_back({piece.in_shard, piece.size, context_.manifest.spec(piece.param).group, step,
+                             counter_of(key, step, piece.in_param),
+                             needs_norms ? norms_of(piece.param) : ParamNorms{}});
     }
   }
 
   Context& context_;
   Shards& shards_;
-  WeightFlow& weights_;
   const Sums& sums_;
   const StepState& step_;
   const Progress& progress_;
-  double factor_;
+  const Decision& decision_;
   std::vector<Block*> blocks_;
   std::vector<ShardUpdate> updates_;
 };

@@ -1,0 +1,213 @@
+// Which rank transforms each matrix of a MatrixRule, and when. Every rank computes the same schedule.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <numeric>
+#include <queue>
+#include <span>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include <zerocore/layout/footprint.hpp>
+
+namespace zerocore::detail {
+
+/// Consecutive matrices of one parameter. It starts at a multiple of the grain, so a kernel can work on it alone.
+struct Segment {
+  Piece own;                ///< What this rank holds of it, which may be nothing.
+  std::int64_t staged = 0;  ///< Where that lies among the wave's pieces.
+};
+
+struct ScheduledMatrix {
+  ParamId param;
+  std::int64_t in_param = 0;
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+  int group = 0;
+  std::size_t segment = 0;  ///< An index into its wave's.
+  int owner = 0;            ///< The rank that transforms it.
+
+  [[nodiscard]] std::int64_t size() const { return rows * columns; }
+  [[nodiscard]] Piece part_of(const Piece& piece) const { return piece.within(in_param, in_param + size()); }
+  /// Matrices for which this is equal are transformed as one batch.
+  [[nodiscard]] auto kind() const { return std::tuple(group, rows, columns); }
+
+  /// In proportion to the multiplications of a Newton-Schulz iteration.
+  [[nodiscard]] double cost() const {
+    const auto shorter = static_cast<double>(std::min(rows, columns));
+    return shorter * (2 * static_cast<double>(size()) + shorter * shorter);
+  }
+};
+
+/// Matrices that are exchanged together, and that the ranks transform at the same time.
+struct Wave {
+  std::vector<Segment> segments;
+  std::vector<ScheduledMatrix> matrices;  ///< Those of one kind are consecutive.
+  std::vector<std::size_t> completed;     ///< The chunks that have nothing in a later wave.
+};
+
+/// A model's matrices are cut into waves, so that the buffers do not grow with the model and one wave's exchange can
+/// overlap another's products.
+class MatrixSchedule {
+ public:
+  /// The bytes that this rank reserves.
+  struct Needs {
+    std::int64_t pieces = 0;    ///< In each slot, for this rank's pieces of a wave.
+    std::int64_t matrices = 0;  ///< In each slot, for the whole matrices that it owns.
+    std::int64_t scratch = 0;
+    std::int64_t stats = 0;
+  };
+
+  struct Sizes {
+    DataType type;             ///< What matrices are exchanged and multiplied in.
+    std::int64_t share_bytes;  ///< A wave has at least this much for each rank.
+
+    static Sizes of(bool on_gpu, bool fp32_matrices, std::int64_t chunk_bytes) {
+      return {on_gpu && !fp32_matrices ? DataType::bf16 : DataType::f32, chunk_bytes};
+    }
+  };
+
+  ZEROCORE_DETAIL_RARE MatrixSchedule(const Manifest& manifest, const Layout& layout, const Formats& formats, int rank,
+                                      int ranks, const Sizes& sizes)
+      : layout_(layout),
+        formats_(formats),
+        rank_(rank),
+        ranks_(ranks),
+        type_(sizes.type),
+        least_share_(sizes.share_bytes / bytes_of(sizes.type)) {
+    for (std::size_t index = 0; index < layout.chunks().size(); ++index) {
+      const Chunk& chunk = layout.chunk(index);
+      if (!chunk.trainable || !formats.rule_of(chunk).on_matrices) continue;
+      for (const ParamId param : chunk.params) add(param, manifest.spec(param));
+      if (!waves_.empty()) waves_.back().completed.push_back(index);
+    }
+    std::vector<double> loads(waves_.empty() ? 0 : to_size(ranks));
+    for (Wave& wave : waves_) {
+      choose_owners(wave, loads);
+      count(wave);
+    }
+  }
+
+  [[nodiscard]] std::span<const Wave> waves() const { return waves_; }
+  [[nodiscard]] DataType type() const { return type_; }
+  /// How many waves later a wave takes its next phase. One rank has no exchange to overlap.
+  [[nodiscard]] std::size_t lag() const { return ranks_ > 1 ? 1 : 0; }
+  /// How many waves are under way at once.
+  [[nodiscard]] std::size_t slots() const { return std::min(waves_.size(), 2 * lag() + 1); }
+  [[nodiscard]] const Needs& needs() const { return needs_; }
+  [[nodiscard]] std::int64_t sent_bytes() const { return sent_; }
+
+  /// Whether this rank is among those whose pieces make up a matrix: the ranks that share the owner's copy of the
+  /// chunk.
+  [[nodiscard]] bool supplies(const ScheduledMatrix& matrix) const {
+    const int shards = layout_.chunk_of(matrix.param).shards;
+    return matrix.owner / shards == rank_ / shards;
+  }
+
+ private:
+  static std::vector<MatrixShape> matrices_of(const ParamSpec& spec) {
+    if (!spec.matrices.empty()) return spec.matrices;
+    if (spec.shape.size() == 2) return {{spec.shape[0], spec.shape[1]}};
+    throw UsageError(text("parameter ", in_quotes(spec.name), " has ", spec.shape.size(),
+                          spec.shape.size() == 1 ? " dimension" : " dimensions", ", but the rule of its group, ",
+                          spec.group, ", works on matrices. Put it in a group with another rule",
+                          spec.shape.size() > 2 ? ", or declare the matrices that it holds with `matrices`" : ""));
+  }
+
+  void add(ParamId param, const ParamSpec& spec) {
+    const Piece held = layout_.piece(param, rank_ % layout_.chunk_of(param).shards);
+    std::int64_t at = 0, segment_start = 0;
+    for (const MatrixShape& shape : matrices_of(spec)) {
+      for (std::int64_t i = 0; i < shape.count && shape.rows * shape.columns > 0; ++i) {
+        if (at % grain == 0) {
+          segment_start = at;
+          begin_segment();
+        }
+        Wave& wave = waves_.back();
+        wave.matrices.push_back({param, at, shape.rows, shape.columns, spec.group, wave.segments.size() - 1});
+        at += wave.matrices.back().size();
+        wave.segments.back().own = held.within(segment_start, at);
+        elements_ += wave.matrices.back().size();
+        largest_ = std::max(largest_, wave.matrices.back().size());
+      }
+    }
+  }
+
+  /// A wave is full once every rank can have a fair share of it.
+  void begin_segment() {
+    if (waves_.empty() || elements_ / ranks_ >= std::max(least_share_, largest_)) {
+      waves_.emplace_back();
+      elements_ = largest_ = 0;
+    }
+    waves_.back().segments.emplace_back();
+  }
+
+  /// From the dearest down, each matrix joins the cheapest share. The dearest share then goes to the rank that has had
+  /// the least so far. That evens out both each wave and the step.
+  void choose_owners(Wave& wave, std::vector<double>& loads) const {
+    std::ranges::stable_sort(wave.matrices, std::greater(),
+                             [](const ScheduledMatrix& matrix) { return std::pair(matrix.cost(), matrix.kind()); });
+    using Share = std::pair<double, int>;
+    std::priority_queue<Share, std::vector<Share>, std::greater<>> shares;
+    for (int share = 0; share < ranks_; ++share) shares.emplace(0, share);
+    for (ScheduledMatrix& matrix : wave.matrices) {
+      const auto [cost, share] = shares.top();
+      shares.pop();
+      shares.emplace(cost + matrix.cost(), matrix.owner = share);
+    }
+
+    std::vector<int> idlest_first(loads.size()), rank_of(loads.size());
+    std::iota(idlest_first.begin(), idlest_first.end(), 0);
+    std::ranges::stable_sort(idlest_first, {}, [&](int rank) { return loads[to_size(rank)]; });
+    for (; !shares.empty(); shares.pop(), idlest_first.pop_back()) {
+      rank_of[to_size(shares.top().second)] = idlest_first.back();
+      loads[to_size(idlest_first.back())] += shares.top().first;
+    }
+    for (ScheduledMatrix& matrix : wave.matrices) matrix.owner = rank_of[to_size(matrix.owner)];
+  }
+
+  void count(Wave& wave) {
+    const std::int64_t bytes = bytes_of(type_);
+    std::int64_t staged = 0, owned = 0, batch = 0;
+    for (Segment& segment : wave.segments) {
+      segment.staged = staged;
+      staged += round_up(segment.own.size, grain);
+    }
+    const ScheduledMatrix* last = nullptr;
+    for (const ScheduledMatrix& matrix : wave.matrices) {
+      const Chunk& chunk = layout_.chunk_of(matrix.param);
+      const std::int64_t held = matrix.part_of(wave.segments[matrix.segment].own).size;
+      if (matrix.owner != rank_) {
+        sent_ += supplies(matrix) ? held * bytes : 0;
+        continue;
+      }
+      sent_ += (matrix.size() * chunk.replicas - held) * bytes;
+      batch = last != nullptr && last->kind() == matrix.kind() ? batch + 1 : 1;
+      last = &matrix;
+      const std::int64_t stride = round_up(matrix.size(), grain) * bytes;
+      owned += stride;
+      needs_.scratch = std::max(needs_.scratch, formats_.rule_of(chunk).scratch_count * batch * stride);
+      needs_.stats = std::max(needs_.stats, batch * std::int64_t{sizeof(GradientStats)});
+    }
+    needs_.pieces = std::max(needs_.pieces, staged * bytes);
+    needs_.matrices = std::max(needs_.matrices, owned);
+  }
+
+  const Layout& layout_;
+  const Formats& formats_;
+  int rank_;
+  int ranks_;
+  DataType type_;
+  std::int64_t least_share_;  ///< In elements.
+  std::vector<Wave> waves_;
+  std::int64_t elements_ = 0;  ///< Of the last wave,
+  std::int64_t largest_ = 0;   ///< and of its largest matrix.
+  Needs needs_;
+  std::int64_t sent_ = 0;
+};
+
+}  // namespace zerocore::detail

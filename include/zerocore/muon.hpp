@@ -1,0 +1,12 @@
+#pragma once
+
+// Muon, and the library that multiplies the matrices of any MatrixRule: cuBLAS under nvcc, and otherwise oneDNN.
+// Link zerocore::muon.
+
+#include <zerocore/update/muon.hpp>
+
+#if defined(__CUDACC__)
+#include <zerocore/gpu/cublas.cuh>
+#else
+#include <zerocore/matrices/onednn.hpp>
+#endif

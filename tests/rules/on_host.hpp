@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstring>
+#include <functional>
+
+#include <zerocore/checkpoint.hpp>
+#include <zerocore/muon.hpp>
+
+#include "rules/reference.hpp"
+#include "support/runtime_rig.hpp"
+
+namespace rules {
+
+template <class... Slots>
+using OnThreads =
+    zc::Policies<zc::Comm<zc::ThreadComm>, zc::Sharding<Cut>, zc::Device<harness::PoisonedHost>, Slots...>;
+using Usual = OnThreads<zc::Update<Rules>>;
+using Optimizer = zc::ShardedOptimizer<Problem, Usual>;
+
+struct Ranks {
+  int count = 1;
+  zc::ShardPlan plan{.stage = 2};
+};
+
+inline doctest::String toString(const Ranks& ranks) {  // NOLINT(readability-identifier-naming)
+  return zc::detail::text(ranks.count, " ranks at stage ", ranks.plan.stage, ", shards ", ranks.plan.shards).c_str();
+}
+
+inline const std::vector<Ranks> every_sharding{{1, {.stage = 2}},
+                                               {1, {.stage = 3}},
+                                               {2, {.stage = 0}},
+                                               {3, {.stage = 1}},
+                                               {2, {.stage = 2}},
+                                               {3, {.stage = 3}},
+                                               {4, {.stage = 2, .shards = 2}},
+                                               {4, {.stage = 3, .shards = 2, .parameters_per_cut = 1}}};
+
+template <class P = Usual>
+void on_ranks(const Ranks& ranks, Problem problem, const zc::Options<typename P::Update::Hyper>& options,
+              const std::type_identity_t<std::function<void(zc::ShardedOptimizer<Problem, P>&)>>& body) {
+  zc::run_on_threads(ranks.count, [&](const zc::ThreadComm& comm) {
+    CAPTURE(ranks);
+    zc::ShardedOptimizer<Problem, P> opt(problem, options, comm, Cut{ranks.plan});
+    body(opt);
+  });
+}
+
+#define CHECK_REFUSED(call, words) \
+  CHECK_THROWS_WITH_AS(static_cast<void>(call), doctest::Contains(words), zc::UsageError)
+
+}  // namespace rules

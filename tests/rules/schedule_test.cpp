@@ -1,0 +1,53 @@
+// How the ranks share Muon's products, for models of real size.
+#include <zerocore/layout/matrix_schedule.hpp>
+
+#include "rules/on_host.hpp"
+
+namespace rules {
+namespace {
+
+zc::Manifest gpt2(int layers) {
+  zc::Manifest manifest;
+  for (int layer = 0; layer < layers; ++layer) {
+    const zc::UnitId unit = manifest.add_unit(std::to_string(layer));
+    for (const auto& [rows, columns] : {std::pair(2304, 768), {768, 768}, {3072, 768}, {768, 3072}})
+      manifest.add(unit, {std::to_string(manifest.parameter_count()), {rows, columns}});
+  }
+  return manifest;
+}
+
+using OnlyMuon = zc::Policies<zc::Update<zc::Muon>>;
+
+TEST_CASE("on GPT-2's shapes, no rank has a tenth more than its share of the multiplications") {
+  const zc::Manifest manifest = gpt2(12);
+  const zc::detail::Formats formats = zc::detail::formats_of<OnlyMuon>({});
+  for (const int ranks : {2, 3, 4}) {
+    for (const auto type : {zc::detail::DataType::f32, zc::detail::DataType::bf16}) {
+      const zc::detail::Layout layout(manifest, formats.precision, ranks, 32 << 20,
+                                      [](const auto&) { return zc::ShardPlan{2}; });
+      const zc::detail::MatrixSchedule schedule(manifest, layout, formats, 0, ranks, {type, 32 << 20});
+      Exact work(static_cast<std::size_t>(ranks));
+      std::size_t matrices = 0;
+      for (const zc::detail::Wave& wave : schedule.waves()) {
+        for (const auto& matrix : wave.matrices) {
+          // Two products over the long side, and one over the short.
+          work[static_cast<std::size_t>(matrix.owner)] +=
+              2 * static_cast<double>(matrix.rows + matrix.columns - 768) + 768;
+          ++matrices;
+        }
+      }
+      CHECK(matrices == 48);
+      CHECK(std::ranges::max(work) <= 1.1 / ranks * std::accumulate(work.begin(), work.end(), 0.0));
+    }
+  }
+}
+
+TEST_CASE("Muon's buffers do not grow with the number of layers") {
+  const auto buffers = [](int layers) {
+    return static_cast<double>(zc::plan<OnlyMuon>(gpt2(layers), 4).bytes(zc::MemoryKind::buffers));
+  };
+  CHECK(buffers(2000) <= 1.25 * buffers(48));
+}
+
+}  // namespace
+}  // namespace rules
