@@ -39,7 +39,7 @@ function(zerocore_add_runtime)
   set(generated ${CMAKE_CURRENT_BINARY_DIR}/zerocore_runtime)
   configure_file(${zerocore_runtime_dir}/built.hpp.in ${generated}/built.hpp @ONLY)
 
-  set(sources engine.cpp config.cpp deepspeed.cpp host_kernels.cpp host_products.cpp)
+  set(sources engine.cpp config.cpp best_config.cpp deepspeed.cpp host_kernels.cpp host_products.cpp)
   if(ZEROCORE_RUNTIME_CUDA)
     list(APPEND sources gpu.cu gpu_gradient_kernels.cu)
   else()

@@ -4,7 +4,7 @@
 # The caller sets zerocore_include_dir, zerocore_kernels_dir and zerocore_runtime_dir,
 # and calls zerocore_provide for each component.
 
-set(zerocore_components checkpoint cuda mpi muon nccl runtime torch trace)
+set(zerocore_components checkpoint cuda disk mpi muon nccl runtime torch trace)
 option(ZEROCORE_OPENMP "Thread the host kernels with OpenMP, where the compiler has it" ON)
 include(${CMAKE_CURRENT_LIST_DIR}/zerocore-runtime.cmake)
 
@@ -65,6 +65,9 @@ function(zerocore_provide name)
         target_compile_options(zerocore::cuda INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=${OpenMP_CXX_FLAGS}>)
       endif()
     endif()
+
+  elseif(name STREQUAL "disk")
+    zerocore_add_target(disk LINKS zerocore::zerocore)
 
   elseif(name STREQUAL "mpi")
     set(needs "MPI")

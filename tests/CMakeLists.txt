@@ -16,7 +16,7 @@ if(CMAKE_CXX_FLAGS_RELEASE STREQUAL "-O2" AND NOT ZEROCORE_GPU)
   target_compile_options(test_prelude PRIVATE -Og)
   target_precompile_headers(test_prelude PRIVATE support/prelude.hpp)
   add_library(test_main STATIC $<TARGET_OBJECTS:test_prelude>)
-  foreach(source IN ITEMS config deepspeed)
+  foreach(source IN ITEMS best_config config deepspeed)
     set_source_files_properties(${zerocore_runtime_dir}/${source}.cpp TARGET_DIRECTORY zerocore_runtime
                                 PROPERTIES COMPILE_OPTIONS -O0)
   endforeach()

@@ -44,3 +44,27 @@ inline zerocore::Manifest manifest_of(const std::vector<zerocore::ParamSpec>& te
   }
   return manifest;
 }
+
+/// Llama's parameters, with keys and values 1,024 wide, a vocabulary of 128,256 and an output layer of its own.
+inline zerocore::Manifest llama3(int layers, std::int64_t width, std::int64_t hidden) {
+  std::vector<zerocore::ParamSpec> tensors{{"embed_tokens", {128'256, width}}};
+  for (int layer = 0; layer < layers; ++layer) {
+    for (zerocore::ParamSpec tensor : {zerocore::ParamSpec{"input_layernorm", {width}},
+                                       {"q_proj", {width, width}},
+                                       {"k_proj", {1024, width}},
+                                       {"v_proj", {1024, width}},
+                                       {"o_proj", {width, width}},
+                                       {"post_attention_layernorm", {width}},
+                                       {"gate_proj", {hidden, width}},
+                                       {"up_proj", {hidden, width}},
+                                       {"down_proj", {width, hidden}}}) {
+      tensor.name = "layers." + std::to_string(layer) + "." + tensor.name;
+      tensors.push_back(tensor);
+    }
+  }
+  tensors.insert(tensors.end(), {{"norm", {width}}, {"lm_head", {128'256, width}}});
+  return manifest_of(tensors);
+}
+
+inline zerocore::Manifest llama3_8b() { return llama3(32, 4096, 14'336); }
+inline zerocore::Manifest llama3_70b() { return llama3(80, 8192, 28'672); }

@@ -32,6 +32,13 @@ class CommError : public Error {
   using Error::Error;
 };
 
+/// The file of a DiskPlacement could not be made, read or written, on this rank or another. The optimizer can only be
+/// destroyed.
+class DiskError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// The likeliest reason why every step overflows.
 enum class StallCause {
   weight_out_of_range,  ///< A weight is not finite in the model's precision.
@@ -40,7 +47,7 @@ enum class StallCause {
 };
 
 /// Training cannot go on as it is, but the optimizer stays usable. Either too many steps in a row were skipped, which
-/// changed no weight, or the step that threw this was applied and made masters infinite or NaN.
+/// changed no weight, or a step was applied and made masters infinite or NaN.
 class TrainingStalled : public Error {
  public:
   TrainingStalled(const std::string& message, StallCause cause) : Error(message), cause_(cause) {}

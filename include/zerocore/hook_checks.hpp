@@ -54,6 +54,12 @@ template <class P>
 constexpr bool check_placement_hooks() {
   ZEROCORE_DETAIL_HOOK(P, const P&, std::optional<std::int64_t>, budget, (),
                        "std::optional<std::int64_t> budget() const");
+  ZEROCORE_DETAIL_HOOK(P, P&, bool, updated_on_device, (std::declval<const ChunkInfo&>()),
+                       "bool updated_on_device(const ChunkInfo&)");
+  ZEROCORE_DETAIL_HOOK(P, P&, std::vector<ChunkMove>, first_homes, (std::declval<const PlacementContext&>()),
+                       "std::vector<ChunkMove> first_homes(const PlacementContext&)");
+  ZEROCORE_DETAIL_HOOK(P, P&, std::vector<ChunkMove>, give_way, (std::declval<const PlacementContext&>()),
+                       "std::vector<ChunkMove> give_way(const PlacementContext&)");
   ZEROCORE_DETAIL_HOOK(P, P&, std::vector<ChunkMove>, rebalance, (std::declval<const PlacementContext&>()),
                        "std::vector<ChunkMove> rebalance(const PlacementContext&)");
   ZEROCORE_DETAIL_HOOK(P, P&, std::optional<std::size_t>, evict, (std::declval<const PlacementContext&>()),

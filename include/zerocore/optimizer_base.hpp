@@ -116,6 +116,15 @@ class OptimizerBase {
   /// The values must be finite, but for infinities in an untrainable parameter.
   void write(ParamId param, std::span<const float> values) { engine()->write(param, values); }
 
+  /// A meeting, between steps. Gives back the device's memory, and keeps the state in host memory meanwhile. Until
+  /// `wake` the optimizer refuses all work but `barrier`, and `gather` if it has kept the weights.
+  void sleep(const SleepOptions& options = {}) { engine()->sleep(options); }
+
+  /// A meeting. Training goes on to the same bits, but weights that were not kept may be at other addresses. If any
+  /// rank has no room, all throw OutOfMemory and stay asleep. It does nothing to an optimizer that is awake.
+  void wake() { engine()->wake(); }
+  [[nodiscard]] bool asleep() const { return engine()->asleep(); }
+
   /// A meeting. Ranks that have made different calls need one before any collective of their own.
   void barrier(std::optional<Seconds> timeout = {}) { engine()->barrier(timeout); }
 

@@ -3,33 +3,36 @@
 #include <algorithm>
 #include <cstdint>
 #include <utility>
+#include <vector>
 
 #include <zerocore/engine/binding/formats.hpp>
 #include <zerocore/engine/binding/instances.hpp>
-#include <zerocore/engine/binding/policy_bindings.hpp>
+#include <zerocore/engine/binding/placing.hpp>
 #include <zerocore/engine/options.hpp>
-#include <zerocore/layout/footprint.hpp>
+#include <zerocore/forecast.hpp>
 #include <zerocore/layout/matrix_schedule.hpp>
 #include <zerocore/layout/plan_result.hpp>
+#include <zerocore/layout/reserves.hpp>
 #include <zerocore/policies.hpp>
 
 namespace zerocore {
 namespace detail {
 
-inline std::int64_t sent_per_step(const Chunk& chunk, const ChunkFormat& format) {
-  const std::int64_t others = (chunk.shards - 1) * chunk.shard_size;
-  const std::int64_t gathers = !chunk.weights_resident() ? 2 : chunk.trainable ? 1 : 0;
-  const std::int64_t weights = gathers * others * bytes_of(chunk.type);
-  if (!chunk.trainable) return weights;
-  const std::int64_t own = std::min(chunk.replica_slice(), chunk.shard_size);
-  const std::int64_t among_replicas = chunk.shard_size - own + (chunk.replicas - 1) * own;
-  return weights + others * bytes_of(chunk.reduces_at_commit() ? chunk.type : format.sum_type) +
-         among_replicas * bytes_of(format.sum_type);
+/// An adaptive placement's choice follows from the free memory, which a plan does not know, unless it has a budget.
+inline void choose_first_homes(std::vector<PlacedChunk>& chunks, AnyPlacement& placement, std::int64_t held_bytes) {
+  std::vector<ChunkInfo> movable;
+  for (std::size_t index = 0; index < chunks.size(); ++index) {
+    const ChunkInfo chunk = describe_chunk(index, chunks[index]);
+    if (chunk.bytes > 0 && chunk.home != Memory::disk) movable.push_back(chunk);
+  }
+  for (const ChunkMove& wish : placement.first_homes({movable, held_bytes, std::int64_t{1} << 61})) {
+    if (wish.to != Memory::disk && std::ranges::binary_search(movable, wish.index, {}, &ChunkInfo::index))
+      chunks[wish.index].residence.memory = wish.to;
+  }
 }
 
-/// `placement` is null without an accelerator.
 inline Plan make_plan(const Manifest& manifest, int ranks, const Formats& policies, const Settings& settings,
-                      const AnySharding& sharding, AnyPlacement* placement) {
+                      const AnySharding& sharding, AnyPlacement& placement, bool accelerated) {
   positive("the number of ranks", ranks);
   settings.check();
   if (policies.rules.size() != 1) check_groups(manifest, policies.rule_of_group.size());
@@ -37,42 +40,45 @@ inline Plan make_plan(const Manifest& manifest, int ranks, const Formats& polici
   const Layout layout(
       manifest, formats.precision, ranks, settings.chunk_bytes,
       [&](const ShardContext& chunk) { return sharding.plan(chunk); }, formats.rule_of_group);
-  const Memory device = placement != nullptr ? Memory::device : Memory::host;
-  Ledger ledger;
-  StagingSizes staging;
-  std::int64_t sent = 0;
-  bool matrices_offloaded = false;
-  for (std::size_t u = 0; u < manifest.unit_count(); ++u) {
-    std::size_t index = layout.first_chunk(UnitId(u));
-    for (const Chunk& chunk : layout.chunks(UnitId(u))) {
-      const ChunkFormat format = formats.of(chunk);
-      const Memory home = placement != nullptr
-                              ? placement->place({index++, chunk.unit, Footprint(chunk, format, false).at_home()})
-                              : device;
-      const Footprint bytes(chunk, format, home != device);
-      ledger.add(MemoryKind::weights, device, bytes.whole);
-      ledger.add(MemoryKind::weights, home, bytes.weights);
-      ledger.add(MemoryKind::gradients, home, bytes.sum);
-      ledger.add(MemoryKind::masters, home, bytes.master);
-      ledger.add(MemoryKind::moments, home, bytes.moments);
-      staging.fit(StagingNeeds(chunk, format, home != device));
-      sent += sent_per_step(chunk, format);
-      matrices_offloaded |= home != device && chunk.trainable && formats.rule_of(chunk).on_matrices;
-    }
-  }
-  ledger.add(MemoryKind::buffers, device,
-             usual_loans(layout, settings.prefetch_depth) + staging.received.total() + staging.sum.total() +
-                 staging.weights.total());
-  ledger.add(MemoryKind::buffers, Memory::host, staging.cast_on_host.total());
-
-  const MatrixSchedule matrices(
-      manifest, layout, formats, 0, ranks,
-      MatrixSchedule::Sizes::of(placement != nullptr, settings.fp32_matrices, settings.chunk_bytes));
+  std::vector<PlacedChunk> chunks = place_chunks(layout, formats, placement, accelerated);
+  const bool may_move = accelerated && placement.adapts();
+  const Reserves reserves(chunks, may_move, settings.chunk_bytes, placement.page_memory_bytes());
+  const MatrixSchedule matrices(manifest, layout, formats, 0, ranks,
+                                MatrixSchedule::Sizes::of(accelerated, settings.fp32_matrices, settings.chunk_bytes));
   const MatrixSchedule::Needs& needs = matrices.needs();
   const auto slots = static_cast<std::int64_t>(matrices.slots());
-  ledger.add(MemoryKind::buffers, device, slots * (needs.pieces + needs.matrices) + needs.scratch + needs.stats);
-  if (matrices_offloaded) ledger.add(MemoryKind::buffers, Memory::host, slots * needs.pieces);
-  return {ledger.usage(), sent + matrices.sent_bytes()};
+
+  const Memory device = accelerated ? Memory::device : Memory::host;
+  Ledger ledger;
+  for (const PlacedChunk& placed : chunks) ledger.add(MemoryKind::weights, device, placed.whole_bytes());
+  ledger.add(
+      MemoryKind::buffers, device,
+      reserves.where_the_model_computes() + slots * (needs.pieces + needs.matrices) + needs.scratch + needs.stats);
+  if (may_move && placement.budget()) {
+    choose_first_homes(chunks, placement,
+                       ledger.usage().bytes(device) + reserves.pool_bytes(layout, settings.prefetch_depth));
+  }
+  ledger.add(MemoryKind::buffers, device, usual_loans(layout, settings.prefetch_depth) + reserves.downloading);
+
+  StepCosts costs;
+  costs.parameters = manifest.element_count();
+  costs.deferred = settings.defer_update;
+  bool sums_offloaded = false, matrices_offloaded = false;
+  for (const PlacedChunk& placed : chunks) {
+    for (const Array array : all_arrays)
+      ledger.add(kind_of[array], placed.residence.memory, placed.bytes_at_home()[array]);
+    costs.add(placed);
+    if (!placed.residence.behind_bus() || !placed.chunk.trainable) continue;
+    sums_offloaded = true;
+    matrices_offloaded |= formats.rule_of(placed.chunk).on_matrices;
+  }
+  ledger.add(MemoryKind::buffers, Memory::host,
+             reserves.cast_on_host.total() + reserves.page_memory() +
+                 (sums_offloaded ? reserves.gradients_on_host.total() : 0) +
+                 (matrices_offloaded ? slots * needs.pieces : 0));
+  costs.update_after_one.sent += matrices.sent_bytes();
+  costs.update_after_several.sent += matrices.sent_bytes();
+  return {ledger.usage(), 2 * costs.gathers.sent + costs.first_commits.sent + costs.update_after_one.sent, costs};
 }
 
 }  // namespace detail
@@ -87,8 +93,7 @@ Plan plan(const Manifest& manifest, int ranks, const Options<typename P::Update:
   auto placement = detail::instance<typename P::Placement>(instances...);
   detail::BoundPlacement bound(placement);
   return detail::make_plan(manifest, ranks, detail::formats_of<P>(options.groups), detail::Settings(options),
-                           detail::BoundSharding(sharding),
-                           detail::HasOwnMemory<typename P::Device> ? &bound : nullptr);
+                           detail::BoundSharding(sharding), bound, detail::HasOwnMemory<typename P::Device>);
 }
 
 }  // namespace zerocore

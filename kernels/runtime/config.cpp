@@ -62,7 +62,9 @@ void choose_layout(Composition& c, const Config& config) {
   using enum Config::Placement;
   const Config::Placement placement = checked(config.placement.value_or(on_gpu(config) ? cuda : cpu));
   if (!c.placement && placement == cuda) c.placement = c.bind<BoundPlacement>([] { return CudaPlacement(); });
-  if (!c.placement && placement == cpu) c.placement = c.bind<BoundPlacement>([] { return CpuPlacement(); });
+  if (!c.placement && placement == cpu) c.placement = c.bind<BoundPlacement>([&] { return config.cpu_placement; });
+  if (!c.placement && placement == disk)
+    c.placement = c.bind<BoundPlacement>([&] { return DiskPlacement(config.disk_placement); });
   if (!c.placement) c.placement = c.bind<BoundPlacement>([&] { return AutoPlacement(config.auto_placement); });
   if (c.placement->needs_accelerator() && !on_gpu(config)) {
     throw UsageError("this placement needs a GPU: set the Config's device to cuda, or its placement to cpu");
@@ -147,8 +149,8 @@ std::shared_ptr<Calls> create_engine(const Config& config, Given given, ModelHoo
 Plan plan(const Manifest& manifest, int ranks, const Config& config, const Given& given) {
   Composition& c = *given.policies;
   choose_layout(c, config);
-  return make_plan(manifest, ranks, formats_of(config), Settings(config.options), *c.sharding,
-                   on_gpu(config) ? c.placement.get() : nullptr);
+  return make_plan(manifest, ranks, formats_of(config), Settings(config.options), *c.sharding, *c.placement,
+                   on_gpu(config));
 }
 
 }  // namespace detail::runtime

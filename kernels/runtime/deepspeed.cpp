@@ -95,6 +95,16 @@ void read_scaler(Ledger& ledger, Config& config) {
   }
 }
 
+void read_nvme(const Section& block, Config& config) {
+  config.placement = Config::Placement::disk;
+  std::filesystem::path& folder = config.disk_placement.folder;
+  block.require("nvme_path");
+  const std::optional<std::string> path = block.words("nvme_path");
+  if (path && !folder.empty() && folder != *path)
+    block.refuse("nvme_path", "weights and optimizer state share one file here, so both paths must be the same");
+  if (path) folder = *path;
+}
+
 void read_offload(Ledger& ledger, Config& config, const std::string& block, const char* old_name, bool applies) {
   const Section zero = applies ? Section(ledger, "zero_optimization.")
                                : Section(ledger, "zero_optimization.", Treatment::needless, "it is for stage 3");
@@ -103,9 +113,8 @@ void read_offload(Ledger& ledger, Config& config, const std::string& block, cons
   const auto old_switch = zero.flag(old_name);
   if (!applies) return;
   if (device && old_switch) zero.refuse(old_name, text("it is the old form of ", block, ", which is given too"));
-  if (device == "nvme")
-    zero.refuse(device_key.c_str(), "there is no NVMe offload here; \"cpu\" keeps the state in RAM");
-  if (device == "cpu" || old_switch == true) config.placement = Config::Placement::cpu;
+  if (device == "nvme") return read_nvme(Section(ledger, "zero_optimization." + block + "."), config);
+  if (!config.placement && (device == "cpu" || old_switch == true)) config.placement = Config::Placement::cpu;
 }
 
 void read_zero(Ledger& ledger, Config& config) {

@@ -71,6 +71,12 @@ class Section {
     return std::array{value[0].get<double>(), value[1].get<double>()};
   }
 
+  std::optional<std::string> words(const char* name) const {
+    const Json value = take(name);
+    if (value.is_string() && !value.get<std::string>().empty()) return value.get<std::string>();
+    return reject(name, value, "text");
+  }
+
   /// The one of `choices` that the value is, in any case of letters.
   std::optional<std::string_view> choice(const char* name, std::initializer_list<std::string_view> choices) const {
     const Json value = take(name);

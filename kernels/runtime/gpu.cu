@@ -23,9 +23,8 @@ void add_gpu(Given& given, const Config& config) {
   for (std::size_t i = 0; i < rules.size(); ++i) {
     RuleCode& of_rule = c.arithmetic->rules[i];
     const auto add_kernels = [&](ChunkCode& code, const Stored& stored) {
-      code.gradients = gradient_kernels(gpu, stored.precision, config.sums);
-      code.state = std::make_unique<OnEitherProcessor>(std::move(code.state),
-                                                       state_kernels(gpu, rules[i], stored, *of_rule.rule));
+      add_gpu_kernels(code, gradient_kernels(gpu, stored.precision, config.sums),
+                      state_kernels(gpu, rules[i], stored, *of_rule.rule));
     };
     add_kernels(of_rule.mixed, Stored::of(config));
     add_kernels(of_rule.fp32, Stored::of(config).in_fp32());

@@ -39,7 +39,7 @@ constexpr Names<2> names_of(Config::Sums) { return {"type of sums", {"f32", "as_
 constexpr Names<3> names_of(Config::Scaler) { return {"scaler", {"none", "fixed", "dynamic"}}; }
 constexpr Names<2> names_of(Config::Norm) { return {"norm", {"l2", "max"}}; }
 constexpr Names<2> names_of(Config::Device) { return {"device", {"host", "cuda"}}; }
-constexpr Names<3> names_of(Config::Placement) { return {"placement", {"cuda", "cpu", "automatic"}}; }
+constexpr Names<4> names_of(Config::Placement) { return {"placement", {"cuda", "cpu", "automatic", "disk"}}; }
 
 template <class Enum>
 constexpr const char* name_of(Enum value) {

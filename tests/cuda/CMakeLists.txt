@@ -13,7 +13,8 @@ target_link_libraries(cuda_compositions PUBLIC cuda_stand_in)
 zerocore_add_test(cuda LEVEL 0 LIBRARIES cuda_compositions
                   SOURCES stand_in_runtime_test.cpp stand_in_nccl_test.cpp training_test.cpp placement_test.cpp
                           auto_placement_test.cpp failure_test.cpp lost_wait_test.cpp cost_test.cpp
-                          watchdog_test.cpp kernels_test.cpp program_test.cpp rules_test.cpp)
+                          watchdog_test.cpp kernels_test.cpp program_test.cpp rules_test.cpp offload_test.cpp)
+target_include_directories(cuda_test PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 zerocore_add_test(cuda_engine SOURCES $<TARGET_OBJECTS:engine_suites> LIBRARIES cuda_compositions)
 set_tests_properties(cuda_engine PROPERTIES ENVIRONMENT ZEROCORE_PROGRAMS=200)
 

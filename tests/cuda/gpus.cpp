@@ -28,12 +28,15 @@ struct SkippedRuns {
 
 class AutoPlacementUnderTest : public zc::AutoPlacement {
  public:
-  AutoPlacementUnderTest(const Choice& choice, int rank)
+  AutoPlacementUnderTest(const Choice& choice, const harness::Setup& setup, int rank)
       : AutoPlacement(choice.placement == Placement::restless ? Options{.headroom = 0, .patience = 1}
                                                               : choice.automatic),
         restless_(choice.placement == Placement::restless),
         seed_(static_cast<std::uint64_t>(rank)),
-        before_rebalance_(choice.before_rebalance) {}
+        before_rebalance_(choice.before_rebalance),
+        split_{setup.offload.gpu_share} {}
+
+  [[nodiscard]] bool updated_on_device(const zc::ChunkInfo& chunk) const { return split_.updated_on_device(chunk); }
 
   std::vector<zc::ChunkMove> rebalance(zc::PlacementContext context) {
     if (before_rebalance_) before_rebalance_(static_cast<int>(seed_));
@@ -51,6 +54,7 @@ class AutoPlacementUnderTest : public zc::AutoPlacement {
   bool restless_;
   std::uint64_t seed_;
   std::function<void(int)> before_rebalance_;
+  zc::CpuPlacement split_;
   std::uint64_t draws_ = 0;
 };
 
@@ -72,11 +76,13 @@ class GpuRig final : ModelStream, public harness::RigOf<P> {
 template <class Where, class... Slots>
 Composition compose(const std::string& name, const Choice& choice) {
   using P = harness::PoliciesWith<zc::Device<zc::CudaDevice>, zc::Comm<zc::NcclComm>, zc::Placement<Where>, Slots...>;
-  const auto placement = [=]([[maybe_unused]] int rank) {
-    if constexpr (std::default_initializable<Where>) {
+  const auto placement = [=]([[maybe_unused]] const harness::Setup& setup, [[maybe_unused]] int rank = 0) {
+    if constexpr (std::same_as<Where, harness::ChosenHomes>) {
+      return Where{setup.offload, rank};
+    } else if constexpr (std::default_initializable<Where>) {
       return Where();
     } else {
-      return Where(choice, rank);
+      return Where(choice, setup, rank);
     }
   };
   Composition result = harness::composition_of<P>(
@@ -85,9 +91,9 @@ Composition compose(const std::string& name, const Choice& choice) {
           zc::ThreadComm comm) -> std::unique_ptr<harness::Rig> {
         const zc::NcclComm::Options options{.reduce_scatter = choice.reduce_scatter};
         const zc::NcclComm ranks = choice.connect ? choice.connect(options) : zc::NcclComm(comm, options);
-        return std::make_unique<GpuRig<P>>(self, model, setup, placement(ranks.rank()), ranks);
+        return std::make_unique<GpuRig<P>>(self, model, setup, placement(setup, ranks.rank()), ranks);
       },
-      placement(0));
+      placement);
   result.launch = launch;
   return result;
 }
@@ -96,7 +102,8 @@ template <class... Slots>
 Composition place(const std::string& name, const Choice& choice) {
   if (choice.placement == Placement::cuda)
     return compose<zc::CudaPlacement, Slots...>(name + ", CudaPlacement", choice);
-  if (choice.placement == Placement::cpu) return compose<zc::CpuPlacement, Slots...>(name + ", CpuPlacement", choice);
+  if (choice.placement == Placement::cpu)
+    return compose<harness::ChosenHomes, Slots...>(name + ", CpuPlacement", choice);
   return compose<AutoPlacementUnderTest, Slots...>(name + ", AutoPlacement", choice);
 }
 

@@ -45,7 +45,7 @@ TEST_CASE("under CpuPlacement a sum goes down at its commit, and a chunk's weigh
     CHECK(machine.counters().host_waits == waits);
     rig.step();
     CHECK(story == "move2 move1 move0 step update0 move0 update1 move1 update2 move2 ");
-    CHECK(quiet_step(machine, rig).copied_bytes == 3 * 1024 * (4 + 2));
+    CHECK(quiet_step(machine, rig).copied_bytes == 3 * 1024 * (2 + 2));
   });
 }
 
@@ -53,7 +53,7 @@ TEST_CASE("pinned memory is taken as it is needed, and memory() says what is hel
   const stand_in::Machine machine;
   const auto held = [&](std::int64_t elements) {
     std::pair<std::int64_t, std::int64_t> reported_and_real;
-    harness::run(composition({Placement::cpu}), tower(1, elements), {1, {.stage = 3}}, [&](Rig& rig) {
+    harness::run(composition({Placement::cpu}), tower(32, elements / 32), {1, {.stage = 3}}, [&](Rig& rig) {
       reported_and_real = {rig.memory().bytes(zc::Memory::host), machine.counters().pinned_bytes};
     });
     return reported_and_real;

@@ -22,6 +22,8 @@ struct Scattered {
     return all_on_gpu || chunk.index % 3 != 0 ? zc::Memory::device : zc::Memory::host;
   }
 
+  [[nodiscard]] bool updated_on_device(const zc::ChunkInfo&) const { return moving; }
+
   [[nodiscard]] std::vector<zc::ChunkMove> rebalance(const zc::PlacementContext& context) const {
     std::vector<zc::ChunkMove> moves;
     for (const zc::ChunkInfo& chunk : context.chunks) {
@@ -55,6 +57,7 @@ TEST_CASE("on GPUs each group follows its rule's reference, wherever its chunks 
     Options options = usual_options();
     options.chunk_bytes = 512;
     options.average_decay = 0.5;
+    options.defer_update = run.plan.stage % 2 == 1;
     options.fp32_matrices = run.fp32;
     const Reference reference(problem, options, run.ranks, 3);
     gpus::launch(run.ranks, [&](const zc::ThreadComm& comm) {

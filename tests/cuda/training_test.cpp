@@ -39,6 +39,18 @@ TEST_CASE("a chunk may have more rows than one table holds, and a row more than 
   });
 }
 
+TEST_CASE("the host adds and measures its sums to the GPU's bits") {
+  const Description model = harness::sized_model({70'001, 5, 8192}, true);
+  for (const auto arithmetic : {gpus::Arithmetic::bf16_adamw, gpus::Arithmetic::f16_sgd}) {
+    for (const Setup& setup : {harness::busy_setup(1, {.stage = 2}), harness::busy_setup(2, {.stage = 2})}) {
+      const auto under = [&](gpus::Placement placement) {
+        return harness::train_roughly(gpus::composition({placement, arithmetic}), model, setup);
+      };
+      CHECK((under(gpus::Placement::cpu) == under(gpus::Placement::cuda)));
+    }
+  }
+}
+
 TEST_CASE("an update gives the same bits on the GPU and on the host, denormals included") {
   const Description model{{{.name = "w", .shape = {4096}}}};
   std::vector arithmetics{gpus::Arithmetic::bf16_adamw, gpus::Arithmetic::f16_sgd};

@@ -3,6 +3,7 @@
 #include <doctest/doctest.h>
 
 #include <bit>
+#include <cmath>
 #include <functional>
 #include <initializer_list>
 #include <limits>
@@ -81,6 +82,35 @@ inline std::vector<std::vector<std::uint32_t>> bits_of(Rig& rig) {
   std::vector<std::vector<std::uint32_t>> all(rig.model().tensors.size());
   for (std::size_t p = 0; p < all.size(); ++p) all[p] = bits_of(rig, p);
   return all;
+}
+
+/// All the bits of a run: each step's norm, and then the masters and weights.
+using RoughRun = std::pair<std::vector<double>, std::vector<std::vector<std::uint32_t>>>;
+
+/// Steps of one to three passes, clipped, whose gradients round when they are added.
+inline RoughRun train_roughly(const Composition& composition, const Description& model, Setup setup) {
+  setup.options.max_grad_norm = 0.5;
+  setup.options.stochastic_sums = true;
+  setup.options.chunk_bytes = 1 << 16;
+  RoughRun result;
+  run(composition, model, setup, [&](Rig& rig) {
+    std::size_t draws = 1000 * static_cast<std::size_t>(rig.rank());
+    for (const int passes : {1, 2, 2, 3}) {
+      for (std::size_t p = 0; p < model.tensors.size(); ++p) {
+        Values gradient(model.tensors[p].size());
+        for (int pass = 0; pass < passes && model.tensors[p].trainable; ++pass, ++draws) {
+          for (std::size_t i = 0; i < gradient.size(); ++i)
+            gradient[i] = std::ldexp(model.initial(p, i + 7919 * draws), -static_cast<int>(scramble(draws, i) % 12));
+          rig.give(p, gradient);
+        }
+      }
+      const double norm = rig.step().grad_norm();
+      if (rig.rank() == 0) result.first.push_back(norm);
+    }
+    auto bits = bits_of(rig);
+    if (rig.rank() == 0) result.second = std::move(bits);
+  });
+  return result;
 }
 
 /// Checks that a call throws an `Error` whose message holds all these words.

@@ -16,7 +16,7 @@ def plan(*flags: str) -> subprocess.CompletedProcess[str]:
 
 
 def rows(output: str) -> dict[tuple[str, ...], list[str]]:
-    """State, GPU, host, sent and fits, by stage, storage and placement."""
+    """State, GPU, host, sent, fits, disk, step and bound, by stage, storage and placement."""
     table = [re.split(r" {2,}", line) for line in output.splitlines() if re.match(r"\d  ", line)]
     return {tuple(row[:3]): row[3:] for row in table}
 
@@ -46,6 +46,14 @@ class Planner(unittest.TestCase):
             output = plan("--model", str(path)).stdout
         self.assertIn("5120000 parameters in 3 units", output)
         self.assertEqual(rows(output)["0", "Fp32Master", "cuda"][0], "0.082")
+
+    def test_it_says_what_bounds_a_step_and_names_the_best_settings(self) -> None:
+        flags = ["--model=llama3-70b", "--ranks=1", "--gpu-gb=60", "--host-gb=512"]
+        self.assertIn("nothing fits", plan(*flags).stdout)
+        output = plan(*flags, "--disk-gb=2000").stdout
+        self.assertEqual(rows(output)["3", "SplitMaster", "cpu"][4], "no")
+        self.assertEqual(rows(output)["3", "SplitMaster", "disk"][4:6], ["yes", "988"])
+        self.assertRegex(output, r"stage 3, placement disk, resident_bytes 5\d\d GB.*\n.*bound by disk")
 
     def test_a_bad_flag_is_one_line(self) -> None:
         for flags, cause in [

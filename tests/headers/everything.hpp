@@ -1,6 +1,7 @@
 #pragma once
 
 #include <zerocore/checkpoint.hpp>
+#include <zerocore/disk.hpp>
 #include <zerocore/mpi.hpp>
 #include <zerocore/muon.hpp>
 #include <zerocore/testing.hpp>

@@ -7,7 +7,7 @@
 
 #include <zerocore/device/host_threads.hpp>
 #include <zerocore/engine/ranks/division.hpp>
-#include <zerocore/layout/footprint.hpp>
+#include <zerocore/layout/reserves.hpp>
 
 namespace zc = zerocore;
 
@@ -73,8 +73,9 @@ TEST_CASE("a parameter of more than 2^31 elements has the right pieces, bytes an
   CHECK(second.in_param == half);
   CHECK(second.size == half - 3);
 
-  const zc::detail::Footprint bytes(layout.chunk(0), {.master_bytes = 4, .moment_bytes = 4, .moments = 2}, false);
-  CHECK(bytes.at_home() == 18 * half + 512);  // each moment is 20 GiB, and so is followed by 256 spare bytes
+  const zc::detail::PlacedChunk placed{layout.chunk(0), {.master_bytes = 4, .moment_bytes = 4, .moments = 2}, {}};
+  CHECK(placed.bytes_at_home().total() ==
+        18 * half + 512);  // each moment is 20 GiB, and so is followed by 256 spare bytes
 
   std::vector<std::int64_t> slice;
   const auto division = zc::detail::Division::among_shards(layout.chunk(0), 1);

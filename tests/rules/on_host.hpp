@@ -12,22 +12,27 @@
 namespace rules {
 
 template <class... Slots>
-using OnThreads =
-    zc::Policies<zc::Comm<zc::ThreadComm>, zc::Sharding<Cut>, zc::Device<harness::PoisonedHost>, Slots...>;
+using OnThreads = zc::Policies<zc::Comm<zc::ThreadComm>, zc::Sharding<Cut>, zc::Device<harness::PoisonedHost>,
+                               zc::Placement<harness::ChosenHomes>, Slots...>;
 using Usual = OnThreads<zc::Update<Rules>>;
 using Optimizer = zc::ShardedOptimizer<Problem, Usual>;
 
 struct Ranks {
   int count = 1;
   zc::ShardPlan plan{.stage = 2};
+  bool on_disk = false;
 };
 
 inline doctest::String toString(const Ranks& ranks) {  // NOLINT(readability-identifier-naming)
-  return zc::detail::text(ranks.count, " ranks at stage ", ranks.plan.stage, ", shards ", ranks.plan.shards).c_str();
+  return zc::detail::text(ranks.count, " ranks at stage ", ranks.plan.stage, ", shards ", ranks.plan.shards,
+                          ranks.on_disk ? ", on disk" : "")
+      .c_str();
 }
 
 inline const std::vector<Ranks> every_sharding{{1, {.stage = 2}},
                                                {1, {.stage = 3}},
+                                               {1, {.stage = 3}, true},
+                                               {2, {.stage = 1}, true},
                                                {2, {.stage = 0}},
                                                {3, {.stage = 1}},
                                                {2, {.stage = 2}},
@@ -40,7 +45,8 @@ void on_ranks(const Ranks& ranks, Problem problem, const zc::Options<typename P:
               const std::type_identity_t<std::function<void(zc::ShardedOptimizer<Problem, P>&)>>& body) {
   zc::run_on_threads(ranks.count, [&](const zc::ThreadComm& comm) {
     CAPTURE(ranks);
-    zc::ShardedOptimizer<Problem, P> opt(problem, options, comm, Cut{ranks.plan});
+    zc::ShardedOptimizer<Problem, P> opt(problem, options, comm, Cut{ranks.plan},
+                                         harness::ChosenHomes{{ranks.on_disk ? 1 : 0}});
     body(opt);
   });
 }

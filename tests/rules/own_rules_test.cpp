@@ -80,7 +80,8 @@ TEST_CASE("the example rules train together across shards, and a rule's own stat
   using P = OnThreads<zc::Precision<float>, zc::Update<Own>>;
   Problem problem{{{"matrix", {20, 30}}, {"bias", {500}, 1}}};
   const zc::Options<Own::Hyper> options{
-      .groups = {DampedSign::Hyper{.lr = 0.1}, StableAdamW::Hyper{{.lr = 0.1, .weight_decay = 0}}}};
+      .groups = {DampedSign::Hyper{.lr = 0.1}, StableAdamW::Hyper{{.lr = 0.1, .weight_decay = 0}}},
+      .fp32_matrices = true};
   const checkpoint_test::Scratch folder;
   zc::run_on_threads(3, [&](const zc::ThreadComm& comm) {
     zc::ShardedOptimizer<Problem, P> opt(problem, options, comm, Own({{}, 7}, {}));

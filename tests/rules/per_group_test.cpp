@@ -114,8 +114,9 @@ TEST_CASE("a Config gives each group its rule, with the template's bits and plan
   using Rule = zc::Config::Rule;
   Problem problem;
   const Options options = usual_options();
-  zc::Config config{.rule = Rule::muon,
-                    .options = {.max_grad_norm = 20, .chunk_bytes = options.chunk_bytes, .threads = 1}};
+  zc::Config config{
+      .rule = Rule::muon,
+      .options = {.max_grad_norm = 20, .chunk_bytes = options.chunk_bytes, .threads = 1, .fp32_matrices = true}};
   config.options.groups = {{.lr = 0.02},
                            {.lr = 0.01, .rule = Rule::adamw},
                            {.lr = 0.03, .rule = Rule::lamb},

@@ -27,7 +27,8 @@ inline Options usual_options() {
       .max_grad_norm = 20,
       .chunk_bytes = 1024,
       .threads = 1,
-      .timeout = zc::Seconds(60)};
+      .timeout = zc::Seconds(60),
+      .fp32_matrices = true};
 }
 
 inline double norm_of(const Exact& values) {

@@ -245,10 +245,20 @@ Needless here:
 )");
 }
 
+TEST_CASE("NVMe offload becomes the disk placement") {
+  const zc::Config config = zc::Config::from_deepspeed(sample("nvme"));
+  CHECK(config.placement == zc::Config::Placement::disk);
+  CHECK(config.disk_placement.folder == "/scratch");
+  check_refused(R"({"zero_optimization": {"offload_optimizer": {"device": "nvme"}}})", "nvme_path");
+}
+
 TEST_CASE("all the refused keys are named at once") {
-  for (const char* words : {R"(zero_optimization.offload_param.device is "nvme")", "offload_optimizer.device",
+  for (const char* words : {R"(zero_optimization.offload_param.nvme_path is "/b")",
                             "zero_optimization.zero_quantized_gradients is true: collectives are not quantised"}) {
-    check_refused(sample("nvme"), words);
+    check_refused(R"({"zero_optimization": {"stage": 3, "zero_quantized_gradients": true,
+                      "offload_optimizer": {"device": "nvme", "nvme_path": "/a"},
+                      "offload_param": {"device": "nvme", "nvme_path": "/b"}}})",
+                  words);
   }
 }
 

@@ -66,7 +66,7 @@ constexpr Rule rule_of(zc::Adam) { return Rule::adam; }
 constexpr Rule rule_of(zc::Sgd) { return Rule::sgd; }
 constexpr Rule rule_of(zc::Lion) { return Rule::lion; }
 
-/// Describes a `PoliciesWith<...>`. An instance of its placement may follow, for `plan`.
+/// Describes a `PoliciesWith<...>`. A function that makes its placement from a Setup may follow, for `plan`.
 template <class P, class... Placement>
 Composition composition_of(std::string name, decltype(Composition::make) make, Placement... placement) {
   constexpr bool int8 = std::same_as<typename P::Moments, zc::Int8Moments>;
@@ -80,7 +80,7 @@ Composition composition_of(std::string name, decltype(Composition::make) make, P
             zc::Manifest manifest;
             DescribedModel{description}.describe(manifest);
             return zc::plan<P>(manifest, setup.ranks, options_of<typename P::Update::Hyper>(setup), ChosenPlans(setup),
-                               placement...);
+                               placement(setup)...);
           }};
 }
 

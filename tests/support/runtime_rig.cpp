@@ -24,7 +24,7 @@ Composition composition_of(const zc::Config& config) {
   composition.plan = [config](const Description& description, const Setup& setup) -> zc::MemoryUsage {
     zc::Manifest manifest;
     DescribedModel{description}.describe(manifest);
-    return zc::plan(manifest, setup.ranks, with_setup(config, setup), ChosenPlans(setup));
+    return zc::plan(manifest, setup.ranks, with_setup(config, setup), ChosenPlans(setup), ChosenHomes{setup.offload});
   };
   return composition;
 }

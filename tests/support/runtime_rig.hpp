@@ -53,7 +53,8 @@ class RuntimeRig : public Rig {
       : Rig(composition, description),
         rule_(config.rule),
         optimizer_(described_, with_setup(config, setup), ChosenPlans(setup), ChosenObserver{setup.on_event},
-                   PoisonedHost{{}, comm.rank(), setup.may_allocate, setup.on_free}, comm) {}
+                   PoisonedHost{{}, comm.rank(), setup.may_allocate, setup.on_free},
+                   ChosenHomes{setup.offload, comm.rank()}, comm) {}
 
   zc::AnyOptimizer& optimizer() override { return optimizer_; }
 

@@ -13,6 +13,7 @@
 #include <zerocore/layout/shard_plan.hpp>
 #include <zerocore/observer/event_observer.hpp>
 
+#include "support/chosen_homes.hpp"
 #include "support/description.hpp"
 
 namespace zc = zerocore;
@@ -35,6 +36,7 @@ struct Setup {
   /// Asked before each of the optimizer's buffers is allocated. Only the host's compositions are bound to ask.
   std::function<bool(int rank, std::int64_t bytes)> may_allocate{};
   std::function<void(int rank, std::int64_t bytes)> on_free{};  ///< Told by those that ask.
+  Offload offload{};
 };
 
 std::ostream& operator<<(std::ostream& out, const Setup& setup);

@@ -18,7 +18,9 @@ __attribute__((cold)) ZEROCORE_DETAIL_ENTRY std::shared_ptr<Calls> create_engine
                                                                                  ModelHooks model) {
   const auto connection = std::make_shared<Connection>(std::move(policies), settings.timeout);
   Peers& peers = connection->peers;
-  const Cores cores = Cores::of_this_thread();
+  Cores cores = Cores::of_this_thread();
+  if (const CoreSet near = cores.allowed & connection->policies->hardware->nearest_cores(); near.any())
+    cores.allowed = near;
   const int share = share_of_cores(cores, peers.all_gather_one(cores, {"construct its optimizer"}));
 
   std::shared_ptr<Engine> engine;
@@ -40,7 +42,10 @@ __attribute__((cold)) ZEROCORE_DETAIL_ENTRY std::shared_ptr<Calls> create_engine
         "Build every rank's optimizer from the same model, policies and options");
     engine->agreement.rounds().join_family();
     warm_up_links(engine->context, engine->executor.has_matrices());
+    peers.together("construct its optimizer", [&] { engine->mover.settle(); });
+    engine->homes.connect();
     FirstValues(engine->context, engine->shards, engine->windows, model.initialize).fill(engine->weights);
+    engine->homes.require_sound();
   });
   engine->model = std::move(model);
   return engine;

@@ -91,7 +91,7 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
     run(require_gradient);
     return read_at_meeting(call, param, [&](const Values& values) {
       if (!step.present.contains(param.index())) return values->clear();
-      masters.read_gradient(param, values, step.sums[context.layout.locate(param).chunk].narrow, stepper.unscale());
+      masters.read_gradient(param, values, sums.type_of(context.layout.locate(param).chunk), stepper.unscale());
     });
   }
 
@@ -104,6 +104,7 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
       require_no_weights(call);
       meet_between_steps(call);
       average.use(using_average);
+      homes.require_sound();
     };
     changing_weights(shared_from_this(), [&] { run(change); });
   }
@@ -122,10 +123,34 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
     changing_weights(shared_from_this(), [&] { run(change); });
   }
 
+  ZEROCORE_DETAIL_RARE void sleep(const SleepOptions& options) override {
+    const char* const call = options.keep_weights ? "sleep({.keep_weights = true})" : "sleep()";
+    const auto change = [&] {
+      require_not_prepared(call);
+      require_no_pass(call);
+      require_no_weights(call);
+      meet_between_steps(call);
+      sleeper.begin(options.keep_weights);
+    };
+    changing_weights(shared_from_this(), [&] { run(change); });
+  }
+
+  ZEROCORE_DETAIL_RARE void wake() override {
+    if (!asleep()) return;
+    const auto change = [&] {
+      require_no_weights("wake()");
+      agreement.meet("wake()");
+      sleeper.end();
+    };
+    changing_weights(shared_from_this(), [&] { run(change, Wakefulness::asleep); });
+  }
+
+  [[nodiscard]] bool asleep() const override { return context.wakefulness != Wakefulness::awake; }
+
   ZEROCORE_DETAIL_RARE void barrier(std::optional<Seconds> timeout) override {
     const Occupancy::Call inside(context.occupancy);
     const Peers::Patience patience(context.peers, timeout);
-    run([&] { agreement.meet("barrier()"); });
+    run([&] { agreement.meet("barrier()"); }, Wakefulness::asleep);
   }
 
   ZEROCORE_DETAIL_RARE void forget_model() noexcept override {
@@ -137,10 +162,11 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
   }
 
   void acquire(UnitId unit) override {
-    run([this, known = checked(unit)] {
+    const auto fetch = [this, known = checked(unit)] {
       agreement.gather(known);
       weights.acquire(known);
-    });
+    };
+    run(fetch, Wakefulness::asleep_with_weights);
   }
 
   [[nodiscard]] const std::byte* address(UnitId unit, ParamId param, DataType type) const override {

@@ -28,6 +28,7 @@ inline void unpin(Engine& engine, UnitId unit) noexcept {
 }
 
 inline void pin_kept(const std::shared_ptr<Engine>& engine) {
+  if (engine->context.wakefulness == Wakefulness::asleep) return;
   for (const UnitId unit : engine->kept) pin(engine, unit);
 }
 

@@ -261,6 +261,7 @@ inline void export_weights(Engine& engine, Disk& disk, const Path& path, const E
       if (peers.rank() == 0) job->plan(buffers);
     });
     job->write();
+    engine.homes.require_sound();
     peers.together("write the files", [&] {
       if (peers.rank() == 0) job->publish();
       job.reset();

@@ -48,6 +48,7 @@ class StateContents {
     Converter converter;
     for_each_tensor([&](const Piece& slice, StateField field, DataType type) {
       share_.read(slice, field, [&](std::int64_t first, std::span<const float> values) {
+        engine_.homes.require_sound_here();
         if (field.is_master() && !allow_non_finite_)
           require_finite(engine_.context.manifest.spec(slice.param), first, values);
         take(converter.narrow(values, type));

@@ -92,14 +92,6 @@ inline std::vector<std::string> all_moment_names(const Arithmetic& arithmetic) {
   return names;
 }
 
-/// All that a chunk keeps for each element, the master first.
-inline std::vector<StateField> fields_in(const ChunkFormat& format) {
-  std::vector<StateField> fields(1);
-  for (int moment = 0; moment < format.moments; ++moment) fields.push_back({moment});
-  if (format.averages) fields.push_back(StateField::average());
-  return fields;
-}
-
 /// The name of the tensor that holds a rank's slice of a parameter's field.
 inline std::string tensor_name(std::span<const Moment> moments, StateField field, const std::string& parameter) {
   const std::string_view prefix = field.is_master()    ? "weight"

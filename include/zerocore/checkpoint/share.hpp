@@ -137,6 +137,7 @@ inline void replace_state(Engine& engine, const std::string& call, const std::fu
   }
   for (std::size_t chunk = 0; chunk < engine.shards.size(); ++chunk) engine.weights.publish(engine.shards[chunk]);
   engine.context.transfers.finish_all();
+  engine.homes.require_sound();
   engine.torn_by.clear();
 }
 

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bitset>
 #include <cstddef>
 #include <functional>
 #include <span>
@@ -17,14 +16,16 @@
 #include <omp.h>
 #endif
 
+#include <zerocore/numeric/affinity.hpp>
+
 namespace zerocore::detail {
 
 /// The cores that a rank may run on.
 struct Cores {
-  static constexpr std::size_t most = 1024;
+  static constexpr std::size_t most = CoreSet().size();
 
   std::size_t machine = 0;
-  std::bitset<most> allowed;
+  CoreSet allowed;
 
   static Cores of_this_thread() {
     std::array<char, 256> name{};

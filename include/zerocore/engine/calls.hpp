@@ -61,6 +61,9 @@ class Calls {
   virtual std::vector<float> read_gradient(ParamId param) = 0;
   virtual void use_average(bool using_average) = 0;
   virtual void write(ParamId param, std::span<const float> values) = 0;
+  virtual void sleep(const SleepOptions& options) = 0;
+  virtual void wake() = 0;
+  [[nodiscard]] virtual bool asleep() const = 0;
   virtual void barrier(std::optional<Seconds> timeout) = 0;
   /// Handles may outlive the optimizer, and the model.
   virtual void forget_model() noexcept = 0;

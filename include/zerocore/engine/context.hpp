@@ -36,6 +36,9 @@ struct Connection {
   }
 };
 
+/// In order of how much the optimizer can do.
+enum class Wakefulness { asleep, asleep_with_weights, awake };
+
 /// What every part of the engine works with. None of it knows of passes or steps.
 struct Context {
   const std::shared_ptr<Connection> connection;
@@ -53,6 +56,7 @@ struct Context {
   Transfers transfers{peers, queues, reporter, settings.overlap&& policies.transport->progresses_in_background()};
   Occupancy occupancy;
   AdapterHooks adapter;
+  Wakefulness wakefulness = Wakefulness::awake;
   std::string failure;  ///< Why the optimizer can no longer be used, if so.
 
   ZEROCORE_DETAIL_RARE Context(std::shared_ptr<Connection> ranks, const Settings& options, Manifest model, int threads)
@@ -62,7 +66,8 @@ struct Context {
         layout(
             manifest, formats.precision, peers.size(), settings.chunk_bytes,
             [this](const ShardContext& chunk) { return policies.sharding->plan(chunk); }, formats.rule_of_group),
-        queues(policies.hardware->accelerator(), HostLoops(settings.instruction_set, threads), settings.timeout) {}
+        queues(policies.hardware->accelerator(),
+               HostLoops(settings.instruction_set, threads, policies.hardware->nearest_cores()), settings.timeout) {}
 
   [[nodiscard]] const ChunkCode& code(const Chunk& chunk) const { return policies.arithmetic->of(chunk); }
   [[nodiscard]] const AnyRule& rule(const Chunk& chunk) const { return *policies.arithmetic->rules[chunk.rule].rule; }

@@ -11,6 +11,7 @@
 #include <zerocore/engine/calls.hpp>
 #include <zerocore/engine/flow/average.hpp>
 #include <zerocore/engine/flow/masters.hpp>
+#include <zerocore/engine/flow/sleep.hpp>
 #include <zerocore/engine/step/stepper.hpp>
 #include <zerocore/model/model_hooks.hpp>
 
@@ -36,19 +37,20 @@ class Engine : public Calls {
   /// Every call from outside goes through here. The errors that leave the ranks in step pass. After any other, no one
   /// knows what was sent, so all later calls fail too.
   template <class Call>
-  auto run(const Call& call) -> decltype(call()) {
+  auto run(const Call& call, Wakefulness needed = Wakefulness::awake) -> decltype(call()) {
     const Occupancy::Call inside(context.occupancy);
     if (context.failure.empty() && !torn_by.empty()) {
       throw CheckpointError(torn_by + " failed with the optimizer's state partly replaced: load a checkpoint to go on");
     }
-    return run_even_if_torn(call);
+    return run_even_if_torn(call, needed);
   }
 
   template <class Call>
-  auto run_even_if_torn(const Call& call) -> decltype(call()) {
+  auto run_even_if_torn(const Call& call, Wakefulness needed = Wakefulness::awake) -> decltype(call()) {
     const Occupancy::Call inside(context.occupancy);
     if (!context.failure.empty())
       throw CommError("this optimizer has failed, and must be destroyed: " + context.failure);
+    if (context.wakefulness < needed) throw UsageError("this optimizer is asleep: call wake() first, on all ranks");
     interrupted_ = false;
     try {
       context.queues.follow_caller();
@@ -129,19 +131,22 @@ class Engine : public Calls {
 
   Context context;
   Shards shards{context};
-  Windows windows{context, shards};
+  Homes homes{context, shards};
+  Windows windows{context, shards, homes};
   Progress progress{context.manifest.parameter_count()};
   StepState step{context.policies.scaler->scale(), shards.size(), context.manifest.parameter_count()};
+  Backlog backlog{context.layout, context.manifest.unit_count()};
   UseOrder order{context.manifest.unit_count()};
-  Mover mover{context, shards, order, step};
-  WeightFlow weights{context, shards, order, mover};
-  Sums sums{context, shards, step, progress};
-  GradientFlow gradients{context, shards, weights, sums, step, progress};
-  Agreement agreement{context, weights, gradients};
-  Masters masters{context, shards, windows, weights, progress};
+  Mover mover{context, shards, backlog, order, step};
+  WeightFlow weights{context, shards, homes, backlog, order, mover};
+  Sums sums{context, shards, homes, step, progress};
+  GradientFlow gradients{context, shards, backlog, weights, sums, step, progress};
+  Agreement agreement{context, homes, backlog, weights, gradients};
+  Masters masters{context, shards, homes, windows, weights, progress};
   Average average{context, shards, windows, weights};
-  Executor executor{context, shards, weights, sums, step, progress};
-  Stepper stepper{{context, shards, windows, step, progress, order, mover, weights, sums, agreement, executor}};
+  Sleep sleeper{context, weights};
+  Executor executor{context, shards, homes, backlog, weights, sums, progress};
+  Stepper stepper{{context, shards, homes, windows, step, progress, order, mover, weights, sums, agreement, executor}};
   ModelHooks model;
   std::vector<UnitId> kept;  ///< The units that are to be gathered whenever weights are not changing.
   std::int64_t open_passes = 0;

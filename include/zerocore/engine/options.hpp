@@ -47,8 +47,18 @@ struct Options {
   /// Keeps a moving average of the weights, in 4 more bytes for each. It starts at the first values, and each update of
   /// a parameter makes it `decay * average + (1 - decay) * master`. See OptimizerBase::use_average.
   std::optional<double> average_decay{};
-  /// Makes a GPU exchange and multiply the matrices of a rule such as Muon in fp32, as the host does, and not in bf16.
+  /// Multiplies the matrices of a rule such as Muon in fp32, even on a processor that has bf16 products.
   bool fp32_matrices = false;
+  /// Lets step() return before the update. Each unit is updated when it is next gathered, so a GPU computes on the
+  /// first units while the host updates the later ones. No result changes, but the model must gather a unit before each
+  /// use at every stage, and weights that become infinite or NaN are reported by the next step.
+  bool defer_update = false;
+};
+
+/// For OptimizerBase::sleep.
+struct SleepOptions {
+  /// Leaves the weights on the device, where they can be gathered meanwhile.
+  bool keep_weights = false;
 };
 
 /// Settings for one step.
@@ -77,6 +87,7 @@ struct Settings {
   bool stochastic_sums;
   std::optional<double> average_decay;
   bool fp32_matrices;
+  bool defer_update;
 
   template <class Hyper>
   explicit Settings(const Options<Hyper>& options)
@@ -92,7 +103,8 @@ struct Settings {
         seed(options.seed),
         stochastic_sums(options.stochastic_sums),
         average_decay(options.average_decay),
-        fp32_matrices(options.fp32_matrices) {}
+        fp32_matrices(options.fp32_matrices),
+        defer_update(options.defer_update) {}
 
   ZEROCORE_DETAIL_RARE void check() const {
     if (max_grad_norm && !(*max_grad_norm > 0)) {

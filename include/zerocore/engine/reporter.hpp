@@ -41,9 +41,10 @@ class Reporter {
 
   Reporter(Listener* listener, int rank) : listener_(listener), rank_(rank) {}
 
-  [[nodiscard]] Scope begin(Activity activity, std::string_view unit = {}, std::int64_t bytes = 0) {
+  [[nodiscard]] Scope begin(Activity activity, std::string_view unit = {}, std::int64_t bytes = 0,
+                            std::int64_t host_bytes = 0) {
     if (listener_ == nullptr) return {};
-    const Event event{activity, ++count_, rank_, unit, bytes};
+    const Event event{activity, ++count_, rank_, unit, bytes, host_bytes};
     listener_->begin(event);
     return {listener_, End{event}};
   }

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
-#include <utility>
+#include <numeric>
 #include <vector>
 
 #include <zerocore/layout/layout.hpp>
@@ -73,107 +72,79 @@ struct Formats {
   }
 };
 
-/// The bytes of a chunk's lasting arrays on one rank. `whole` is on the device, and the rest in the chunk's home.
-struct Footprint {
-  std::int64_t whole = 0;
-  std::int64_t weights = 0;  ///< 0 where the shard's weights are a slice of `whole`, or are not kept.
-  std::int64_t sum = 0;
-  std::int64_t master = 0;
-  std::int64_t moments = 0;
+/// What lives in a chunk's home.
+enum class Array { weights, sum, master, moments };
+inline constexpr std::array all_arrays{Array::weights, Array::sum, Array::master, Array::moments};
 
-  /// `offloaded` says that the chunk's home is not the memory that the model computes in.
-  Footprint(const Chunk& chunk, const ChunkFormat& format, bool offloaded) {
-    const std::int64_t weight_bytes = bytes_of(chunk.type);
-    if (chunk.weights_resident()) whole = chunk.size() * weight_bytes;
-    if (chunk.weights_resident() ? offloaded && chunk.trainable : format.keeps_weights) {
-      weights = chunk.shard_size * weight_bytes;
-    }
-    sum = chunk.sum_size() * bytes_of(format.sum_type);
-    master = chunk.shard_size * format.master_bytes;
-    moments = format.average_offset(chunk.shard_size) + format.average_bytes(chunk.shard_size);
-  }
-
-  [[nodiscard]] std::int64_t at_home() const { return weights + sum + master + moments; }
+template <class T>
+struct PerArray : std::array<T, all_arrays.size()> {
+  T& operator[](Array which) { return this->data()[static_cast<std::size_t>(which)]; }
+  const T& operator[](Array which) const { return this->data()[static_cast<std::size_t>(which)]; }
 };
 
-/// The staging that a chunk's transfers need. It is reserved beforehand, so that serving another rank cannot fail.
-struct StagingNeeds {
-  std::int64_t received = 0;      ///< On the device, for other ranks' gradients.
-  std::int64_t sum = 0;           ///< On the device, for an offloaded sum.
-  std::int64_t weights = 0;       ///< On the device, for a shard that is offloaded or has to be cast.
-  std::int64_t cast_on_host = 0;  ///< For a shard that is both.
-
-  StagingNeeds(const Chunk& chunk, const ChunkFormat& format, bool offloaded) {
-    const std::int64_t sum_bytes = bytes_of(format.sum_type);
-    const std::int64_t shard_bytes = chunk.shard_size * bytes_of(chunk.type);
-    if (chunk.trainable) {
-      received = std::max((chunk.shards - 1) * (chunk.reduces_at_commit() ? shard_bytes : chunk.shard_size * sum_bytes),
-                          (chunk.replicas - 1) * chunk.replica_slice() * sum_bytes);
-      if (offloaded) sum = chunk.sum_size() * sum_bytes;
-    }
-    if (chunk.weights_resident()) return;
-    const bool always_into_gathered = chunk.shards == 1 && chunk.stripes.size() == 1;
-    if ((offloaded || !format.keeps_weights) && !always_into_gathered) weights = shard_bytes;
-    if (offloaded && !format.keeps_weights) cast_on_host = shard_bytes;
-  }
+struct ArrayBytes : PerArray<std::int64_t> {
+  [[nodiscard]] std::int64_t total() const { return std::accumulate(begin(), end(), std::int64_t{0}); }
 };
 
-/// Staging has two slots, so that one transfer can run while the next is prepared. They fit the two largest needs:
-/// a model's one huge embedding is then paid for once.
-struct SlotSizes {
-  std::array<std::int64_t, 2> bytes{};
+inline constexpr PerArray<MemoryKind> kind_of{
+    {MemoryKind::weights, MemoryKind::gradients, MemoryKind::masters, MemoryKind::moments}};
 
-  void fit(std::int64_t need) { bytes = {std::max(bytes[0], need), std::max(bytes[1], std::min(bytes[0], need))}; }
-  [[nodiscard]] std::int64_t total() const { return bytes[0] + bytes[1]; }
+/// Where a chunk's state lives, and which processor updates it.
+struct Residence {
+  Memory memory = Memory::host;
+  bool accelerated = false;  ///< The model computes on a GPU,
+  bool gpu_updates = false;  ///< which updates this chunk even when it does not hold it.
+
+  /// It is not where the model computes.
+  [[nodiscard]] bool offloaded() const { return memory != (accelerated ? Memory::device : Memory::host); }
+  [[nodiscard]] bool behind_bus() const { return accelerated && offloaded(); }
+  [[nodiscard]] bool windowed() const { return behind_bus() && gpu_updates; }
 };
 
-/// The pool's first slab fits any chunk of gathered weights or open gradients. So do its later ones, unless one chunk
-/// is more than twice as large as any other.
-struct SlabSizes {
-  std::int64_t first = 0;
-  std::int64_t later = 0;
+/// A chunk on one rank.
+struct PlacedChunk {
+  const Chunk& chunk;
+  ChunkFormat format;
+  Residence residence;
 
-  static SlabSizes of(const Layout& layout) {
-    SlotSizes lent;
-    for (const Chunk& chunk : layout.chunks()) {
-      if (chunk.trainable || !chunk.weights_resident()) lent.fit(chunk.size() * bytes_of(chunk.type));
-    }
-    const auto [largest, second] = lent.bytes;
-    return {largest, second > 0 && largest > 2 * second ? second : largest};
+  [[nodiscard]] std::int64_t weight_bytes() const { return bytes_of(chunk.type); }
+  [[nodiscard]] std::int64_t sum_bytes() const { return bytes_of(format.sum_type); }
+  [[nodiscard]] bool keeps_weights() const { return chunk.weights_resident() || format.keeps_weights; }
+  [[nodiscard]] bool on_disk() const { return residence.memory == Memory::disk; }
+
+  /// Its weights are whole on the GPU, so the host needs a copy of its shard to update.
+  [[nodiscard]] bool has_copy_of_weights() const {
+    return chunk.weights_resident() && chunk.trainable && residence.behind_bus() && !residence.gpu_updates;
+  }
+
+  /// Of the weights that are always whole, where the model computes.
+  [[nodiscard]] std::int64_t whole_bytes() const {
+    return chunk.weights_resident() ? chunk.size() * weight_bytes() : 0;
+  }
+
+  /// For a run of its shard.
+  [[nodiscard]] ArrayBytes bytes_for(std::int64_t elements) const {
+    const bool has_weights = chunk.weights_resident() ? has_copy_of_weights() : format.keeps_weights;
+    return {{{has_weights ? elements * weight_bytes() : 0, chunk.trainable ? elements * sum_bytes() : 0,
+              elements * format.master_bytes, format.average_offset(elements) + format.average_bytes(elements)}}};
+  }
+
+  [[nodiscard]] ArrayBytes bytes_at_home() const {
+    ArrayBytes bytes = bytes_for(chunk.shard_size);
+    bytes[Array::sum] = chunk.sum_size() * sum_bytes();
+    return bytes;
+  }
+
+  /// What the update of a run reads and writes, besides the sum.
+  [[nodiscard]] std::int64_t state_bytes(std::int64_t elements) const {
+    const ArrayBytes bytes = bytes_for(elements);
+    return (keeps_weights() ? elements * weight_bytes() : 0) + bytes[Array::master] + bytes[Array::moments];
+  }
+
+  /// What one commit sends to an offloaded sum: the gradient as it is, or the ranks' mean of one shard.
+  [[nodiscard]] std::int64_t downloaded_bytes() const {
+    return chunk.sum_size() * (chunk.reduces_at_commit() ? sum_bytes() : weight_bytes());
   }
 };
-
-struct StagingSizes {
-  SlotSizes received;
-  SlotSizes sum;
-  SlotSizes weights;
-  SlotSizes cast_on_host;
-
-  void fit(const StagingNeeds& needs) {
-    received.fit(needs.received);
-    sum.fit(needs.sum);
-    weights.fit(needs.weights);
-    cast_on_host.fit(needs.cast_on_host);
-  }
-};
-
-/// The most that the pool lends at once, if one unit at a time is gathered and open, besides those prefetched and those
-/// still being reduced.
-inline std::int64_t usual_loans(const Layout& layout, int prefetch_depth) {
-  std::int64_t most = 0;
-  std::int64_t lent = 0;
-  SlotSizes reducing;  // an opening is kept for as long as its reduction has a staging slot
-  UnitId unit;
-  const std::int64_t ahead = std::min<std::int64_t>(prefetch_depth, std::ssize(layout.chunks()) - 1);
-  for (const Chunk& chunk : layout.chunks()) {
-    if (std::exchange(unit, chunk.unit) != chunk.unit) lent = 0;
-    const std::int64_t gathered = chunk.weights_resident() ? 0 : 1 + ahead;
-    const std::int64_t bytes = chunk.size() * bytes_of(chunk.type);
-    lent += (gathered + (chunk.trainable ? 1 : 0)) * bytes;
-    if (chunk.reduces_at_commit()) reducing.fit(bytes);
-    most = std::max(most, lent);
-  }
-  return most + reducing.total();
-}
 
 }  // namespace zerocore::detail

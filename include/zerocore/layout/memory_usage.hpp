@@ -7,8 +7,8 @@
 
 namespace zerocore {
 
-/// Where bytes lie. With HostDevice, all of them are the host's.
-enum class Memory { host, device };
+/// Where bytes lie. With HostDevice, none of them are the device's.
+enum class Memory { host, device, disk };
 
 /// One of an accelerator's queues, in its runtime's own terms.
 struct DeviceQueue {
@@ -25,7 +25,10 @@ enum class MemoryKind {
   buffers,    ///< Transient: gathered weights, open gradients, and staging for transfers.
 };
 
-constexpr const char* to_string(Memory memory) { return memory == Memory::host ? "host" : "device"; }
+constexpr const char* to_string(Memory memory) {
+  constexpr const char* names[] = {"host", "device", "disk"};
+  return names[static_cast<int>(memory)];
+}
 
 constexpr const char* to_string(MemoryKind kind) {
   constexpr const char* names[] = {"weights", "gradient sums", "masters", "moments", "buffers"};
@@ -41,12 +44,14 @@ class MemoryUsage {
  public:
   [[nodiscard]] std::int64_t bytes(MemoryKind kind, Memory memory) const { return bytes_[at(memory)][at(kind)]; }
   [[nodiscard]] std::int64_t bytes(MemoryKind kind) const {
-    return bytes(kind, Memory::host) + bytes(kind, Memory::device);
+    return bytes(kind, Memory::host) + bytes(kind, Memory::device) + bytes(kind, Memory::disk);
   }
   [[nodiscard]] std::int64_t bytes(Memory memory) const {
     return std::accumulate(bytes_[at(memory)].begin(), bytes_[at(memory)].end(), std::int64_t{0});
   }
-  [[nodiscard]] std::int64_t total_bytes() const { return bytes(Memory::host) + bytes(Memory::device); }
+  [[nodiscard]] std::int64_t total_bytes() const {
+    return bytes(Memory::host) + bytes(Memory::device) + bytes(Memory::disk);
+  }
 
   /// Weights, gradient sums and optimizer state: everything but the transient buffers.
   [[nodiscard]] std::int64_t state_bytes() const { return total_bytes() - bytes(MemoryKind::buffers); }
@@ -59,7 +64,7 @@ class MemoryUsage {
     return static_cast<std::size_t>(value);
   }
 
-  std::array<std::array<std::int64_t, 5>, 2> bytes_{};
+  std::array<std::array<std::int64_t, 5>, 3> bytes_{};
 };
 
 namespace detail {

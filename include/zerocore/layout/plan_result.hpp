@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include <zerocore/layout/memory_usage.hpp>
+#include <zerocore/layout/step_costs.hpp>
 
 namespace zerocore {
 
@@ -11,13 +12,17 @@ namespace zerocore {
 /// matrices: these are rank 0's figures.
 class Plan : public MemoryUsage {
  public:
-  Plan(const MemoryUsage& memory, std::int64_t sent) : MemoryUsage(memory), sent_(sent) {}
+  Plan(const MemoryUsage& memory, std::int64_t sent, const detail::StepCosts& costs = {})
+      : MemoryUsage(memory), sent_(sent), costs_(costs) {}
 
   /// Weights, gradients and matrices sent to other ranks in a step of one pass, which gathers each unit twice.
   [[nodiscard]] std::int64_t sent_bytes() const { return sent_; }
 
+  friend const detail::StepCosts& costs_of(const Plan& plan) { return plan.costs_; }
+
  private:
   std::int64_t sent_;
+  detail::StepCosts costs_;
 };
 
 }  // namespace zerocore

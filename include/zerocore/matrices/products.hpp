@@ -15,6 +15,7 @@ struct Gemm {
   bool transpose_b;
   float alpha;
   float beta;
+  bool may_round = false;  ///< Factors in fp32 may be multiplied as bf16.
 
   /// The length of each sum.
   [[nodiscard]] std::int64_t depth() const { return transpose_a ? a.rows : a.columns; }

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include <zerocore/numeric/affinity.hpp>
 #include <zerocore/numeric/dispatch.hpp>
 #include <zerocore/numeric/kernel.hpp>
 #include <zerocore/numeric/streaming.hpp>
@@ -20,9 +21,13 @@ using HostLanes = Lanes<Isa, Kernel::granule == 1 ? 16 : Kernel::granule>;
 /// number of threads.
 class HostLoops {
  public:
-  HostLoops(InstructionSet set, int threads) : set_(set), threads_(threads) {}
+  static constexpr std::int64_t tile_size = 1 << 15;
+
+  /// The threads keep to `cores`, unless that is empty.
+  HostLoops(InstructionSet set, int threads, const CoreSet& cores = {}) : set_(set), threads_(threads), cores_(cores) {}
 
   [[nodiscard]] int threads() const { return threads_; }
+  [[nodiscard]] const CoreSet& cores() const { return cores_; }
 
   template <class Kernel>
   void run(const Kernel& kernel, std::span<const typename Kernel::Row> rows) {
@@ -42,6 +47,12 @@ class HostLoops {
     if (stats == nullptr) return;
     std::fill_n(stats, rows.size(), GradientStats{});
     for (const Tile& tile : tiles_) stats[tile.row] += tile.stats;
+  }
+
+  /// Calls `task(i)` for each of some tasks, which have this many elements in all.
+  template <class Task>
+  void for_each(std::size_t tasks, std::int64_t elements, const Task& task) const {
+    share({tasks, elements}, task);
   }
 
   /// Runs a kernel that is not worth compiling for each instruction set.
@@ -67,7 +78,6 @@ class HostLoops {
   }
 
  private:
-  static constexpr std::int64_t tile_size = 1 << 15;
   static constexpr std::int64_t measured_together = 1024;
 
   struct Tile {
@@ -135,18 +145,25 @@ class HostLoops {
 
   template <class Task>
   void share(Work work, const Task& task) const {
-#if defined(_OPENMP)
-    if (threads_ > 1 && work.tasks > 1 && work.elements >= 2 * tile_size) {
-#pragma omp parallel for schedule(guided) num_threads(threads_)
+    if (work.elements < 2 * tile_size) {
       for (std::size_t i = 0; i < work.tasks; ++i) task(i);
       return;
     }
+#if defined(_OPENMP)
+#pragma omp parallel num_threads(threads_) if (threads_ > 1 && work.tasks > 1)
 #endif
-    for (std::size_t i = 0; i < work.tasks; ++i) task(i);
+    {
+      const OnCores near(cores_);
+#if defined(_OPENMP)
+#pragma omp for schedule(guided) nowait
+#endif
+      for (std::size_t i = 0; i < work.tasks; ++i) task(i);
+    }
   }
 
   InstructionSet set_;
   int threads_;
+  CoreSet cores_;
   std::vector<Tile> tiles_;
 };
 

@@ -21,10 +21,13 @@ constexpr std::uint64_t parameter_key(std::uint64_t seed, std::string_view name)
   return key;
 }
 
+constexpr std::uint32_t counter_after(std::uint32_t counter, std::int64_t elements) {
+  return counter + static_cast<std::uint32_t>(elements) * counter_stride;
+}
+
 /// The counter of one element of a parameter, in one step.
 constexpr std::uint32_t counter_of(std::uint64_t key, std::int64_t step, std::int64_t element) {
-  const auto first = static_cast<std::uint32_t>(mix_bits(key + static_cast<std::uint64_t>(step)));
-  return first + static_cast<std::uint32_t>(element) * counter_stride;
+  return counter_after(static_cast<std::uint32_t>(mix_bits(key + static_cast<std::uint64_t>(step))), element);
 }
 
 /// The random bits of a block that lies `at` elements after the one with this counter.

@@ -14,10 +14,11 @@ enum class Activity {
   step,       ///< From a rank's arrival at the step until its end.
   exchange,   ///< Matrices go to the ranks that transform them, or back.
   transform,  ///< A batch of matrices is transformed, as Muon orthogonalises them.
+  add,        ///< The host adds a gradient to a sum that is offloaded, or measures that sum.
 };
 
 constexpr const char* to_string(Activity activity) {
-  constexpr const char* names[] = {"gather", "reduce", "move", "update", "step", "exchange", "transform"};
+  constexpr const char* names[] = {"gather", "reduce", "move", "update", "step", "exchange", "transform", "add"};
   return names[static_cast<int>(activity)];
 }
 
@@ -26,8 +27,9 @@ struct Event {
   Activity activity = Activity::step;
   std::uint64_t id = 0;  ///< Pairs an end with its beginning, since transfers overlap.
   int rank = 0;
-  std::string_view unit{};  ///< The unit's name, valid during the call. Empty for a step; of several, the first.
-  std::int64_t bytes = 0;   ///< Sent to other ranks, or moved between memories.
+  std::string_view unit{};      ///< The unit's name, valid during the call. Empty for a step; of several, the first.
+  std::int64_t bytes = 0;       ///< Sent to other ranks, or moved between memories.
+  std::int64_t host_bytes = 0;  ///< Read and written by the host's cores, in an update or an add.
 };
 
 /// Hears of each activity as it begins and ends. It must not throw, nor call the optimizer.

@@ -6,6 +6,7 @@
 #include <deque>
 #include <limits>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include <zerocore/errors.hpp>
@@ -14,8 +15,8 @@
 
 namespace zerocore {
 
-/// Keeps as many chunks on the device as fit beside the model, and the rest on the host. All start on the host, while
-/// the first step shows the order of use and the model's own memory.
+/// Keeps as many chunks on the device as fit beside the model, and the rest on the host. It starts with all that fit,
+/// and watches the free memory at every gather.
 ///
 /// It gives way at once when memory runs short. But a move copies more than a step on the host does, so it takes room
 /// back, or gives an unused chunk's room to another, only once that has paid for `patience` steps in a row.
@@ -27,6 +28,9 @@ class AutoPlacement {
     /// Without a budget, the share of that free memory which is left for the model to grow into.
     double headroom = 0.1;
     int patience = 8;
+    /// What is left free at the start, besides the headroom. Set it if the model allocates more than the headroom at
+    /// once.
+    std::int64_t model_bytes = 0;
   };
 
   static constexpr bool needs_accelerator = true;
@@ -35,6 +39,10 @@ class AutoPlacement {
   explicit AutoPlacement(const Options& options) : options_(options) {
     if (options.budget) detail::positive("AutoPlacement's budget", *options.budget);
     detail::positive("AutoPlacement's patience", options.patience);
+    if (options.model_bytes < 0) {
+      throw UsageError(
+          detail::text("AutoPlacement's model_bytes is ", options.model_bytes, ", but must be at least 0"));
+    }
     if (!(options.headroom >= 0 && options.headroom < 1)) {
       throw UsageError(detail::text("AutoPlacement's headroom is ", options.headroom, ", but must be in [0, 1)"));
     }
@@ -49,10 +57,41 @@ class AutoPlacement {
     return resident.empty() ? std::nullopt : std::optional(resident.back().index);
   }
 
-  std::vector<ChunkMove> rebalance(const PlacementContext& context) {
+  std::vector<ChunkMove> first_homes(const PlacementContext& context) {
+    last_open_ = open_bytes(context);
+    const std::int64_t limit = room(context, 0, headroom(context) + options_.model_bytes);
+    std::vector<ChunkMove> moves;
+    for (const ChunkInfo& chunk : context.chunks) {
+      if (asked_bytes_ + chunk.bytes > limit) continue;
+      moves.push_back({chunk.index, Memory::device});
+      asked_bytes_ += chunk.bytes;
+    }
+    return moves;
+  }
+
+  /// Until the first step has ended nothing says how far the model will grow, so it also leaves room for twice the most
+  /// that the model has taken between two gathers.
+  std::vector<ChunkMove> give_way(const PlacementContext& context) {
+    const std::int64_t open = open_bytes(context);
+    if (last_open_) largest_growth_ = std::max(largest_growth_, *std::exchange(last_open_, open) - open);
     std::vector<ChunkInfo> resident = by_next_use(context, Memory::device);
-    std::int64_t bytes = 0;
-    for (const ChunkInfo& chunk : resident) bytes += chunk.bytes;
+    std::int64_t bytes = total_bytes(resident);
+    const std::int64_t limit = room(context, bytes, std::max(headroom(context), 2 * largest_growth_));
+    std::vector<ChunkMove> moves;
+    if (bytes <= limit + (last_open_ ? 0 : headroom(context) / 2)) return moves;
+    for (; bytes > limit && !resident.empty(); resident.pop_back()) {
+      moves.push_back({resident.back().index, Memory::host});
+      bytes -= resident.back().bytes;
+      asked_bytes_ -= resident.back().bytes;
+    }
+    return moves;
+  }
+
+  std::vector<ChunkMove> rebalance(const PlacementContext& context) {
+    last_open_.reset();
+    largest_growth_ = 0;
+    std::vector<ChunkInfo> resident = by_next_use(context, Memory::device);
+    std::int64_t bytes = total_bytes(resident);
     const Limit limit = find_limit(context, bytes);
     count_idle_steps(context);
 
@@ -98,21 +137,39 @@ class AutoPlacement {
     return chunks;
   }
 
+  static std::int64_t total_bytes(const std::vector<ChunkInfo>& chunks) {
+    std::int64_t bytes = 0;
+    for (const ChunkInfo& chunk : chunks) bytes += chunk.bytes;
+    return bytes;
+  }
+
+  /// What the model leaves.
+  static std::int64_t open_bytes(const PlacementContext& context) { return context.held_bytes + context.spare_bytes; }
+
+  [[nodiscard]] std::int64_t headroom(const PlacementContext& context) const {
+    return options_.budget ? 0
+                           : static_cast<std::int64_t>(options_.headroom * static_cast<double>(open_bytes(context)));
+  }
+
+  /// For chunks, if `margin` is to stay free.
+  [[nodiscard]] std::int64_t room(const PlacementContext& context, std::int64_t resident_bytes,
+                                  std::int64_t margin) const {
+    const std::int64_t open = open_bytes(context);
+    return std::min(open - margin, options_.budget.value_or(open)) - (context.held_bytes - resident_bytes);
+  }
+
   Limit find_limit(const PlacementContext& context, std::int64_t resident_bytes) {
-    const std::int64_t open = context.held_bytes + context.spare_bytes;
-    const auto headroom =
-        options_.budget ? 0 : static_cast<std::int64_t>(options_.headroom * static_cast<double>(open));
-    const std::int64_t now =
-        std::min(open - headroom, options_.budget.value_or(open)) - (context.held_bytes - resident_bytes);
+    const std::int64_t now = room(context, resident_bytes, headroom(context));
     // A chunk that was asked for and is not there was refused or evicted: the free memory was not all to be had.
     recent_limits_.push_back(resident_bytes < asked_bytes_ ? std::min(now, resident_bytes) : now);
     if (std::ssize(recent_limits_) > options_.patience) recent_limits_.pop_front();
-    return {std::ranges::min(recent_limits_), now + headroom / 2};
+    return {std::ranges::min(recent_limits_), now + headroom(context) / 2};
   }
 
   void count_idle_steps(const PlacementContext& context) {
     for (const ChunkInfo& chunk : context.chunks) {
-      if (idle_steps_.size() <= chunk.index) idle_steps_.resize(chunk.index + 1);
+      // The first homes were chosen blindly, so one step is enough to unseat a chunk that has never been used.
+      if (idle_steps_.size() <= chunk.index) idle_steps_.resize(chunk.index + 1, options_.patience);
       idle_steps_[chunk.index] = is_used(chunk) ? 0 : idle_steps_[chunk.index] + 1;
     }
   }
@@ -121,6 +178,8 @@ class AutoPlacement {
   std::deque<std::int64_t> recent_limits_;
   std::vector<std::int64_t> idle_steps_;
   std::int64_t asked_bytes_ = 0;
+  std::optional<std::int64_t> last_open_;  ///< Only during the first step.
+  std::int64_t largest_growth_ = 0;
 };
 
 static_assert(PlacementPolicy<AutoPlacement>);

@@ -34,10 +34,17 @@ struct ChunkMove {
   Memory to = Memory::host;
 };
 
-/// Chooses each chunk's home: the memory where its optimizer state, its gradient sum and, at stage 3, its weights live,
-/// and where it is updated. It moves nothing itself. Ranks may choose differently.
+/// Chooses each chunk's home: the memory where its optimizer state, its gradient sum and, at stage 3, its weights live.
+/// It moves nothing itself. Ranks may choose differently. Only a DiskPlacement, or a class derived from it, may choose
+/// the disk.
 ///
-/// Optional members, for a policy that adapts:
+/// The host updates what the GPU does not hold, unless the optional `bool updated_on_device(const ChunkInfo&)` is true.
+/// That is asked once, and not for the chunks of a LayerwiseRule or a MatrixRule.
+///
+/// Optional members, for a policy that moves chunks between the host and the device:
+/// - `std::vector<ChunkMove> first_homes(const PlacementContext&)` amends `place` before any chunk is allocated.
+/// - `std::vector<ChunkMove> give_way(const PlacementContext&)` is asked at a gather, when less memory is free than in
+///   the last step. Only moves to the host are made.
 /// - `std::vector<ChunkMove> rebalance(const PlacementContext&)` is asked after each step.
 /// - `std::optional<std::size_t> evict(const PlacementContext&)` names a chunk to leave a full device.
 /// - `std::optional<std::int64_t> budget() const` limits the bytes that the optimizer holds on the device.

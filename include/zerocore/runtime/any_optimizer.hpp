@@ -6,6 +6,7 @@
 #include <type_traits>
 #include <utility>
 
+#include <zerocore/forecast.hpp>
 #include <zerocore/hook_checks.hpp>
 #include <zerocore/layout/plan_result.hpp>
 #include <zerocore/optimizer_base.hpp>
@@ -117,5 +118,10 @@ template <std::same_as<Config> C, class... Instances>
 [[nodiscard]] Plan plan(const Manifest& manifest, int ranks, const C& config, const Instances&... instances) {
   return detail::runtime::plan(manifest, ranks, config, detail::runtime::given(instances...));
 }
+
+/// `base`, with the stage, the placement and the `defer_update` whose forecast is the fastest that fits. Nothing if
+/// none fits. It leaves the precision and the storages as they are, since those change what is learnt.
+[[nodiscard]] std::optional<Config> best_config(const Manifest& manifest, int ranks, const Config& base,
+                                                const MachineSpec& machine, const Workload& work = {});
 
 }  // namespace zerocore

@@ -5,6 +5,7 @@
 
 #include <zerocore/engine/options.hpp>
 #include <zerocore/placement/auto_placement.hpp>
+#include <zerocore/placement/disk_placement.hpp>
 #include <zerocore/runtime/deepspeed.hpp>
 #include <zerocore/scaler/dynamic_scale.hpp>
 
@@ -42,7 +43,7 @@ struct Config {
   enum class Scaler { none, fixed, dynamic };
   enum class Norm { l2, max };
   enum class Device { host, cuda };
-  enum class Placement { cuda, cpu, automatic };
+  enum class Placement { cuda, cpu, automatic, disk };
 
   Precision precision = Precision::bf16;
   Sums sums = Sums::f32;
@@ -61,7 +62,9 @@ struct Config {
   Device device = Device::host;
   void* stream = nullptr;                ///< The model's cudaStream_t. Null is the legacy default stream.
   std::optional<Placement> placement{};  ///< By default, where the model computes.
+  CpuPlacement cpu_placement{};
   AutoPlacement::Options auto_placement{};
+  DiskPlacement::Options disk_placement{};
 
   Options<GroupConfig> options{};
 

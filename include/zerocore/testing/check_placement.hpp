@@ -42,6 +42,19 @@ void check_placement(const P& fresh) {
       return chunks[index / 3];
     };
 
+    if constexpr (requires { placement.first_homes(context()); }) {
+      const std::int64_t held = context().held_bytes;
+      for (const ChunkMove& move : placement.first_homes(context())) offered(move.index).home = move.to;
+      promise(context().held_bytes <= (held > capacity ? held : capacity), "first_homes() asked for ",
+              context().held_bytes, " bytes on a device of ", capacity);
+    }
+    if constexpr (requires { placement.give_way(context()); }) {
+      for (const ChunkMove& move : placement.give_way(context())) {
+        promise(move.to == Memory::host, "give_way() asked for chunk ", move.index,
+                " to go elsewhere than to the host");
+        offered(move.index).home = move.to;
+      }
+    }
     if constexpr (requires { placement.rebalance(context()); }) {
       for (int step = 0; step < 40; ++step) {
         const std::int64_t held = context().held_bytes;

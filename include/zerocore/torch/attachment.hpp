@@ -37,7 +37,9 @@ class Attachment {
     }
     former.begin();
     for (std::size_t index = 0; index < blocks.size(); ++index) {
-      on_demand_.push_back(blocks[index] != nullptr && !optimizer().resident(UnitId(index)));
+      const bool gathered_late =
+          binding_.engine().context.settings.defer_update || !optimizer().resident(UnitId(index));
+      on_demand_.push_back(blocks[index] != nullptr && gathered_late);
     }
     for (std::size_t index = 0; index < blocks.size(); ++index) {
       on_demand_[index] ? connect(*blocks[index], calls_, UnitId(index)) : optimizer().keep_gathered(UnitId(index));
@@ -102,7 +104,7 @@ class Attachment {
       try {
         std::optional<Weights> weights;
         for_each_bound(unit, [&](ParamId, Parameter& parameter) {
-          if (!parameter.memory().is_present() && optimizer().ranks() == 1) weights = optimizer().gather(unit);
+          if (!parameter.memory().is_present() && needs_no_other_rank(unit)) weights = optimizer().gather(unit);
           parameter.memory().is_present() ? parameter.unbind(parameter.tensor()) : parameter.abandon();
         });
       } catch (...) {
@@ -114,6 +116,10 @@ class Attachment {
 
  private:
   [[nodiscard]] OptimizerBase& optimizer() const { return *binding_.optimizer; }
+
+  [[nodiscard]] bool needs_no_other_rank(UnitId unit) const {
+    return optimizer().ranks() == 1 || (optimizer().resident(unit) && !binding_.engine().backlog.owes_all_gather(unit));
+  }
 
   void note_touched_gradient(ParamId param) {
     StepState& step = binding_.engine().step;

@@ -8,6 +8,7 @@
 #include <zerocore/device/compute_device.hpp>
 #include <zerocore/device/cuda_marks.hpp>
 #include <zerocore/gpu/launcher.cuh>
+#include <zerocore/numeric/affinity.hpp>
 
 namespace zerocore {
 
@@ -43,6 +44,15 @@ class CudaDevice {
   // The rest is for the engine. See detail::Accelerator.
 
   [[nodiscard]] cudaStream_t model_stream() const { return model_stream_; }
+
+  /// Those of the GPU's NUMA node, which toolkits before 12.2 cannot tell.
+  [[nodiscard]] detail::CoreSet nearest_cores() const {
+    int node = -1;
+#if CUDART_VERSION >= 12020
+    if (!detail::cuda_succeeded(cudaDeviceGetAttribute(&node, cudaDevAttrHostNumaId, index_))) node = -1;
+#endif
+    return node < 0 ? detail::CoreSet() : detail::cores_of_numa_node(node);
+  }
 
   /// Creates the streams and the workspace. Copies that were made before this stay apart.
   DeviceQueue open() {

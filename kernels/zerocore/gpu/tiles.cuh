@@ -81,20 +81,20 @@ struct MeasureTiles {
   GradientStats* partial;  ///< For each thread block.
   unsigned* arrived;       ///< For each entry. It is zero between launches.
 
-  /// It depends on the row alone, so that statistics do not depend on what else is in the launch.
   static std::int64_t blocks_for(std::int64_t size) {
-    const std::int64_t blocks = divide_up(size, least_measured_turns * Shape::items_per_block);
-    return blocks < most_measured_blocks_per_row ? blocks : most_measured_blocks_per_row;
+    return divide_up(size, measured_per_block(size, Shape::items_per_block));
   }
 
-  /// Runs the kernel on one thread's values. The row's thread blocks take its tiles in turn.
+  /// Runs the kernel on one thread's values.
   [[nodiscard]] ZEROCORE_KERNEL GradientStats run(int index, int block, int thread) const {
     using V = ThreadLanes<Kernel>;
     const Entry<Kernel> own = table.at(index);
+    const std::int64_t each = measured_per_block(own.task.row.size, Shape::items_per_block);
+    const std::int64_t begin = (block - own.first_block) * each;
+    const std::int64_t end = begin + each < own.task.row.size ? begin + each : own.task.row.size;
     GradientStats stats;
-    ZEROCORE_DETAIL_KEEP_ROLLED for (std::int64_t at =
-                                         (block - own.first_block) * Shape::items_per_block + thread * V::size;
-                                     at < own.task.row.size; at += own.blocks * Shape::items_per_block) {
+    ZEROCORE_DETAIL_KEEP_ROLLED for (std::int64_t at = begin + thread * V::size; at < end;
+                                     at += Shape::items_per_block) {
       V value = abs(own.task.kernel.template block<V>(own.task.row, at));
       clear_padding(value, own.task.row.size - at);
       stats += stats_of(value);
@@ -124,10 +124,8 @@ struct MeasureTiles {
   ZEROCORE_KERNEL static GradientStats stats_of(const V& magnitudes) {
     const std::uint32_t peak = largest(magnitudes.bits());
     const float scale = scale_for_squares(peak);
-    const double unscale = scale == 1 ? 1 : scale < 1 ? 0x1p80 : 0x1p-80;
     const V scaled = magnitudes * scale;
-    return {static_cast<double>((scaled * scaled).sum()) * unscale * unscale,
-            static_cast<double>(scaled.sum()) * unscale, peak};
+    return unscaled((scaled * scaled).sum(), scaled.sum(), scale, peak);
   }
 };
 

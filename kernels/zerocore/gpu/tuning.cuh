@@ -5,15 +5,9 @@
 #include <cstdint>
 
 #include <zerocore/engine/kernels/rule_kernels.hpp>
+#include <zerocore/numeric/gpu_order.hpp>
 
 namespace zerocore::detail::gpu {
-
-inline constexpr int threads_per_block = 256;
-
-/// In a kernel that measures gradients, a thread takes at least this many turns before its block adds up the results,
-inline constexpr int least_measured_turns = 4;
-/// and more where a row would otherwise need more thread blocks than this. One block adds up all of theirs.
-inline constexpr int most_measured_blocks_per_row = 2048;
 
 /// Whether neighbouring threads may share a granule, each holding a few of its values.
 template <class Kernel>
@@ -38,9 +32,11 @@ template <class Kernel>
 struct Tuning {
   static constexpr bool thread_holds_granule = Kernel::granule > 1 && !shares_granules<Kernel>;
 
-  /// Eight 16-bit values fill a 128-bit access. An update reads five arrays at once, so four fp32 values of each keep
+  /// An update reads five arrays at once, so four fp32 values of each keep
   /// enough loads in flight, and leave registers for a user's rule.
-  static constexpr int items_per_thread = thread_holds_granule ? Kernel::granule : is_update<Kernel> ? 4 : 8;
+  static constexpr int items_per_thread = thread_holds_granule ? Kernel::granule
+                                          : is_update<Kernel>  ? 4
+                                                               : gradients_per_thread;
   static constexpr int threads_per_granule = shares_granules<Kernel> ? Kernel::granule / items_per_thread : 1;
   /// Four blocks on an SM leave each thread 64 registers. A whole granule would spill from those.
   static constexpr int blocks_per_sm = thread_holds_granule ? 1 : 4;

@@ -3,6 +3,8 @@
 
 #include <cstddef>
 
+#define CUDART_VERSION 13000
+
 // NOLINTBEGIN(readability-identifier-naming)
 enum cudaError {
   cudaSuccess = 0,
@@ -15,6 +17,10 @@ enum cudaError {
   cudaErrorNotReady = 600,
   cudaErrorIllegalAddress = 700,
   cudaErrorStreamCaptureUnsupported = 900,
+};
+
+enum cudaDeviceAttr {
+  cudaDevAttrHostNumaId = 134,
 };
 
 enum cudaMemcpyKind {
@@ -67,6 +73,7 @@ cudaError_t cudaGetLastError();
 cudaError_t cudaGetDeviceCount(int* count);
 cudaError_t cudaGetDevice(int* device);
 cudaError_t cudaSetDevice(int device);
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device);
 
 cudaError_t cudaMalloc(void** pointer, std::size_t bytes);
 cudaError_t cudaFree(void* pointer);

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,12 @@ enum class Schedule {
   stubborn,  ///< Nothing runs until the host blocks on it or spins on it, so that every host wait can be counted.
 };
 
+/// For the simulated clock, in bytes per second. Each stream runs its work in turn, beside the others and the host.
+struct Speeds {
+  double bus;            ///< In each direction.
+  double device_memory;  ///< Each thread of a kernel is taken to move 128 bytes.
+};
+
 struct Config {
   int devices = 4;  ///< With none, the machine has no driver either.
   std::size_t device_bytes = std::size_t{1} << 30;
@@ -34,6 +41,8 @@ struct Config {
   /// Kernels, copies and memsets are counted but not run, and pinned memory starts as zeros. So gradients measure as
   /// zeros, and a model of full size takes no time.
   bool hollow = false;
+  int numa_node = -1;
+  std::optional<Speeds> speeds{};  ///< With them, the machine keeps time for one device.
 };
 
 /// What one device has done so far.
@@ -65,6 +74,11 @@ class Machine {
   [[nodiscard]] static bool exists();
   [[nodiscard]] Counters counters(int device = 0) const;
   [[nodiscard]] std::vector<std::string> take_violations();
+
+  /// On the simulated clock. It advances only when the host works, or waits for the device.
+  [[nodiscard]] double seconds() const;
+  void work_on_host(double seconds);
+  void work_on_device(cudaStream_t stream, double seconds);
 
   /// Lets `successes` more allocations of device or pinned memory succeed, and fails the next.
   void fail_allocation(int successes);

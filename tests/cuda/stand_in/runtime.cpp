@@ -118,7 +118,7 @@ void check_touches(World& world, Stream& stream) {
   world.touches.clear();
 }
 
-cudaError_t enqueue_kernel(cudaStream_t handle, std::function<void()> kernel) {
+cudaError_t enqueue_kernel(cudaStream_t handle, std::function<void()> kernel, std::size_t threads = 0) {
   return stream_call(handle, [&](World& world, Stream& stream) {
     ++world.device(stream.device).counters.launches;
     world.enqueue(stream, [&world, &stream, kernel = std::move(kernel)](auto&) {
@@ -128,6 +128,7 @@ cudaError_t enqueue_kernel(cudaStream_t handle, std::function<void()> kernel) {
       check_touches(world, stream);
       return true;
     });
+    world.charge(stream, 128 * threads, &Speeds::device_memory);
     return cudaSuccess;
   });
 }
@@ -187,6 +188,13 @@ cudaError_t cudaSetDevice(int device) {
   });
 }
 
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr, int) {
+  return driver_call([&](World& world) {
+    *value = world.config.numa_node;
+    return cudaSuccess;
+  });
+}
+
 cudaError_t cudaMalloc(void** pointer, std::size_t bytes) { return allocate(pointer, bytes, false); }
 cudaError_t cudaFree(void* pointer) { return release(pointer, false); }
 cudaError_t cudaHostAlloc(void** pointer, std::size_t bytes, unsigned) { return allocate(pointer, bytes, true); }
@@ -233,6 +241,8 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
       }
       return true;
     });
+    to_device == from_device ? world.charge(stream, 2 * bytes, &Speeds::device_memory)
+                             : world.charge(stream, bytes, &Speeds::bus);
     if (!to_pageable && !from_pageable) return cudaSuccess;
     ++counters.pageable_copies;
     return world.one_in(2) ? world.synchronize(world.end_of(stream)) : cudaSuccess;
@@ -247,6 +257,7 @@ cudaError_t cudaMemsetAsync(void* to, int value, std::size_t bytes, cudaStream_t
       if (bytes != 0 && world.access(stream, to, bytes, Access::write, "a memset")) std::memset(to, value, bytes);
       return true;
     });
+    world.charge(stream, bytes, &Speeds::device_memory);
     return cudaSuccess;
   });
 }
@@ -255,7 +266,8 @@ cudaError_t cudaLaunchKernel(const void* kernel, dim3 blocks, dim3 threads, void
                              cudaStream_t stream) {
   if (blocks.x == 0) return driver_call([](World& world) { return world.violate("a launch of no thread blocks"); });
   const KernelCode& code = *static_cast<const KernelCode*>(kernel);
-  return enqueue_kernel(stream, code(static_cast<int>(blocks.x), static_cast<int>(threads.x), arguments));
+  return enqueue_kernel(stream, code(static_cast<int>(blocks.x), static_cast<int>(threads.x), arguments),
+                        std::size_t{blocks.x} * threads.x);
 }
 
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
@@ -305,6 +317,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream_handle, cudaEvent_t event_ha
       if (awaited == nullptr) return cudaSuccess;
       if (world.lost_wait && world.lost_wait({stream.ordinal, awaited->ordinal})) return cudaSuccess;
       stream.clock.include(event.point.clock);
+      stream.busy_until = std::max(stream.busy_until, event.point.seconds);
       world.enqueue(stream, [awaited, position = event.point.position](auto& blockers) {
         if (awaited->ended < position) blockers.push_back(awaited);
         return awaited->ended >= position;
@@ -334,6 +347,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event_handle, cudaStream_t stream_handle
     return event_call(world, event_handle, [&](Event& event) {
       if (event.device != stream.device) return world.violate("an event was recorded on another device's stream");
       event.point = world.end_of(stream);
+      world.idle_polls = 0;
       return cudaSuccess;
     });
   });

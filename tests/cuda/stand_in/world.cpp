@@ -95,11 +95,16 @@ void World::enqueue(Stream& stream, std::function<bool(std::vector<Stream*>&)> a
   stream.clock.include({stream.id, stream.issued() + 1});
   stream.queue.push_back({std::move(attempt), stream.clock});
   stream.polls = 0;
+  stream.busy_until = std::max(stream.busy_until, seconds);
   device(stream.device).host_waiting = false;
   if (one_in(16)) stream.eager = one_in(2);
 }
 
-Point World::end_of(Stream& stream) { return {&stream, stream.issued(), stream.clock}; }
+Point World::end_of(Stream& stream) { return {&stream, stream.issued(), stream.clock, 0, stream.busy_until}; }
+
+void World::charge(Stream& stream, std::size_t bytes, double Speeds::*speed) {
+  if (config.speeds) stream.busy_until += static_cast<double>(bytes) / (*config.speeds).*speed;
+}
 
 bool World::step(Stream& stream, std::vector<Stream*>& blockers) {
   if (stream.queue.empty()) return false;
@@ -139,6 +144,7 @@ cudaError_t World::observe(const Point& point) {
 }
 
 cudaError_t World::poll(const Point& point, int& polls) {
+  if (config.speeds) return point.seconds > seconds && ++idle_polls < 3 ? cudaErrorNotReady : synchronize(point);
   if (passed(point)) return observe(point);
   const bool stubborn = config.schedule == Schedule::stubborn;
   if (++polls == polls_that_make_a_wait && stubborn) device(point.stream->device).count_host_wait();
@@ -150,6 +156,7 @@ cudaError_t World::poll(const Point& point, int& polls) {
 }
 
 cudaError_t World::synchronize(const Point& point) {
+  seconds = std::max(seconds, point.seconds);
   if (passed(point)) return observe(point);
   device(point.stream->device).count_host_wait();
   const auto deadline = std::chrono::steady_clock::now() + hang_limit;
@@ -236,6 +243,23 @@ Counters Machine::counters(int device) const {
 std::vector<std::string> Machine::take_violations() {
   const Call call;
   return std::exchange(world_->violations, {});
+}
+
+double Machine::seconds() const {
+  const Call call;
+  return world_->seconds;
+}
+
+void Machine::work_on_host(double seconds) {
+  const Call call;
+  world_->seconds += seconds;
+}
+
+void Machine::work_on_device(cudaStream_t stream, double seconds) {
+  const Call call;
+  Stream& queue = *world_->usable_stream(stream);
+  world_->enqueue(queue, [](auto&) { return true; });
+  queue.busy_until += seconds;
 }
 
 void Machine::fail_allocation(int successes) {

@@ -20,6 +20,7 @@ struct Point {
   std::uint64_t position = 0;
   Clock clock{};
   int polls = 0;
+  double seconds = 0;  ///< When it is reached, on the simulated clock.
 };
 
 struct Operation {
@@ -35,6 +36,7 @@ struct Stream {
   std::uint64_t ended = 0;
   Clock clock{};
   int polls = 0;
+  double busy_until = 0;
   bool eager = false, destroyed = false, built_in = false;
   bool awaits_nccl = false;  ///< NCCL has accepted work for this stream and has not yet queued it.
 
@@ -87,6 +89,8 @@ class World {
   std::function<bool(Wait)> lost_wait;
   std::function<void()> while_aborting;
   int allocations_until_failure = -1;
+  double seconds = 0;  ///< The host's time, on the simulated clock.
+  int idle_polls = 0;  ///< Since the host last recorded an event.
   bool capturing = false, capture_broken = false;
 
   Device& device(int index) { return devices[static_cast<std::size_t>(index)]; }
@@ -104,6 +108,8 @@ class World {
   bool access(Stream& stream, const void* address, std::size_t bytes, Access kind, std::string_view by);
 
   void enqueue(Stream& stream, std::function<bool(std::vector<Stream*>&)> attempt);
+  /// Charges the work that was last queued to the simulated clock.
+  void charge(Stream& stream, std::size_t bytes, double Speeds::*speed);
   Point end_of(Stream& stream);
   /// One query by the host, of a point that it has asked about `polls` times before.
   cudaError_t poll(const Point& point, int& polls);

@@ -69,10 +69,12 @@ std::vector<Setup> draw_setups(Dice& dice, std::size_t units) {
     setup.scaling = {.initial = dice.of({1.0, 2.0, 32.0}), .interval = dice.of({1, 2}), .hysteresis = dice.of({1, 2})};
     setup.scaling.max = 64;
   }
+  setup.options.defer_update = dice.one_in(3);
   std::vector<Setup> setups(static_cast<std::size_t>(ranks), setup);
   for (Setup& own : setups) {
     own.options.prefetch_depth = dice.of({0, 1, 1, 2, 9});
     own.options.overlap = !dice.one_in(4);
+    own.offload = {dice.of({0, 0, 1}), dice.of({0.0, 0.5, 1.0})};
   }
   return setups;
 }
@@ -181,7 +183,8 @@ class Script {
 /// What all ranks do alike between steps.
 Action draw_change(Dice& dice, const Description& model) {
   const std::size_t param = dice.below(model.tensors.size());
-  const Verb verb = dice.of({Verb::write, Verb::set_rate, Verb::freeze, Verb::unfreeze});
+  const Verb verb = dice.of({Verb::write, Verb::set_rate, Verb::freeze, Verb::unfreeze, Verb::nap});
+  if (verb == Verb::nap) return {verb, 0, dice.below(2)};
   if (verb == Verb::set_rate) return {verb, 0, dice.below(3), dice.below(5)};
   return {model.tensors[param].trainable ? verb : Verb::write, 0, param, dice.bits()};
 }

@@ -65,6 +65,9 @@ class Performer {
       case Verb::set_rate:
         reference_.group(subject).lr = 0.01 * static_cast<double>(action.seed);
         return rig_.set_group(subject, reference_.group(subject));
+      case Verb::nap:
+        rig_.optimizer().sleep({.keep_weights = subject != 0});
+        return rig_.optimizer().wake();
       case Verb::step:
         return end_step(episode, [&] { return rig_.step(episode.options); });
       case Verb::discard:

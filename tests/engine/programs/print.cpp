@@ -21,6 +21,7 @@ std::ostream& operator<<(std::ostream& out, const Action& action) {
                                         "freeze(p@)",
                                         "unfreeze(p@)",
                                         "set the rate of group @",
+                                        "sleep and wake",
                                         "step",
                                         "discard_gradients",
                                         "prepare_step",

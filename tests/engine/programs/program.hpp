@@ -28,6 +28,7 @@ enum class Verb {
   freeze,
   unfreeze,
   set_rate,
+  nap,
   step,
   discard,
   prepare,

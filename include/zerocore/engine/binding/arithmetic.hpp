@@ -95,6 +95,9 @@ struct ChunkCode {
   std::unique_ptr<Codec> codec{};
   std::unique_ptr<GradientKernels> gradients{};
   std::unique_ptr<StateKernels> state{};
+  std::unique_ptr<GradientKernels> host_gradients{};  ///< Where `gradients` are a GPU's.
+
+  [[nodiscard]] GradientKernels& on_host() const { return host_gradients ? *host_gradients : *gradients; }
 };
 
 /// A rule, and its code for chunks of the model's precision and of fp32.
@@ -110,6 +113,12 @@ struct Arithmetic {
   ChunkCode untrainable{};
   /// Called only for a model that has matrices under a MatrixRule.
   std::function<std::unique_ptr<MatrixKernels>()> make_matrix_kernels{};
+
+  /// Makes the kernels use the groups' present settings, until this is next called.
+  void fix_settings(std::size_t groups) const {
+    for (std::size_t group = 0; group < groups; ++group)
+      rules[formats.rule_of_group.empty() ? 0 : formats.rule_of_group[group]].rule->fix_settings(group);
+  }
 
   [[nodiscard]] const ChunkCode& of(const Chunk& chunk) const {
     const RuleCode& code = rules[chunk.rule];

@@ -19,14 +19,11 @@ template <class P, class Weight, class Sum, class Rule>
 ChunkCode trainable_code([[maybe_unused]] typename P::Device& device, const BoundRule<Rule>& rule) {
   using Device = typename P::Device;
   using View = StateView<Weight, MasterOf<Weight, typename P::Master>, typename P::Moments>;
-  ChunkCode code{std::make_unique<BoundCodec<View>>(), nullptr,
+  ChunkCode code{std::make_unique<BoundCodec<View>>(), std::make_unique<BoundGradientKernels<void, Weight, Sum>>(),
                  std::make_unique<BoundStateKernels<void, View, Rule>>(rule)};
-  if constexpr (Accelerator<Device>) {  // Gradients are only ever summed where the model computes.
-    code.gradients = std::make_unique<BoundGradientKernels<Device, Weight, Sum>>(&device);
-    code.state = std::make_unique<OnEitherProcessor>(
-        std::move(code.state), std::make_unique<BoundStateKernels<Device, View, Rule>>(rule, &device));
-  } else {
-    code.gradients = std::make_unique<BoundGradientKernels<void, Weight, Sum>>();
+  if constexpr (Accelerator<Device>) {
+    add_gpu_kernels(code, std::make_unique<BoundGradientKernels<Device, Weight, Sum>>(&device),
+                    std::make_unique<BoundStateKernels<Device, View, Rule>>(rule, &device));
   }
   return code;
 }

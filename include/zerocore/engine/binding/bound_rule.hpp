@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <span>
 #include <utility>
 
@@ -17,6 +18,8 @@ class AnyRule {
  public:
   virtual ~AnyRule() = default;
   [[nodiscard]] virtual std::span<const Moment> moments() const = 0;
+  /// Copies the settings of one of its groups. A deferred update must not see what the program changes after step().
+  virtual void fix_settings(std::size_t group) = 0;
   /// Only a MatrixRule is asked.
   virtual Matrices transform(std::size_t group, MatrixWork& work, const Matrices& matrices) const = 0;
 };
@@ -31,17 +34,19 @@ class BoundRule final : public AnyRule {
 
   [[nodiscard]] std::span<const Moment> moments() const override { return Rule::moments; }
 
+  void fix_settings(std::size_t group) override { fixed_.insert_or_assign(group, settings_(group)); }
+
   Matrices transform([[maybe_unused]] std::size_t group, [[maybe_unused]] MatrixWork& work,
                      const Matrices& matrices) const override {
     if constexpr (MatrixRule<Rule>) {
-      return rule_.transform(settings_(group), work, matrices);
+      return rule_.transform(fixed_.at(group), work, matrices);
     } else {
       return matrices;
     }
   }
 
   [[nodiscard]] typename Rule::Coefficients prepare(std::size_t group, std::int64_t step) const {
-    return rule_.prepare({settings_(group), step});
+    return rule_.prepare({fixed_.at(group), step});
   }
 
   [[nodiscard]] const Rule& rule() const { return rule_; }
@@ -49,6 +54,7 @@ class BoundRule final : public AnyRule {
  private:
   const Rule& rule_;
   Settings settings_;
+  std::map<std::size_t, typename Rule::Hyper> fixed_;
 };
 
 }  // namespace zerocore::detail

@@ -158,4 +158,10 @@ class OnEitherProcessor final : public StateKernels {
   std::unique_ptr<StateKernels> gpu_;
 };
 
+inline void add_gpu_kernels(ChunkCode& code, std::unique_ptr<GradientKernels> gradients,
+                            std::unique_ptr<StateKernels> state) {
+  code.host_gradients = std::exchange(code.gradients, std::move(gradients));
+  code.state = std::make_unique<OnEitherProcessor>(std::move(code.state), std::move(state));
+}
+
 }  // namespace zerocore::detail

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include <zerocore/device/compute_device.hpp>
+#include <zerocore/numeric/affinity.hpp>
 
 namespace zerocore::detail {
 
@@ -30,6 +31,8 @@ class Hardware {
   virtual void deallocate(Memory memory, void* pointer, std::int64_t bytes) = 0;
   /// Null where the model computes in the host's memory.
   virtual AcceleratorQueues* accelerator() = 0;
+  /// Those of its NUMA node. The set is empty if that is not known.
+  [[nodiscard]] virtual CoreSet nearest_cores() const = 0;
 };
 
 template <class D>
@@ -64,6 +67,10 @@ class BoundHardware final : public Hardware {
     device_.deallocate(memory, pointer, bytes);
   }
   AcceleratorQueues* accelerator() override { return queues_.get(); }
+  [[nodiscard]] CoreSet nearest_cores() const override {
+    if constexpr (requires { CoreSet(device_.nearest_cores()); }) return device_.nearest_cores();
+    return {};
+  }
   D& device() { return device_; }
 
  private:

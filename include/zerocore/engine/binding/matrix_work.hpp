@@ -18,13 +18,14 @@ class QueuedMatrixWork final : public MatrixWork {
   };
 
   QueuedMatrixWork(Queues& queues, MatrixKernels& kernels, Buffers buffers, DataType type, const MatrixBatch& batch,
-                   int scratch_count)
+                   int scratch_count, bool may_round = false)
       : queues_(queues),
         kernels_(kernels),
         buffers_(std::move(buffers)),
         type_(type),
         given_(batch, false),
-        scratch_count_(scratch_count) {}
+        scratch_count_(scratch_count),
+        may_round_(may_round) {}
 
   [[nodiscard]] const Matrices& given() const { return given_; }
 
@@ -54,7 +55,8 @@ class QueuedMatrixWork final : public MatrixWork {
                     a.transposed_,
                     b.transposed_,
                     static_cast<float>(product.scale),
-                    static_cast<float>(product.addend ? product.addend_scale : 0)};
+                    static_cast<float>(product.addend ? product.addend_scale : 0),
+                    may_round_};
     submit([&](Launch launch) { kernels_.multiply(launch, gemm); });
   }
 
@@ -98,6 +100,7 @@ class QueuedMatrixWork final : public MatrixWork {
   DataType type_;
   Matrices given_;
   int scratch_count_;
+  bool may_round_;
   int taken_ = 0;
 };
 

@@ -17,6 +17,7 @@
 #include <zerocore/model/fields.hpp>
 #include <zerocore/norm/norm_reducer.hpp>
 #include <zerocore/placement/placement_policy.hpp>
+#include <zerocore/placement/state_file.hpp>
 #include <zerocore/scaler/loss_scaler.hpp>
 
 namespace zerocore::detail {
@@ -72,6 +73,12 @@ class AnyPlacement {
   [[nodiscard]] virtual bool needs_accelerator() const = 0;
   [[nodiscard]] virtual bool adapts() const = 0;
   [[nodiscard]] virtual std::optional<std::int64_t> budget() const = 0;
+  virtual bool updated_on_device(const ChunkInfo& chunk) = 0;
+  /// 0 for a policy that has no disk.
+  [[nodiscard]] virtual std::int64_t page_memory_bytes() const = 0;
+  virtual std::unique_ptr<StateFile> create_state_file(std::int64_t bytes) = 0;
+  virtual std::vector<ChunkMove> first_homes(const PlacementContext& context) = 0;
+  virtual std::vector<ChunkMove> give_way(const PlacementContext& context) = 0;
   virtual std::vector<ChunkMove> rebalance(const PlacementContext& context) = 0;
   virtual std::optional<std::size_t> evict(const PlacementContext& context) = 0;
 };
@@ -84,11 +91,36 @@ class BoundPlacement final : public AnyPlacement {
   PolicyState state() override { return state_of("Placement", placement_, false); }
   Memory place(const ChunkInfo& chunk) override { return placement_.place(chunk); }
   [[nodiscard]] bool needs_accelerator() const override { return NeedsAccelerator<P>; }
-  [[nodiscard]] bool adapts() const override { return rebalances || evicts; }
+  [[nodiscard]] bool adapts() const override { return starts || gives_way || rebalances || evicts; }
 
   [[nodiscard]] std::optional<std::int64_t> budget() const override {
     if constexpr (requires { std::as_const(placement_).budget(); }) return std::as_const(placement_).budget();
     return std::nullopt;
+  }
+
+  bool updated_on_device([[maybe_unused]] const ChunkInfo& chunk) override {
+    if constexpr (requires { placement_.updated_on_device(chunk); }) return placement_.updated_on_device(chunk);
+    return false;
+  }
+
+  [[nodiscard]] std::int64_t page_memory_bytes() const override {
+    if constexpr (has_disk) return placement_.page_memory_bytes();
+    return 0;
+  }
+
+  std::unique_ptr<StateFile> create_state_file([[maybe_unused]] std::int64_t bytes) override {
+    if constexpr (has_disk) return placement_.create_state_file(bytes);
+    return nullptr;
+  }
+
+  std::vector<ChunkMove> first_homes([[maybe_unused]] const PlacementContext& context) override {
+    if constexpr (starts) return placement_.first_homes(context);
+    return {};
+  }
+
+  std::vector<ChunkMove> give_way([[maybe_unused]] const PlacementContext& context) override {
+    if constexpr (gives_way) return placement_.give_way(context);
+    return {};
   }
 
   std::vector<ChunkMove> rebalance([[maybe_unused]] const PlacementContext& context) override {
@@ -102,6 +134,13 @@ class BoundPlacement final : public AnyPlacement {
   }
 
  private:
+  static constexpr bool has_disk = requires(P & placement) { placement.create_state_file(0); };
+  static constexpr bool starts = requires(P & placement, const PlacementContext& context) {
+    placement.first_homes(context);
+  };
+  static constexpr bool gives_way = requires(P & placement, const PlacementContext& context) {
+    placement.give_way(context);
+  };
   static constexpr bool rebalances = requires(P & placement, const PlacementContext& context) {
     placement.rebalance(context);
   };

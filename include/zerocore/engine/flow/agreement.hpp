@@ -22,15 +22,17 @@ namespace zerocore::detail {
 /// - Otherwise, commits are served.
 /// - Otherwise all ranks are at a meeting, and it takes place.
 ///
-/// Whether a call takes a round depends on the layout alone, never on what a rank has at hand. Ranks that make the same
-/// calls therefore never wait for each other outside the library.
+/// Whether a call takes a round depends on the layout and on earlier rounds, never on what a rank has at hand. Ranks
+/// that make the same calls therefore never wait for each other outside the library.
 class Agreement {
  public:
   /// Bits that each rank brings to a meeting. All leave with their union.
   using Flags = std::uint32_t;
 
-  Agreement(Context& context, WeightFlow& weights, GradientFlow& gradients)
+  Agreement(Context& context, Homes& homes, const Backlog& backlog, WeightFlow& weights, GradientFlow& gradients)
       : context_(context),
+        homes_(homes),
+        backlog_(backlog),
         weights_(weights),
         gradients_(gradients),
         rounds_(context, [this](Rounds::Requests requests) { serve(requests, {"serve the other ranks"}); }) {}
@@ -42,7 +44,8 @@ class Agreement {
     for (const UnitId fetched : weights_.reserve(unit, request.units.size())) {
       request.units[request.count++] = static_cast<std::uint32_t>(fetched.index());
     }
-    if (weights_.is_sharded(unit)) round(request, {"join the gather of unit", context_.manifest.name(unit)});
+    if (weights_.is_sharded(unit) || backlog_.owes_all_gather(unit))
+      round(request, {"join the gather of unit", context_.manifest.name(unit)});
   }
 
   void commit(Opening& opening) {
@@ -62,7 +65,9 @@ class Agreement {
     const std::string action = "arrive at " + std::string(what);
     while (round(request, {action}) != Errand::meet) {
     }
+    weights_.clear_backlog();
     context_.transfers.finish_all();
+    homes_.require_sound();
     const Rounds::Requests requests = rounds_.last_requests();
     for (std::size_t rank = 0; rank < requests.size(); ++rank) {
       flags |= requests[rank].count;
@@ -111,6 +116,7 @@ class Agreement {
       const RankSet& ranks = asking[static_cast<std::uint32_t>(unit.index())];
       served == Errand::gather ? weights_.serve(unit, ranks) : serve_commits(unit, ranks, opening, chunks, awaiting);
     }
+    if (served == Errand::gather) homes_.require_sound();
     return served;
   }
 
@@ -130,6 +136,8 @@ class Agreement {
   }
 
   Context& context_;
+  Homes& homes_;
+  const Backlog& backlog_;
   WeightFlow& weights_;
   GradientFlow& gradients_;
   Rounds rounds_;

@@ -50,7 +50,7 @@ class Collector {
   }
 
   [[nodiscard]] SlotSizes staging_sizes(Shards& shards) const {
-    SlotSizes sizes = shards.staging().received;
+    SlotSizes sizes = shards.reserves().received;
     for (std::size_t index = 0; index < shards.size(); ++index) {
       const Shard& shard = shards[index];
       for (const Division* division : {&shard.among_shards, &shard.among_replicas}) {

@@ -36,9 +36,15 @@ struct Opening {
 /// Takes gradients from the model, and hands them to the sums.
 class GradientFlow {
  public:
-  GradientFlow(Context& context, Shards& shards, WeightFlow& weights, Sums& sums, StepState& step,
+  GradientFlow(Context& context, Shards& shards, Backlog& backlog, WeightFlow& weights, Sums& sums, StepState& step,
                const Progress& progress)
-      : context_(context), shards_(shards), weights_(weights), sums_(sums), step_(step), progress_(progress) {}
+      : context_(context),
+        shards_(shards),
+        backlog_(backlog),
+        weights_(weights),
+        sums_(sums),
+        step_(step),
+        progress_(progress) {}
 
   [[nodiscard]] Opening open(UnitId unit) const {
     return {unit, std::vector<Opening::Part>(context_.layout.chunks(unit).size())};
@@ -107,6 +113,7 @@ class GradientFlow {
   /// Does this rank's part in reducing a unit. `gives(rank, i)` says whether a rank has gradients in its i-th chunk.
   template <class Gives>
   void serve(UnitId unit, const Opening* own, const Gives& gives) {
+    backlog_.catch_up(unit);
     RankSet giving(to_size(context_.peers.size()));
     for (std::size_t i = 0; i < context_.layout.chunks(unit).size(); ++i) {
       if (!context_.layout.chunks(unit)[i].reduces_at_commit()) continue;
@@ -135,11 +142,12 @@ class GradientFlow {
   Opening::Part& touch(Opening& opening, std::size_t index) {
     Opening::Part& part = opening.parts[index - context_.layout.first_chunk(opening.unit)];
     if (part.buffer) return part;
+    backlog_.catch_up(opening.unit);
     const Shard& shard = shards_[index];
     SumState& sum = step_.sums[index];
     part.content.assign(shard.chunk.params.size(), Content::stale);
     const bool narrow = shard.format.sum_type != shard.chunk.type;
-    part.is_sum = !sum.filled && !sum.lent && !shard.offloaded && !shard.chunk.reduces_at_commit() &&
+    part.is_sum = !sum.filled && !sum.lent && !shard.offloaded() && !shard.chunk.reduces_at_commit() &&
                   (!narrow || sums_.may_stay_narrow(index));
     if (part.is_sum) {
       part.buffer = shard.home.sum;
@@ -148,7 +156,7 @@ class GradientFlow {
     } else {
       if (sum.narrow && sum.lent && !sum.spare) sum.spare = weights_.borrow(shard.chunk, "the open gradients");
       part.buffer = weights_.borrow(shard.chunk, "the open gradients");
-      if (sum.narrow && !sum.lent) {  // A sum cannot be widened in place, and this buffer holds nothing yet.
+      if (sum.narrow && !sum.lent && !shard.offloaded()) {  // This buffer holds nothing yet, so it can help to widen.
         sums_.take_narrow(index, part.buffer);
         sums_.accumulate(index, part.buffer);
       }
@@ -235,6 +243,7 @@ class GradientFlow {
 
   Context& context_;
   Shards& shards_;
+  Backlog& backlog_;
   WeightFlow& weights_;
   Sums& sums_;
   StepState& step_;

@@ -16,8 +16,9 @@ namespace zerocore::detail {
 /// Sets and gets whole parameters, across the ranks. All ranks make each call together, at a meeting.
 class Masters {
  public:
-  Masters(Context& context, Shards& shards, Windows& windows, WeightFlow& weights, const Progress& progress)
-      : context_(context), shards_(shards), windows_(windows), weights_(weights), progress_(progress) {}
+  Masters(Context& context, Shards& shards, Homes& homes, Windows& windows, WeightFlow& weights,
+          const Progress& progress)
+      : context_(context), shards_(shards), homes_(homes), windows_(windows), weights_(weights), progress_(progress) {}
 
   ZEROCORE_DETAIL_RARE void read(ParamId param, const std::shared_ptr<std::vector<float>>& values,
                                  StateField field = {}) {
@@ -26,13 +27,13 @@ class Masters {
     });
   }
 
-  /// From a complete sum, which is `narrow` as SumState says.
-  ZEROCORE_DETAIL_RARE void read_gradient(ParamId param, const std::shared_ptr<std::vector<float>>& values, bool narrow,
-                                          double unscale) {
+  /// From a complete sum, which has this type.
+  ZEROCORE_DETAIL_RARE void read_gradient(ParamId param, const std::shared_ptr<std::vector<float>>& values,
+                                          DataType type, double unscale) {
     gather(param, values, [&](const Shard& shard, std::int64_t in_shard, std::span<float> own) {
-      const DataType type = narrow ? shard.chunk.type : shard.format.sum_type;
-      windows_.read_plain({shard.home.sum, shard.sum_offset() + in_shard * bytes_of(type)}, type, own);
-      for (float& value : own) value = static_cast<float>(double{value} * unscale);
+      windows_.read_sum(shard, type, in_shard, std::ssize(own), [&](std::int64_t at, std::span<const float> sums) {
+        for (const float sum : sums) own[to_size(at++)] = static_cast<float>(double{sum} * unscale);
+      });
     });
   }
 
@@ -59,6 +60,7 @@ class Masters {
     progress_.steps[param.index()] == 0 ? windows_.start_from(shard, own.in_shard, held)
                                         : windows_.write(shard, {}, own.in_shard, held);
     if (shard.chunk.weights_resident()) publish(shard, own);
+    homes_.require_sound();
   }
 
  private:
@@ -69,6 +71,7 @@ class Masters {
     read_own(shard, own.in_shard, std::span(*values).subspan(to_size(own.in_param), to_size(own.size)));
     context_.peers.run(gather_pieces(shard, param, reinterpret_cast<std::byte*>(values->data()), sizeof(float)),
                        {values}, {"send its part of", context_.manifest.name(param)});
+    homes_.require_sound();
   }
 
   /// Fills in the other ranks' pieces of a parameter that starts at `whole`, and sends them this rank's.
@@ -92,10 +95,7 @@ class Masters {
   /// Only the one parameter travels: spreading its chunk would make writing all of a chunk's parameters quadratic.
   ZEROCORE_DETAIL_RARE void publish(const Shard& shard, const Piece& own) {
     const std::int64_t bytes = shard.weight_bytes();
-    if (shard.home.weights->bytes > 0) {
-      context_.copy(shard.chunk, {shard.whole, own.in_chunk * bytes}, {shard.home.weights, own.in_shard * bytes},
-                    own.size * bytes);
-    }
+    homes_.upload_weights(shard, own.in_shard, own.in_shard + own.size);
     if (shard.chunk.shards == 1) return;
     std::byte* const whole = shard.whole->data + context_.layout.locate(own.param).offset * bytes;
     context_.transfers.start({Activity::gather, context_.unit_name(shard.chunk),
@@ -105,6 +105,7 @@ class Masters {
 
   Context& context_;
   Shards& shards_;
+  Homes& homes_;
   Windows& windows_;
   WeightFlow& weights_;
   const Progress& progress_;

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cstdint>
 #include <limits>
+#include <utility>
 #include <vector>
 
 #include <zerocore/engine/flow/use_order.hpp>
+#include <zerocore/engine/state/backlog.hpp>
 #include <zerocore/engine/state/shards.hpp>
 #include <zerocore/engine/state/step_state.hpp>
 
@@ -14,21 +16,48 @@ namespace zerocore::detail {
 /// Asks an adaptive placement policy what to move, and moves it.
 class Mover {
  public:
-  Mover(Context& context, Shards& shards, const UseOrder& order, StepState& step)
+  Mover(Context& context, Shards& shards, Backlog& backlog, const UseOrder& order, StepState& step)
       : context_(context),
         shards_(shards),
+        backlog_(backlog),
         order_(order),
         step_(step),
         adapts_(context.queues.accelerated() && context.policies.placement->adapts()) {}
 
+  /// Allocates every chunk's first home.
+  ZEROCORE_DETAIL_RARE void settle() {
+    sample_free_memory();
+    const std::vector<ChunkInfo> chunks = movable();
+    for (const ChunkMove& wish : adapts_ ? context_.policies.placement->first_homes(describe(chunks)) : Moves()) {
+      try {
+        if (may_move(wish, chunks)) shards_.house(wish.index, wish.to);
+      } catch (const OutOfMemory&) {
+        continue;  // `place` has chosen another home.
+      }
+    }
+    for (std::size_t index = 0; index < shards_.size(); ++index) {
+      if (!shards_[index].home.sum) shards_.house(index, shards_[index].residence.memory);
+    }
+    start_step();
+  }
+
+  /// Lets the policy react before the model runs out of memory, if that has taken more than ever in the last step.
+  void give_way() {
+    sample_free_memory();
+    if (!is_active() || least_open_ >= answered_) return;
+    answered_ = least_open_;
+    const std::vector<ChunkInfo> chunks = movable();
+    move_all(ask(&AnyPlacement::give_way, chunks, "give_way()"), Memory::host, chunks);
+  }
+
   /// The model's own memory shows only in what it leaves free, so that is looked at whenever it calls.
   void sample_free_memory() {
-    if (adapts_) least_open_ = std::min(least_open_, context_.queues.free_bytes() + held_bytes());
+    if (is_active()) least_open_ = std::min(least_open_, context_.queues.free_bytes() + held_bytes());
   }
 
   /// Sends one chunk to the host, and says whether there was one to send.
   ZEROCORE_DETAIL_RARE bool evict() {
-    if (!adapts_) return false;
+    if (!is_active()) return false;
     sample_free_memory();
     const std::vector<ChunkInfo> chunks = movable();
     const auto victim = context_.policies.placement->evict(describe(chunks));
@@ -40,28 +69,46 @@ class Mover {
     if (!adapts_) return;
     sample_free_memory();
     const std::vector<ChunkInfo> chunks = movable();
-    std::vector<ChunkMove> moves;
-    try {
-      moves = context_.policies.placement->rebalance(describe(chunks));
-    } catch (...) {
-      step_.objection = text("the placement of rank ", context_.peers.rank(),
-                             " failed in rebalance() after the last step: ", current_error());
-    }
-    for (const Memory to : {Memory::host, Memory::device}) {  // those that make room go first
-      for (const ChunkMove& wish : moves) {
-        if (wish.to == to) move(wish, chunks);
-      }
-    }
-    least_open_ = std::numeric_limits<std::int64_t>::max();
+    const Moves moves = ask(&AnyPlacement::rebalance, chunks, "rebalance() after the last step");
+    for (const Memory to : {Memory::host, Memory::device}) move_all(moves, to, chunks);  // making room goes first
+    start_step();
   }
 
  private:
+  using Moves = std::vector<ChunkMove>;
+
+  [[nodiscard]] bool is_active() const { return adapts_ && context_.wakefulness == Wakefulness::awake; }
+
+  void start_step() { answered_ = std::exchange(least_open_, std::numeric_limits<std::int64_t>::max()); }
+
+  ZEROCORE_DETAIL_RARE Moves ask(Moves (AnyPlacement::*hook)(const PlacementContext&),
+                                 const std::vector<ChunkInfo>& chunks, const char* name) {
+    try {
+      return (*context_.policies.placement.*hook)(describe(chunks));
+    } catch (...) {
+      step_.objection =
+          text("the placement of rank ", context_.peers.rank(), " failed in ", name, ": ", current_error());
+      return {};
+    }
+  }
+
+  void move_all(const Moves& moves, Memory to, const std::vector<ChunkInfo>& chunks) {
+    for (const ChunkMove& wish : moves) {
+      if (wish.to == to) move(wish, chunks);
+    }
+  }
+
+  [[nodiscard]] bool may_move(const ChunkMove& wish, const std::vector<ChunkInfo>& movable) const {
+    return std::ranges::binary_search(movable, wish.index, {}, &ChunkInfo::index) && wish.to != Memory::disk &&
+           wish.to != shards_[wish.index].residence.memory;
+  }
+
   [[nodiscard]] ZEROCORE_DETAIL_RARE std::vector<ChunkInfo> movable() const {
     std::vector<ChunkInfo> chunks;
     for (std::size_t index = 0; index < shards_.size(); ++index) {
-      ChunkInfo chunk = shards_.info(index);
+      ChunkInfo chunk = describe_chunk(index, shards_[index]);
       chunk.next_use = order_.gathers_until(chunk.unit);
-      if (chunk.bytes > 0 && !step_.sums[index].lent) chunks.push_back(chunk);
+      if (chunk.bytes > 0 && chunk.home != Memory::disk && !step_.sums[index].lent) chunks.push_back(chunk);
     }
     return chunks;
   }
@@ -75,8 +122,8 @@ class Mover {
   }
 
   ZEROCORE_DETAIL_RARE bool move(const ChunkMove& wish, const std::vector<ChunkInfo>& movable) {
-    if (!std::ranges::binary_search(movable, wish.index, {}, &ChunkInfo::index)) return false;
-    if (shards_[wish.index].home.memory == wish.to) return false;
+    if (!may_move(wish, movable)) return false;
+    backlog_.catch_up(shards_[wish.index].chunk.unit);
     context_.transfers.finish_all();
     try {
       shards_.move(wish.index, wish.to, step_.sums[wish.index].filled);
@@ -88,13 +135,14 @@ class Mover {
 
   Context& context_;
   Shards& shards_;
+  Backlog& backlog_;
   const UseOrder& order_;
   StepState& step_;
   bool adapts_;
-  std::int64_t pool_reserve_ = round_up(usual_loans(context_.layout, context_.settings.prefetch_depth),
-                                        std::max<std::int64_t>(SlabSizes::of(context_.layout).first, 1));
+  std::int64_t pool_reserve_ = shards_.reserves().pool_bytes(context_.layout, context_.settings.prefetch_depth);
   /// The least, in this step, of the device's memory that was free or the optimizer's own.
   std::int64_t least_open_ = std::numeric_limits<std::int64_t>::max();
+  std::int64_t answered_ = 0;  ///< The least of that which the policy has heard of, in this step or the last.
 };
 
 }  // namespace zerocore::detail

@@ -5,7 +5,7 @@
 
 #include <zerocore/engine/memory/allocator.hpp>
 #include <zerocore/engine/ranks/transfers.hpp>
-#include <zerocore/layout/footprint.hpp>
+#include <zerocore/layout/reserves.hpp>
 
 namespace zerocore::detail {
 
@@ -17,6 +17,8 @@ class Staging {
       : transfers_(transfers),
         slots_{allocator.allocate(memory, MemoryKind::buffers, sizes.bytes[0], purpose),
                allocator.allocate(memory, MemoryKind::buffers, sizes.bytes[1], purpose)} {}
+
+  [[nodiscard]] const std::array<Buffer, 2>& slots() const { return slots_; }
 
   Buffer take(std::int64_t bytes) {
     last_ = last_ == 0 && bytes <= slots_[1]->bytes ? 1 : 0;

@@ -6,31 +6,32 @@
 #include <vector>
 
 #include <zerocore/engine/flow/collector.hpp>
+#include <zerocore/engine/flow/offloaded_sums.hpp>
 #include <zerocore/engine/flow/staging.hpp>
-#include <zerocore/engine/state/shards.hpp>
 #include <zerocore/engine/state/step_state.hpp>
 
 namespace zerocore::detail {
 
-/// Keeps the step's gradient sums: over commits, and over ranks. Sums are taken where the model computes, and their
-/// statistics are taken in the same pass.
+/// Keeps the step's gradient sums: over commits, and over ranks. The ranks' mean is taken where the model computes, and
+/// is added to a sum where that lives. Statistics are taken in the same pass.
 class Sums {
  public:
-  ZEROCORE_DETAIL_RARE Sums(Context& context, Shards& shards, StepState& step, const Progress& progress)
+  ZEROCORE_DETAIL_RARE Sums(Context& context, Shards& shards, Homes& homes, StepState& step, const Progress& progress)
       : context_(context),
         shards_(shards),
         step_(step),
         progress_(progress),
         collector_(context, shards),
-        staged_(context.allocator, context.transfers, context.queues.device_memory(), shards.staging().sum,
+        staged_(context.allocator, context.transfers, context.queues.device_memory(), shards.reserves().sum,
                 "staging gradient sums"),
+        offloaded_(context, shards, homes),
         stats_index_(context.manifest.parameter_count()),
-        accumulated_(shards.size()) {
-    std::size_t count = 0;
+        last_step_(shards.size()) {
+    std::size_t count = 1;  // after the alarm
     for (std::size_t chunk = 0; chunk < shards.size(); ++chunk) {
       for (const Piece& piece : shards[chunk].measured) stats_index_[piece.param.index()] = count++;
     }
-    const auto bytes = static_cast<std::int64_t>(std::max<std::size_t>(count, 1) * sizeof(GradientStats));
+    const auto bytes = static_cast<std::int64_t>(count * sizeof(GradientStats));
     stats_ = context.allocator.allocate(Memory::host, MemoryKind::buffers, bytes, "gradient statistics");
   }
 
@@ -39,13 +40,18 @@ class Sums {
     return reinterpret_cast<GradientStats*>(stats_->data) + stats_index_[param.index()];
   }
   [[nodiscard]] Block& stats_block() const { return *stats_; }
-  /// For UpdateKernel::alarm. It lies in that block, whose statistics have been used by the time of the update.
+  /// For UpdateKernel::alarm. It lies in that block.
   [[nodiscard]] std::uint32_t& alarm() const { return reinterpret_cast<GradientStats*>(stats_->data)->largest_bits; }
 
   /// Whether an opening may leave its 16-bit gradient in a chunk's fp32 sum. Widening it later costs a copy, so a chunk
   /// that had several openings in its last step is widened from the first. The results are the same either way.
   [[nodiscard]] bool may_stay_narrow(std::size_t chunk) const {
-    return context_.peers.size() == 1 && step_.sums[chunk].openings == 0 && !accumulated_[chunk];
+    return context_.peers.size() == 1 && step_.sums[chunk].openings == 0 && last_step_[chunk].openings <= 1;
+  }
+
+  /// The type that a chunk's sum now has.
+  [[nodiscard]] DataType type_of(std::size_t chunk) const {
+    return step_.sums[chunk].narrow ? shards_[chunk].chunk.type : shards_[chunk].format.sum_type;
   }
 
   /// Moves a narrow gradient to a buffer of an opening's size, and leaves the sum empty.
@@ -58,6 +64,8 @@ class Sums {
   /// Adds an opening to a sum that is whole on this rank.
   void accumulate(std::size_t chunk, const Buffer& opening) {
     const Shard& shard = shards_[chunk];
+    ++step_.sums[chunk].additions;
+    if (shard.offloaded()) return accumulate_offloaded(shard, opening);
     std::vector<Row> rows;
     for (const ParamId param : shard.chunk.params) {
       const std::int64_t offset = context_.layout.locate(param).offset;
@@ -65,12 +73,11 @@ class Sums {
     }
     const bool keep = std::exchange(step_.sums[chunk].filled, true);
     const bool complete = context_.peers.size() == 1;
-    const Buffer sum = bring(shard, keep);
+    const Buffer& sum = shard.home.sum;
     submit(shard, sum, opening, nullptr, complete, [&](Launch launch, GradientStats* stats) {
       kernels(shard).sum(launch, sum->data, rounded(shard, {.own = opening->data, .own_position = 0, .count = 1}),
                          false, keep, rows, stats);
     });
-    put_back(shard, sum, 0, shard.home.sum->bytes);
     step_.sums[chunk].measured = complete;
   }
 
@@ -80,27 +87,30 @@ class Sums {
     const Division& division = shard.among_shards;
     if (!division.includes_any(giving)) return;
     const bool keep = std::exchange(step_.sums[chunk].filled, true);
-    const bool complete = step_.sums[chunk].measured = shard.chunk.replicas == 1;
-    last_reduction_ = start(
-        shard, collector_.collect(shard, division, {opening}, 0, false, giving),
-        [this, &shard, keep, complete](const Collection& got) {
-          const Buffer sum = bring(shard, keep);
-          submit(shard, sum, got.source, got.received, complete, [&](Launch launch, GradientStats* stats) {
-            kernels(shard).sum(launch, sum->data, rounded(shard, got.terms), got.of_sums, keep, shard.rows, stats);
-          });
-          put_back(shard, sum, 0, shard.home.sum->bytes);
-        });
+    const std::int64_t number = ++step_.sums[chunk].additions;
+    last_reduction_ =
+        start(shard, collector_.collect(shard, division, {opening}, 0, false, giving),
+              [this, &shard, keep, number](const Collection& got) { add_mean(shard, got, keep, number); });
   }
 
   void finish_reductions() { context_.transfers.finish(last_reduction_); }
 
+  /// When the step's state is replaced.
+  void forget() {
+    offloaded_.forget();
+    context_.pool.stop_holding();
+  }
+
   /// Makes each of these chunks' sums the mean over all ranks, and measures it. All ranks call it, at the step.
   void complete(std::span<const std::size_t> chunks) {
+    offloaded_.finish();
     for (const std::size_t chunk : chunks) {
       const Shard& shard = shards_[chunk];
-      accumulated_[chunk] = step_.sums[chunk].openings > 1;
+      last_step_[chunk] = {step_.sums[chunk].openings, step_.sums[chunk].additions};
       if (!std::exchange(step_.sums[chunk].filled, true)) {
-        context_.queues.zero({shard.home.sum}, shard.home.sum->bytes, Queue::network);
+        const Buffer sum = bring(shard, false);
+        context_.queues.zero({sum}, shard.home.sum->bytes, Queue::network);
+        put_back(shard, sum, 0, shard.home.sum->bytes);
       }
       if (shard.chunk.stage < 2 && shard.chunk.shards > 1) reduce_in_place(chunk, false);
     }
@@ -111,13 +121,20 @@ class Sums {
     context_.transfers.finish_all();
     for (const std::size_t chunk : chunks) {
       if (shards_[chunk].chunk.replicas > 1) share_with_replicas(shards_[chunk]);
-      if (!step_.sums[chunk].measured) measure(shards_[chunk], step_.sums[chunk].narrow);
+      if (!step_.sums[chunk].measured) measure(shards_[chunk]);
     }
     context_.transfers.finish_all();
     context_.queues.order(Queue::host, *stats_);
   }
 
  private:
+  using Action = Contribution::Action;
+
+  struct Counts {
+    std::int64_t openings = 0;
+    std::int64_t additions = 0;
+  };
+
   GradientKernels& kernels(const Shard& shard) { return *context_.code(shard.chunk).gradients; }
 
   /// Keys the random bits by the chunk, by how far it has trained, and by which of the step's roundings this is.
@@ -142,23 +159,70 @@ class Sums {
                                      collection.source, collection.received, [then, collection] { then(collection); }});
   }
 
-  /// The sum, in device memory. An offloaded one is staged, and must be put back.
+  [[nodiscard]] GradientStats* first_stats(const Shard& shard) const {
+    return shard.measured.empty() ? nullptr : stats(shard.measured.front().param);
+  }
+
+  /// The host measures a sum along with the addition that was the last one in the step before, while the GPU is busy.
+  /// If that guess is wrong, the step measures it again.
+  void add_on_host(Contribution given, bool complete, std::int64_t number) {
+    const Shard& shard = *given.shard;
+    const bool measuring = step_.sums[shard.index].measured = complete && number == last_step_[shard.index].additions;
+    if (measuring) given.stats = first_stats(shard);
+    offloaded_.take(std::move(given));
+  }
+
+  /// A first gradient goes to the sum as it is, wherever a sum on the device would take it so.
+  void accumulate_offloaded(const Shard& shard, const Buffer& opening) {
+    SumState& sum = step_.sums[shard.index];
+    const bool keep = std::exchange(sum.filled, true), complete = context_.peers.size() == 1;
+    const DataType type = shard.chunk.type;
+    if (!keep && (complete || shard.format.sum_type == type)) {
+      sum.narrow = shard.format.sum_type != type;
+      sum.measured = complete;
+      if (complete) measure(shard, opening, 0, true);
+      offloaded_.take({&shard, {opening}, type, Action::copy});
+    } else {
+      const Action action = !keep                              ? Action::convert
+                            : std::exchange(sum.narrow, false) ? Action::widen_and_add
+                                                               : Action::add;
+      add_on_host({&shard, {opening}, type, action, rounded(shard, {})}, complete, sum.additions);
+    }
+    if (shard.residence.behind_bus())
+      context_.pool.hold(shard.chunk.unit, context_.layout.chunks(shard.chunk.unit).size(), opening);
+  }
+
+  /// A 16-bit sum that is offloaded comes to the mean, since rounding the mean to send it would change the result.
+  void add_mean(const Shard& shard, const Collection& got, bool keep, std::int64_t number) {
+    const bool complete = step_.sums[shard.index].measured = shard.chunk.replicas == 1;
+    const bool apart = keep && shard.offloaded() && shard.format.sum_type == DataType::f32;
+    const Buffer sum = bring(shard, keep && !apart);
+    submit(shard, sum, got.source, got.received, complete && !apart, [&](Launch launch, GradientStats* stats) {
+      kernels(shard).sum(launch, sum->data, rounded(shard, got.terms), got.of_sums, keep && !apart, shard.rows, stats);
+    });
+    if (apart) return add_on_host({&shard, {sum}, DataType::f32, Action::add}, complete, number);
+    if (shard.offloaded()) offloaded_.take({&shard, {sum}, shard.format.sum_type, Action::copy});
+  }
+
+  /// The sum, where the model computes. An offloaded one is staged, and must be put back.
   Buffer bring(const Shard& shard, bool with_contents) {
-    if (!shard.offloaded) return shard.home.sum;
+    if (!shard.offloaded()) return shard.home.sum;
     Buffer sum = staged_.take(shard.home.sum->bytes);
-    if (with_contents) context_.copy(shard.chunk, {sum}, {shard.home.sum}, shard.home.sum->bytes);
+    if (with_contents) offloaded_.copy_out(shard, sum);
     return sum;
   }
 
   void put_back(const Shard& shard, const Buffer& sum, std::int64_t offset, std::int64_t bytes) {
-    if (shard.offloaded) context_.copy(shard.chunk, {shard.home.sum, offset}, {sum, offset}, bytes);
+    if (!shard.offloaded()) return;
+    offloaded_.copy_in(shard, {sum}, shard.format.sum_type, offset / shard.sum_bytes(),
+                       (offset + bytes) / shard.sum_bytes());
   }
 
   /// Statistics need no ordering of their own: each chunk's are written in the order of the work on its sum.
   template <class Work>
   void submit(const Shard& shard, const Buffer& sum, const Buffer& own, const Buffer& received, bool measuring,
               const Work& work) {
-    GradientStats* const first = measuring && !shard.measured.empty() ? stats(shard.measured.front().param) : nullptr;
+    GradientStats* const first = measuring ? first_stats(shard) : nullptr;
     context_.queues.submit(Queue::network, {sum.get(), own.get(), received.get()},
                            [&](Launch launch) { work(launch, first); });
     if (first != nullptr) context_.queues.note_last_work(Queue::network, *stats_);
@@ -194,10 +258,14 @@ class Sums {
                               }});
   }
 
-  void measure(const Shard& shard, bool narrow) {
-    const Buffer sum = bring(shard, true);
-    submit(shard, sum, nullptr, nullptr, true, [&](Launch launch, GradientStats* stats) {
-      kernels(shard).measure(launch, sum->data + shard.measured_offset(), narrow, shard.measured_rows, stats);
+  void measure(const Shard& shard) {
+    if (shard.offloaded()) return offloaded_.measure(shard, type_of(shard.index), first_stats(shard));
+    measure(shard, shard.home.sum, shard.measured_offset(), step_.sums[shard.index].narrow);
+  }
+
+  void measure(const Shard& shard, const Buffer& values, std::int64_t offset, bool narrow) {
+    submit(shard, values, nullptr, nullptr, true, [&](Launch launch, GradientStats* stats) {
+      kernels(shard).measure(launch, values->data + offset, narrow, shard.measured_rows, stats);
     });
   }
 
@@ -207,9 +275,10 @@ class Sums {
   const Progress& progress_;
   Collector collector_;
   Staging staged_;
+  OffloadedSums offloaded_;
   Buffer stats_;
   std::vector<std::size_t> stats_index_;
-  std::vector<bool> accumulated_;  ///< For each chunk, whether its last step summed several openings.
+  std::vector<Counts> last_step_;  ///< For each chunk. See SumState.
   Transfers::Ticket last_reduction_ = 0;
 };
 

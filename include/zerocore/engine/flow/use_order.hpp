@@ -30,6 +30,8 @@ class UseOrder {
     for (std::size_t i = 0; i < last_.size(); ++i) positions_[last_[i].index()].push_back(i);
   }
 
+  [[nodiscard]] bool is_at_start() const { return current_.empty(); }
+
   /// It never looks past the end of the step, where weights change.
   [[nodiscard]] std::span<const UnitId> upcoming(std::size_t most) const {
     return std::span(last_).subspan(next_, std::min(most, last_.size() - next_));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <span>
 #include <utility>
 #include <vector>
@@ -10,22 +11,25 @@
 #include <zerocore/engine/flow/mover.hpp>
 #include <zerocore/engine/flow/staging.hpp>
 #include <zerocore/engine/flow/use_order.hpp>
-#include <zerocore/engine/state/shards.hpp>
+#include <zerocore/engine/state/homes.hpp>
 
 namespace zerocore::detail {
 
 /// Brings weights to the model: gathers at stage 3, and the spreading of new weights below it.
 class WeightFlow {
  public:
-  ZEROCORE_DETAIL_RARE WeightFlow(Context& context, Shards& shards, UseOrder& order, Mover& mover)
+  ZEROCORE_DETAIL_RARE WeightFlow(Context& context, Shards& shards, Homes& homes, Backlog& backlog, UseOrder& order,
+                                  Mover& mover)
       : context_(context),
         shards_(shards),
+        homes_(homes),
+        backlog_(backlog),
         order_(order),
         mover_(mover),
         units_(context.manifest.unit_count()),
-        staging_(context.allocator, context.transfers, context.queues.device_memory(), shards.staging().weights,
+        staging_(context.allocator, context.transfers, context.queues.device_memory(), shards.reserves().weights,
                  "staging weights"),
-        host_staging_(context.allocator, context.transfers, Memory::host, shards.staging().cast_on_host,
+        host_staging_(context.allocator, context.transfers, Memory::host, shards.reserves().cast_on_host,
                       "rounding weights") {}
 
   /// Whether gathering it concerns other ranks. That depends on the layout alone.
@@ -36,16 +40,17 @@ class WeightFlow {
   /// Finds room for a unit and for those likely to follow it, and returns up to `most` units that have to be fetched.
   std::vector<UnitId> reserve(UnitId unit, std::size_t most) {
     std::vector<UnitId> fetch;
+    const bool first = order_.is_at_start();
     std::erase(ahead_, unit);
     if (units_[unit.index()].chunks.empty()) {
       find_room(unit, true);
       fetch.push_back(unit);
     }
     order_.use(unit);
-    if (!is_sharded(unit)) return {};
+    if (!is_sharded(unit)) return {unit};
     std::erase_if(ahead_, [&](UnitId guess) { return !is_upcoming(guess) && drop(guess); });
     for (const UnitId next : upcoming()) {
-      if (fetch.size() == most) break;
+      if (fetch.size() == most || (first && backlog_.owes_update(next))) break;  // the device has nothing to do yet
       if (!units_[next.index()].chunks.empty() || !is_sharded(next)) continue;
       if (!find_room(next, false)) break;
       ahead_.push_back(next);
@@ -56,6 +61,7 @@ class WeightFlow {
 
   /// Does this rank's part in gathering a unit for some ranks.
   void serve(UnitId unit, const RankSet& wanting) {
+    backlog_.clear(unit, [&](std::size_t chunk) { all_gather(shards_[chunk]); });
     const bool wanted_here = wanting[to_size(context_.peers.rank())];
     for (std::size_t i = 0; i < context_.layout.chunks(unit).size(); ++i) {
       Shard& shard = shards_[context_.layout.first_chunk(unit) + i];
@@ -70,7 +76,7 @@ class WeightFlow {
       context_.transfers.finish(*buffer);
       context_.queues.order(Queue::compute, *buffer);
     }
-    mover_.sample_free_memory();
+    mover_.give_way();
     ++handles_;
     ++units_[unit.index()].handles;
   }
@@ -118,13 +124,34 @@ class WeightFlow {
 
   /// Spreads a shard's new weights over the resident copies. All ranks call it, at a meeting.
   void publish(const Shard& shard) {
-    if (!shard.chunk.weights_resident()) return;
-    context_.copy(shard.chunk, shard.in_whole(), {shard.home.weights}, shard.home.weights->bytes);
-    if (shard.chunk.shards == 1) return;
+    homes_.upload_weights(shard, 0, shard.chunk.shard_size);
+    all_gather(shard);
+  }
+
+  /// The same, once they are in this rank's copy.
+  void all_gather(const Shard& shard) {
+    if (!shard.chunk.weights_resident() || shard.chunk.shards == 1) return;
     context_.transfers.start(
         {Activity::gather, context_.unit_name(shard.chunk),
          shard.among_shards.gather(shard.whole->data, shard.in_whole().data(), shard.weight_bytes(), {}), nullptr,
          shard.whole});
+  }
+
+  /// On all ranks, at a meeting.
+  void clear_backlog() {
+    backlog_.clear([&](std::size_t chunk) { all_gather(shards_[chunk]); });
+  }
+
+  [[nodiscard]] ZEROCORE_DETAIL_RARE std::set<const Block*> needed_to_gather() const {
+    std::set<const Block*> blocks{staging_.slots()[0].get(), staging_.slots()[1].get()};
+    for (std::size_t index = 0; index < shards_.size(); ++index) {
+      const Shard& shard = shards_[index];
+      blocks.insert((shard.chunk.weights_resident() ? shard.whole
+                     : shard.format.keeps_weights   ? shard.home.weights
+                                                    : shard.home.master)
+                        .get());
+    }
+    return blocks;
   }
 
   /// Device memory for one whole chunk. To find it, it will end transfers, evict chunks and give up prefetches.
@@ -136,7 +163,7 @@ class WeightFlow {
       if (Buffer buffer = context_.pool.try_lend(bytes)) return buffer;
       if (!context_.transfers.idle()) {
         context_.transfers.finish_all();
-      } else if (!mover_.evict() && !forget()) {
+      } else if (!context_.pool.stop_holding() && !mover_.evict() && !forget()) {
         throw context_.allocator.shortage(
             context_.queues.device_memory(), bytes,
             text(purpose, " of unit ", in_quotes(context_.unit_name(chunk)), ", which does not fit"));
@@ -172,7 +199,7 @@ class WeightFlow {
     std::vector<Buffer> buffers;
     for (std::size_t i = 0; i < context_.layout.chunks(unit).size(); ++i) {
       const Shard& shard = shards_[context_.layout.first_chunk(unit) + i];
-      const bool shard_is_whole = shard.chunk.shards == 1 && !shard.offloaded && shard.format.keeps_weights;
+      const bool shard_is_whole = shard.chunk.shards == 1 && !shard.offloaded() && shard.format.keeps_weights;
       buffers.push_back(shard.chunk.weights_resident() ? shard.whole
                         : shard_is_whole               ? shard.home.weights
                         : needed                       ? borrow(shard.chunk, "the gathered weights")
@@ -190,7 +217,7 @@ class WeightFlow {
 
     const std::int64_t bytes = shard.weight_bytes();
     Place own = shard.weights();
-    if (shard.offloaded || !shard.format.keeps_weights) {
+    if (shard.offloaded() || !shard.format.keeps_weights) {
       own = gathered && division.contiguous() ? Place{gathered, division.own_offset() * bytes}
                                               : Place{staging_.take(division.share() * bytes)};
       produce_weights(shard, own);
@@ -216,7 +243,8 @@ class WeightFlow {
   /// Whether a parameter that lies wholly in this rank's shard is seen there, and not copied beside the others. On a
   /// GPU the all-gather makes that copy anyway, and a placement may move the shard.
   [[nodiscard]] bool shows_own_shard(const Shard& shard) const {
-    return !context_.queues.accelerated() && !shard.chunk.weights_resident() && shard.format.keeps_weights;
+    return !context_.queues.accelerated() && !shard.on_disk() && !shard.chunk.weights_resident() &&
+           shard.format.keeps_weights;
   }
 
   /// Null if the parameter is seen in the gathered buffer.
@@ -227,23 +255,35 @@ class WeightFlow {
     return whole ? shard.home.weights->data + own.in_shard * shard.weight_bytes() : nullptr;
   }
 
-  /// Puts a shard's weights in device memory.
+  /// Puts a shard's weights where the model computes.
   void produce_weights(const Shard& shard, const Place& to) {
-    const std::int64_t bytes = shard.chunk.shard_size * shard.weight_bytes();
-    Place from = shard.weights();
-    if (!shard.format.keeps_weights) {
-      from = shard.offloaded ? Place{host_staging_.take(bytes)} : to;
-      context_.queues.submit(
-          shard.offloaded ? Queue::host : Queue::network, {from.buffer.get(), shard.home.master.get()},
-          [&](Launch launch) {
-            context_.code(shard.chunk).state->cast(launch, from.data(), shards_.arrays(shard), shard.rows);
-          });
+    const std::int64_t size = shard.chunk.shard_size, bytes = shard.weight_bytes();
+    if (shard.format.keeps_weights) {
+      return homes_.visit(shard, {{{Use::read}}}, 0, size, [&](const Span& span) {
+        context_.copy(shard.chunk, to + span.begin * bytes, span.weights_at(span.begin),
+                      (span.end - span.begin) * bytes);
+      });
     }
-    if (shard.offloaded) context_.copy(shard.chunk, to, from, bytes);
+    const bool behind_bus = shard.residence.behind_bus();
+    const Place cast = behind_bus ? Place{host_staging_.take(size * bytes)} : to;
+    homes_.visit(shard, {{{Use::none, Use::none, Use::read}}}, 0, size, [&](const Span& span) {
+      std::vector<Row> rows;
+      for_each_piece_in(shard.pieces, span.begin, span.end, [&](const Piece& piece) {
+        rows.push_back({piece.in_shard - span.origin, piece.size});
+      });
+      context_.queues.submit(
+          behind_bus ? Queue::host : Queue::network, {cast.buffer.get(), span.places[Array::master].buffer.get()},
+          [&](Launch launch) {
+            context_.code(shard.chunk).state->cast(launch, cast.data() + span.origin * bytes, span.arrays(), rows);
+          });
+    });
+    if (behind_bus) context_.copy(shard.chunk, to, cast, size * bytes);
   }
 
   Context& context_;
   Shards& shards_;
+  Homes& homes_;
+  Backlog& backlog_;
   UseOrder& order_;
   Mover& mover_;
   std::vector<Gathered> units_;

@@ -3,7 +3,9 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
+#include <utility>
 
 #include <zerocore/engine/memory/queues.hpp>
 
@@ -17,15 +19,27 @@ class Allocator {
 
   [[nodiscard]] const MemoryUsage& usage() const { return ledger_.usage(); }
 
-  /// Null when there is no room. A buffer of 0 bytes holds no memory.
+  /// Null when there is no room. A buffer of 0 bytes holds no memory, and one on the disk is only counted.
   ZEROCORE_DETAIL_RARE Buffer try_allocate(Memory memory, MemoryKind kind, std::int64_t bytes) {
-    if (memory == Memory::device && budget_ && bytes > 0 && usage().bytes(memory) + bytes > *budget_) return nullptr;
     Buffer buffer(new Block{nullptr, bytes, memory, kind}, [this](Block* block) { release(block); });
-    if (bytes == 0) return buffer;
-    buffer->data = static_cast<std::byte*>(hardware_.allocate(memory, bytes));
-    if (buffer->data == nullptr) return nullptr;
-    ledger_.add(kind, memory, bytes);
-    return buffer;
+    if (memory == Memory::disk) ledger_.add(kind, memory, bytes);
+    return bytes == 0 || memory == Memory::disk || fill(*buffer) ? buffer : nullptr;
+  }
+
+  /// Those that hold memory.
+  [[nodiscard]] const std::set<Block*>& device_blocks() const { return device_blocks_; }
+
+  /// Gives back a block's memory, once all work on it has ended.
+  ZEROCORE_DETAIL_RARE void empty(Block& block) {
+    if (block.data == nullptr) return;
+    device_blocks_.erase(&block);
+    queues_.order(Queue::host, block);
+    hardware_.deallocate(block.memory, std::exchange(block.data, nullptr), block.bytes);
+    ledger_.add(block.kind, block.memory, -block.bytes);
+  }
+
+  ZEROCORE_DETAIL_RARE void refill(Block& block) {
+    if (!fill(block)) throw shortage(block.memory, block.bytes, text("its ", to_string(block.kind)));
   }
 
   /// The rest of the arguments say what it is for.
@@ -46,16 +60,24 @@ class Allocator {
   }
 
  private:
+  bool fill(Block& block) {
+    const bool on_device = block.memory == Memory::device;
+    if (on_device && budget_ && usage().bytes(block.memory) + block.bytes > *budget_) return false;
+    const OnCores near(on_device ? CoreSet() : queues_.nearest_cores());  // pages come from the caller's NUMA node
+    block.data = static_cast<std::byte*>(hardware_.allocate(block.memory, block.bytes));
+    if (block.data == nullptr) return false;
+    ledger_.add(block.kind, block.memory, block.bytes);
+    if (on_device) device_blocks_.insert(&block);
+    return true;
+  }
+
   void release(Block* released) noexcept {
     const std::unique_ptr<Block> block(released);
-    if (block->data == nullptr) return;
     try {
-      queues_.order(Queue::host, *block);
+      empty(*block);
     } catch (const Error&) {
       return;  // A device that has failed may still write here, so the memory is not given back.
     }
-    hardware_.deallocate(block->memory, block->data, block->bytes);
-    ledger_.add(block->kind, block->memory, -block->bytes);
   }
 
   Hardware& hardware_;
@@ -63,6 +85,7 @@ class Allocator {
   std::optional<std::int64_t> budget_;
   int rank_;
   Ledger ledger_;
+  std::set<Block*> device_blocks_;
 };
 
 }  // namespace zerocore::detail

@@ -47,6 +47,15 @@ class Buffer : public std::shared_ptr<Block> {
   __attribute__((noinline)) ~Buffer() = default;
 };
 
+/// Another block for the same bytes. Work on it comes after the buffer's earlier work and, once the view has ended,
+/// before the buffer's later work. Work on two views is not ordered.
+inline Buffer view_of(const Buffer& buffer) {
+  return {new Block(*buffer), [buffer](Block* view) {
+            buffer->marks.merge(view->marks);
+            delete view;
+          }};
+}
+
 /// A position in a buffer.
 struct Place {
   Buffer buffer;

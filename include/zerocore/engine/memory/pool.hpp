@@ -7,9 +7,10 @@
 #include <memory>
 #include <set>
 #include <utility>
+#include <vector>
 
 #include <zerocore/engine/memory/allocator.hpp>
-#include <zerocore/layout/footprint.hpp>
+#include <zerocore/layout/reserves.hpp>
 
 namespace zerocore::detail {
 
@@ -49,6 +50,16 @@ class Pool {
   [[nodiscard]] bool needs_huge_slab(std::int64_t bytes) const {
     return bytes > slabs_.later && free_.lower_bound({bytes, {}}) == free_.end();
   }
+
+  /// Keeps a loan whose contents are being downloaded, until those of the next commit take its place. The next
+  /// unit's gradients then get other memory, and the GPU does not wait for the download. The unit has `chunks` chunks.
+  void hold(UnitId unit, std::size_t chunks, Buffer loan) {
+    if (std::exchange(held_unit_, unit) != unit || held_.size() >= chunks) held_.clear();
+    held_.push_back(std::move(loan));
+  }
+
+  /// Says whether it held any.
+  bool stop_holding() { return !std::exchange(held_, {}).empty(); }
 
   /// Its slabs, lent or not.
   [[nodiscard]] std::int64_t bytes() const { return bytes_; }
@@ -124,6 +135,8 @@ class Pool {
   BySize free_;
   std::int64_t bytes_ = 0;
   std::uint64_t slabs_made_ = 0;
+  UnitId held_unit_;
+  std::vector<Buffer> held_;
 };
 
 }  // namespace zerocore::detail

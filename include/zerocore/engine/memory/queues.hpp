@@ -35,6 +35,8 @@ class Queues {
   [[nodiscard]] std::int64_t free_bytes() const { return accelerator_->free_bytes(); }
   [[nodiscard]] bool can_read(const void* pointer) const { return !accelerated() || accelerator_->can_read(pointer); }
 
+  [[nodiscard]] const CoreSet& nearest_cores() const { return loops_.cores(); }
+
   /// See Accelerator.
   void follow_caller() {
     if (accelerated()) accelerator_->follow_caller();

@@ -216,6 +216,8 @@ class Peers {
       note('m', error.what());
     } catch (const CheckpointError& error) {
       note('c', error.what());
+    } catch (const DiskError& error) {
+      note('d', error.what());
     } catch (const std::exception& error) {
       note('?', error.what());
     } catch (...) {
@@ -234,6 +236,7 @@ class Peers {
     if (failed->front() == 'u') throw UsageError(what);
     if (failed->front() == 'm') throw OutOfMemory(what);
     if (failed->front() == 'c') throw CheckpointError(what);
+    if (failed->front() == 'd') throw DiskError(what);
     throw CommError(what);
   }
 

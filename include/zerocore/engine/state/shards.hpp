@@ -1,18 +1,19 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <utility>
 #include <vector>
 
+#include <zerocore/engine/binding/placing.hpp>
 #include <zerocore/engine/context.hpp>
 #include <zerocore/engine/ranks/division.hpp>
 
 namespace zerocore::detail {
 
-/// What lives in a chunk's home. See Footprint.
+/// On the disk, these only count the bytes. See Homes.
 struct HomeBuffers {
-  Memory memory = Memory::host;
   Buffer weights;
   Buffer sum;
   Buffer master;
@@ -20,9 +21,8 @@ struct HomeBuffers {
 };
 
 /// This rank's part of one chunk.
-struct Shard {
-  const Chunk& chunk;
-  ChunkFormat format;
+struct Shard : PlacedChunk {
+  std::size_t index;
   std::uint32_t squared;  ///< See StateArrays.
   Division among_shards;
   Division among_replicas;
@@ -36,16 +36,15 @@ struct Shard {
 
   Buffer whole;
   HomeBuffers home;
-  bool offloaded = false;  ///< Its home is not where the model computes.
 
-  ZEROCORE_DETAIL_RARE Shard(const Context& context, const Chunk& of)
-      : chunk(of),
-        format(context.formats.of(of)),
-        squared(squared_bits(context.moments(of))),
-        among_shards(Division::among_shards(of, context.peers.rank())),
-        among_replicas(Division::among_replicas(of, context.peers.rank())),
-        pieces(context.layout.pieces(of, among_shards.own())) {
-    for (const ParamId param : of.params)
+  ZEROCORE_DETAIL_RARE Shard(const Context& context, const PlacedChunk& placed, std::size_t number)
+      : PlacedChunk(placed),
+        index(number),
+        squared(squared_bits(context.moments(chunk))),
+        among_shards(Division::among_shards(chunk, context.peers.rank())),
+        among_replicas(Division::among_replicas(chunk, context.peers.rank())),
+        pieces(context.layout.pieces(chunk, among_shards.own())) {
+    for (const ParamId param : chunk.params)
       keys.push_back(parameter_key(context.settings.seed, context.manifest.name(param)));
     const std::int64_t first = among_replicas.own_offset();
     for (const Piece& piece : pieces) {
@@ -59,9 +58,7 @@ struct Shard {
     }
   }
 
-  [[nodiscard]] std::int64_t weight_bytes() const { return bytes_of(chunk.type); }
-  [[nodiscard]] std::int64_t sum_bytes() const { return bytes_of(format.sum_type); }
-  [[nodiscard]] bool keeps_weights() const { return chunk.weights_resident() || format.keeps_weights; }
+  [[nodiscard]] bool offloaded() const { return residence.offloaded(); }
 
   /// This shard's slice of the resident weights.
   [[nodiscard]] Place in_whole() const { return {whole, among_shards.own_offset() * weight_bytes()}; }
@@ -70,8 +67,6 @@ struct Shard {
   [[nodiscard]] Place weights() const {
     return home.weights->bytes == 0 && chunk.weights_resident() ? in_whole() : Place{home.weights};
   }
-
-  [[nodiscard]] Place average() const { return {home.moments, format.average_offset(chunk.shard_size)}; }
 
   /// Where this shard starts in the gradient sum, in bytes. Below stage 2 the sum is whole.
   [[nodiscard]] std::int64_t sum_offset() const {
@@ -82,49 +77,48 @@ struct Shard {
   }
 
   /// The queue on which its state is worked on.
-  [[nodiscard]] Queue queue() const { return weights().buffer->memory == Memory::host ? Queue::host : Queue::compute; }
+  [[nodiscard]] Queue queue() const {
+    return residence.memory == Memory::device || residence.windowed() ? Queue::compute : Queue::host;
+  }
 };
 
-/// Owns all lasting memory: every chunk's shard, and where it lives.
+/// A parameter's arrays, in a chunk of this format.
+inline std::vector<StateField> fields_in(const ChunkFormat& format) {
+  std::vector<StateField> fields(1);
+  for (int moment = 0; moment < format.moments; ++moment) fields.push_back({moment});
+  if (format.averages) fields.push_back(StateField::average());
+  return fields;
+}
+
+/// Owns all lasting memory: every chunk's shard, and where it lives. The homes are allocated later, by `house`.
 class Shards {
  public:
   ZEROCORE_DETAIL_RARE explicit Shards(Context& context) : context_(context) {
-    shards_.reserve(context.layout.chunks().size());
-    const bool may_move = context.queues.accelerated() && context.policies.placement->adapts();
-    for (const Chunk& chunk : context.layout.chunks()) {
-      Shard& shard = shards_.emplace_back(context, chunk);
-      const Memory home =
-          context.queues.accelerated() ? context.policies.placement->place(info(shards_.size() - 1)) : Memory::host;
-      shard.offloaded = home != context.queues.device_memory();
-      shard.whole = allocate(shard, context.queues.device_memory(), MemoryKind::weights,
-                             Footprint(chunk, shard.format, shard.offloaded).whole);
-      shard.home = allocate_home(shard, home);
-      staging_.fit(StagingNeeds(chunk, shard.format, shard.offloaded || may_move));
+    AnyPlacement& placement = *context.policies.placement;
+    const bool accelerated = context.queues.accelerated();
+    const std::vector<PlacedChunk> chunks = place_chunks(context.layout, context.formats, placement, accelerated);
+    reserves_ = {chunks, accelerated && placement.adapts(), context.settings.chunk_bytes,
+                 placement.page_memory_bytes()};
+    shards_.reserve(chunks.size());
+    for (const PlacedChunk& placed : chunks) {
+      Shard& shard = shards_.emplace_back(context, placed, shards_.size());
+      shard.whole = allocate(shard, context.queues.device_memory(), MemoryKind::weights, shard.whole_bytes());
     }
   }
 
   Shard& operator[](std::size_t chunk) { return shards_[chunk]; }
   [[nodiscard]] std::size_t size() const { return shards_.size(); }
-  [[nodiscard]] const StagingSizes& staging() const { return staging_; }
+  [[nodiscard]] const Reserves& reserves() const { return reserves_; }
+  /// See Reserves::gradients_on_host. It is there once any trainable chunk has lived behind the bus.
+  [[nodiscard]] const std::array<Buffer, 2>& gradient_staging() const { return gradient_staging_; }
 
-  [[nodiscard]] ChunkInfo info(std::size_t index) const {
-    const Shard& shard = shards_[index];
-    return {index, shard.chunk.unit, Footprint(shard.chunk, shard.format, false).at_home(), shard.home.memory};
+  /// Gives a chunk its first home. If that throws OutOfMemory, nothing has changed.
+  ZEROCORE_DETAIL_RARE void house(std::size_t index, Memory memory) {
+    shards_[index].home = allocate_home(shards_[index], memory);
+    shards_[index].residence.memory = memory;
   }
 
-  [[nodiscard]] StateArrays arrays(const Shard& shard) const {
-    return arrays(shard, shard.keeps_weights() ? shard.weights().data() : nullptr, shard.home.master->data,
-                  shard.home.moments->data, shard.chunk.shard_size);
-  }
-
-  /// Arrays in a shard's format that have room for `elements`.
-  [[nodiscard]] StateArrays arrays(const Shard& shard, std::byte* weights, std::byte* master, std::byte* moments,
-                                   std::int64_t elements) const {
-    return {weights,      master, moments, shard.format.moment_stride(elements), shard.format.scales_offset(elements),
-            shard.squared};
-  }
-
-  /// Gives a chunk another home. If that throws OutOfMemory, it stays where it was.
+  /// Gives it another, in the same way. Neither is the disk.
   ZEROCORE_DETAIL_RARE void move(std::size_t index, Memory to, bool with_sum) {
     Shard& shard = shards_[index];
     HomeBuffers home = allocate_home(shard, to);
@@ -133,7 +127,7 @@ class Shards {
     context_.copy(shard.chunk, {home.master}, {shard.home.master}, home.master->bytes);
     context_.copy(shard.chunk, {home.moments}, {shard.home.moments}, home.moments->bytes);
     shard.home = std::move(home);
-    shard.offloaded = to != context_.queues.device_memory();
+    shard.residence.memory = to;
   }
 
  private:
@@ -144,16 +138,21 @@ class Shards {
   }
 
   ZEROCORE_DETAIL_RARE HomeBuffers allocate_home(const Shard& shard, Memory memory) {
-    const Footprint bytes(shard.chunk, shard.format, memory != context_.queues.device_memory());
-    return {memory, allocate(shard, memory, MemoryKind::weights, bytes.weights),
-            allocate(shard, memory, MemoryKind::gradients, bytes.sum),
-            allocate(shard, memory, MemoryKind::masters, bytes.master),
-            allocate(shard, memory, MemoryKind::moments, bytes.moments)};
+    PlacedChunk there = static_cast<const PlacedChunk&>(shard);
+    there.residence.memory = memory;
+    for (std::size_t slot = 0; slot < gradient_staging_.size(); ++slot) {
+      if (gradient_staging_[slot] || !there.residence.behind_bus() || !shard.chunk.trainable) continue;
+      gradient_staging_[slot] = context_.allocator.allocate(
+          Memory::host, MemoryKind::buffers, reserves_.gradients_on_host.bytes[slot], "downloading gradients");
+    }
+    const auto of = [&](Array array) { return allocate(shard, memory, kind_of[array], there.bytes_at_home()[array]); };
+    return {of(Array::weights), of(Array::sum), of(Array::master), of(Array::moments)};
   }
 
   Context& context_;
   std::vector<Shard> shards_;
-  StagingSizes staging_;
+  Reserves reserves_;
+  std::array<Buffer, 2> gradient_staging_;
 };
 
 }  // namespace zerocore::detail

@@ -22,6 +22,7 @@ struct SumState {
   bool narrow = false;
   Buffer spare;  ///< Room for a narrow gradient that was still being written when a second one began.
   std::int64_t openings = 0;
+  std::int64_t additions = 0;   ///< Of openings or of the ranks' means, but for one that wrote straight into it.
   std::uint64_t roundings = 0;  ///< Each takes other random bits.
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include <zerocore/engine/step/measure_phase.hpp>
@@ -8,52 +9,84 @@
 
 namespace zerocore::detail {
 
+/// A policy that throws in here leaves the ranks out of step, so no error may say that the optimizer is usable.
+template <class Work>
+void with_no_way_back(const Work& work) {
+  try {
+    work();
+  } catch (const CommError&) {
+    throw;
+  } catch (const DiskError&) {
+    throw;
+  } catch (const Error& error) {
+    throw Error(text("a step failed halfway: ", error.what()));
+  }
+}
+
 /// Carries out a step that the ranks have agreed on, and decides nothing. A chunk goes through the phases that its rule
 /// needs, measure or transform, and then through apply and publish. All buffers are reserved beforehand, so no step is
 /// left half applied for want of memory.
 class Executor {
  public:
-  ZEROCORE_DETAIL_RARE Executor(Context& context, Shards& shards, WeightFlow& weights, const Sums& sums,
-                                const StepState& step, const Progress& progress)
+  ZEROCORE_DETAIL_RARE Executor(Context& context, Shards& shards, Homes& homes, Backlog& backlog, WeightFlow& weights,
+                                const Sums& sums, const Progress& progress)
       : context_(context),
         shards_(shards),
+        backlog_(backlog),
         weights_(weights),
         sums_(sums),
-        step_(step),
-        progress_(progress),
+        updater_(context, shards, homes, sums, progress, decision_),
         measure_(context, shards),
-        transform_(context, shards, weights) {}
+        transform_(context, shards, weights) {
+    updater_.norms_of = [this](ParamId param) { return measure_.norms_of(param); };
+    backlog.update = [this](const std::vector<std::size_t>& chunks) {
+      std::vector<UpdatePart> parts;
+      for (const std::size_t chunk : chunks) parts.push_back({chunk, shards_[chunk].pieces});
+      with_no_way_back([&] { updater_.run(Phase::apply, parts); });
+    };
+  }
 
   [[nodiscard]] bool has_matrices() const { return transform_.has_matrices(); }
 
-  /// On all ranks. Returns whether all of this rank's new masters are finite.
-  [[nodiscard]] bool run(const Decision& decision) {
+  /// On all ranks. Under Options::defer_update it leaves most of the work in the backlog.
+  void run(Decision decision) {
+    decision_ = std::move(decision);
+    context_.policies.arithmetic->fix_settings(context_.policies.update->group_count());
     sums_.alarm() = 0;
-    Updater updater(context_, shards_, sums_, step_, progress_, decision);
-    updater.norms_of = [this](ParamId param) { return measure_.norms_of(param); };
-    measure_.run(updater, decision);
-    apply_and_publish(updater, decision);
-    if (has_matrices()) transform_.run(updater, decision);
+    unchecked_ = true;
+    measure_.run(updater_, decision_);
+    apply_and_publish();
+    if (has_matrices()) transform_.run(updater_, decision_);
     context_.transfers.finish_all();
+  }
+
+  /// Waits for this rank's part of the last update. The first call after it says whether a new master is not finite.
+  [[nodiscard]] bool has_left_bad_masters() {
+    if (!std::exchange(unchecked_, false)) return false;
+    backlog_.catch_up();
     context_.queues.order(Queue::host, sums_.stats_block());
-    return sums_.alarm() == 0;
+    return sums_.alarm() != 0;
   }
 
  private:
   /// A GPU updates chunks of this many elements in one launch. Their all-gathers then overlap the next launch.
   static constexpr std::int64_t launched_together = 1 << 25;
 
-  void apply_and_publish(Updater& updater, const Decision& decision) {
+  void apply_and_publish() {
     std::vector<UpdatePart> parts;
     std::int64_t elements = 0;
     const auto flush = [&] {
-      updater.run(Phase::apply, parts, [&](const UpdatePart& part) { weights_.publish(shards_[part.chunk]); });
+      updater_.run(Phase::apply, parts, [&](const UpdatePart& part) { weights_.all_gather(shards_[part.chunk]); });
       parts.clear();
       elements = 0;
     };
-    for (const std::size_t chunk : decision.chunks) {
+    for (const std::size_t chunk : decision_.chunks) {
       const Shard& shard = shards_[chunk];
       if (context_.formats.rule_of(shard.chunk).on_matrices) continue;
+      if (context_.settings.defer_update) {
+        backlog_.add(chunk);
+        continue;
+      }
       parts.push_back({chunk, shard.pieces});
       if ((elements += shard.chunk.size()) >= launched_together) flush();
     }
@@ -62,12 +95,14 @@ class Executor {
 
   Context& context_;
   Shards& shards_;
+  Backlog& backlog_;
   WeightFlow& weights_;
   const Sums& sums_;
-  const StepState& step_;
-  const Progress& progress_;
+  Decision decision_;
+  Updater updater_;
   MeasurePhase measure_;
   TransformPhase transform_;
+  bool unchecked_ = false;
 };
 
 }  // namespace zerocore::detail

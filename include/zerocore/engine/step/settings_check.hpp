@@ -81,6 +81,7 @@ ZEROCORE_DETAIL_RARE inline void state_construction(Facts& facts, const Context&
   settings.average_decay ? facts.add({"average_decay is ", *settings.average_decay})
                          : facts.add({"average_decay is unset"});
   facts.add({"fp32_matrices is ", settings.fp32_matrices ? "on" : "off"});
+  facts.add({"defer_update is ", settings.defer_update ? "on" : "off"});
   facts.add({"skip_limit is ", settings.skip_limit});
   facts.add({"missing_gradient is ", settings.missing_gradient == MissingGradient::skip ? "skip" : "error"});
   for (const Chunk& chunk : context.layout.chunks()) {

@@ -42,18 +42,25 @@ ZEROCORE_DETAIL_RARE inline std::string find_bad_weight(Context& context, Shards
   return context.peers.first_text(found, {"check its weights"});
 }
 
-/// On all ranks, after an update that has left masters infinite or NaN.
-ZEROCORE_DETAIL_RARE inline TrainingStalled explain_bad_update(Context& context, Shards& shards, Windows& windows) {
+/// On all ranks. The trainable parameters that have an infinite or NaN master.
+ZEROCORE_DETAIL_RARE inline std::vector<ParamId> find_bad_masters(Context& context, Shards& shards, Windows& windows) {
   BitSet bad(context.manifest.parameter_count());
   for_each_master(shards, windows, [&](const Shard& shard, ParamId param, std::int64_t, auto masters) {
     if (shard.chunk.trainable && find_non_finite(masters) < masters.size()) bad.insert(param.index());
   });
   context.peers.unite(bad, {"check its weights"});
-  const std::vector<ParamId> params = bad.list<ParamId>();
-  return {"this step was applied, and has left infinite or NaN weights in " +
-              (params.empty() ? "another rank's part of the model" : list_names(context.manifest, params)) +
-              ". Its gradients were finite, so check the settings, such as an eps of 0 or a huge rate. "
-              "Load a checkpoint, or write() those parameters, to go on",
+  return bad.list<ParamId>();
+}
+
+/// For an update that has left such masters.
+ZEROCORE_DETAIL_RARE inline TrainingStalled explain_bad_update(const Context& context,
+                                                               const std::vector<ParamId>& params) {
+  const bool late = context.settings.defer_update;
+  return {text(late ? "this step's gradients were dropped, because the last step" : "this step",
+               " was applied, and has left infinite or NaN weights in ",
+               params.empty() ? "another rank's part of the model" : list_names(context.manifest, params),
+               ". Its gradients were finite, so check the settings, such as an eps of 0 or a huge rate. ",
+               "Load a checkpoint, or write() those parameters, to go on"),
           StallCause::weight_out_of_range};
 }
 

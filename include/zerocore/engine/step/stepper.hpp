@@ -20,6 +20,7 @@ namespace zerocore::detail {
 struct StepParts {
   Context& context;
   Shards& shards;
+  Homes& homes;
   Windows& windows;
   StepState& step;
   Progress& progress;
@@ -52,14 +53,18 @@ class Stepper : StepParts {
 
   ZEROCORE_DETAIL_RARE void prepare(const StepOptions& options, bool discarding) {
     Prepared prepared{{context.shared_manifest, step.loss_scale}, context.reporter.begin(Activity::step)};
-    const Agreement::Flags flags = agreement.meet("step()", flags_for(options, discarding));
+    const Agreement::Flags flags =
+        agreement.meet("step()", flags_for(options, discarding) | (executor.has_left_bad_masters() ? bad_masters : 0));
     StepRecord& record = prepared.record;
     std::exception_ptr refusal;
     prepared.tally.discarded = 1;
     try {
       agreement.settle_edits();
+      if ((flags & bad_masters) != 0) require_mended();
       if ((flags & discard) == 0) measure(prepared, options, flags);
     } catch (const UsageError&) {
+      refusal = std::current_exception();
+    } catch (const TrainingStalled&) {
       refusal = std::current_exception();
     }
     if (Peers* others = context.connection->norm_peers.get()) prepared.tally = survey_.merge(*others, prepared.tally);
@@ -85,6 +90,7 @@ class Stepper : StepParts {
     }
     record.diagnosed = (flags & diagnose) != 0;
     if (record.diagnosed) record.diagnoses = survey_.diagnose(prepared.chunks, prepared.unscale);
+    if (record.diagnosed || !prepared.bad_weight.empty()) homes.require_sound();
     prepared_ = std::move(prepared);
     // Without a verdict to wait for, other ranks go on to the next step, and this one may have to serve their commits.
     if (!needs_verdict()) start_afresh();
@@ -108,7 +114,7 @@ class Stepper : StepParts {
     });
     if (holds_sums) start_afresh();
     step.loss_scale = context.policies.scaler->scale();
-    if (!finite) throw explain_bad_update(context, shards, windows);
+    if (!finite) throw explain_bad_update(context, find_bad_masters(context, shards, windows));
     if (outcome == StepOutcome::overflowed && progress.futile_skips >= context.settings.skip_limit) {
       throw explain_stall(prepared.record, progress.futile_skips, prepared.tally.has_nan != 0,
                           context.formats.precision, prepared.bad_weight);
@@ -119,6 +125,7 @@ class Stepper : StepParts {
   /// Drops the step's state. The scale in force becomes the scaler's present one.
   ZEROCORE_DETAIL_RARE void start_afresh() {
     step = StepState(context.policies.scaler->scale(), shards.size(), context.manifest.parameter_count());
+    sums.forget();
     weights.forget();
     order.end_step();
     mover.rebalance();
@@ -130,6 +137,7 @@ class Stepper : StepParts {
   static constexpr Agreement::Flags unfinished = 4;
   static constexpr Agreement::Flags objected = 8;
   static constexpr Agreement::Flags objected_if_empty = 16;
+  static constexpr Agreement::Flags bad_masters = 32;
   static constexpr Agreement::Flags veto = 1;
 
   struct Prepared {
@@ -154,16 +162,11 @@ class Stepper : StepParts {
                      ". This step's gradients were dropped");
   }
 
-  /// A policy that throws in here leaves the ranks out of step, so no error may say that the optimizer is usable.
-  template <class Work>
-  static void with_no_way_back(const Work& work) {
-    try {
-      work();
-    } catch (const CommError&) {
-      throw;
-    } catch (const Error& error) {
-      throw Error(text("a step failed halfway: ", error.what()));
-    }
+  /// After a deferred update that sounded the alarm. The program may have loaded or written other masters since.
+  ZEROCORE_DETAIL_RARE void require_mended() {
+    const std::vector<ParamId> bad = find_bad_masters(context, shards, windows);
+    homes.require_sound();
+    if (!bad.empty()) throw explain_bad_update(context, bad);
   }
 
   /// Once the ranks are known to hold the same settings, they find the same faults in them.
@@ -210,6 +213,7 @@ class Stepper : StepParts {
       if (std::ranges::any_of(shards[chunk].chunk.params, has_gradient)) prepared.chunks.push_back(chunk);
     }
     sums.complete(prepared.chunks);
+    homes.require_sound();
     prepared.unscale = options.gradient_factor / static_cast<double>(step.loss_scale);
     with_no_way_back(
         [&] { prepared.tally = survey_.tally(prepared.chunks, prepared.unscale, prepared.record.non_finite); });
@@ -241,12 +245,17 @@ class Stepper : StepParts {
     std::rethrow_exception(refusal);
   }
 
-  /// Returns whether the new masters are finite on all ranks.
+  /// Returns false if a new master is known not to be finite, on any rank.
   bool update(const Prepared& prepared) {
     const std::optional<double> limit = context.settings.max_grad_norm;
     const double factor = prepared.unscale * (limit ? std::min(1.0, *limit / (prepared.record.grad_norm + 1e-6)) : 1);
     for (const ParamId param : step.present.list<ParamId>()) ++progress.steps[param.index()];
-    char finite = executor.run({prepared.chunks, step.present, factor}) ? 1 : 0;
+    Decision decision{prepared.chunks, step.present, factor};
+    for (std::size_t chunk = 0; chunk < shards.size(); ++chunk) decision.sum_types.push_back(sums.type_of(chunk));
+    executor.run(std::move(decision));
+    homes.require_sound();
+    if (context.settings.defer_update) return true;
+    char finite = executor.has_left_bad_masters() ? 0 : 1;
     for (Peers* ranks : {&context.peers, context.connection->norm_peers.get()}) {
       if (ranks != nullptr) finite = std::ranges::min(ranks->all_gather_one(finite, {"end its update"}));
     }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <cstring>
 #include <limits>
 #include <span>
 #include <vector>
@@ -93,20 +92,12 @@ class Survey {
 
   /// As the update sees them: denormal floats, and so denormal bf16 values, are zeros.
   std::int64_t count_zeros(const Shard& shard, const Piece& piece) {
-    const bool narrow = step_.sums[context_.layout.locate(piece.param).chunk].narrow;
-    const DataType type = narrow ? shard.chunk.type : shard.format.sum_type;
-    const std::uint32_t telling = type == DataType::f32 ? float_infinity : type == DataType::bf16 ? 0x7f80 : 0x7fff;
     std::int64_t zeros = 0;
-    const auto count = [&]<class Word>(std::span<const std::byte> bytes, Word word) {
-      for (std::size_t at = 0; at < bytes.size(); at += sizeof(Word)) {
-        std::memcpy(&word, &bytes[at], sizeof(Word));
-        zeros += (word & telling) == 0 ? 1 : 0;
-      }
-    };
-    windows_.inspect({shard.home.sum, shard.sum_offset() + piece.in_shard * bytes_of(type)},
-                     piece.size * bytes_of(type), [&](std::span<const std::byte> bytes) {
-                       type == DataType::f32 ? count(bytes, std::uint32_t{}) : count(bytes, std::uint16_t{});
-                     });
+    windows_.read_sum(shard, sums_.type_of(shard.index), piece.in_shard, piece.size,
+                      [&](std::int64_t, std::span<const float> values) {
+                        for (const float value : values)
+                          zeros += (bit_cast<std::uint32_t>(value) & float_infinity) == 0 ? 1 : 0;
+                      });
     return zeros;
   }
 

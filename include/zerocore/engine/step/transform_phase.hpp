@@ -61,7 +61,7 @@ class TransformPhase {
   };
 
   [[nodiscard]] bool may_be_offloaded() const {
-    const auto offloaded = [&](std::size_t chunk) { return shards_[chunk].offloaded; };
+    const auto offloaded = [&](std::size_t chunk) { return shards_[chunk].residence.behind_bus(); };
     return (context_.queues.accelerated() && context_.policies.placement->adapts()) ||
            std::ranges::any_of(schedule_.waves(),
                                [&](const Wave& wave) { return std::ranges::any_of(wave.completed, offloaded); });
@@ -75,14 +75,14 @@ class TransformPhase {
     for (const Segment& segment : schedule_.waves()[wave].segments) {
       if (segment.own.size == 0 || !present.contains(segment.own.param.index())) continue;
       const std::size_t chunk = context_.layout.locate(segment.own.param).chunk;
-      const Buffer& buffer = shards_[chunk].offloaded ? slot(wave).pieces_on_host : slot(wave).pieces;
+      const Buffer& buffer = shards_[chunk].residence.behind_bus() ? slot(wave).pieces_on_host : slot(wave).pieces;
       parts.push_back({chunk, {&segment.own, 1}, {}, {buffer, bytes(segment.staged)}, schedule_.type()});
     }
     return parts;
   }
 
   void cross_the_bus(std::size_t wave, const UpdatePart& part, bool up) {
-    if (!shards_[part.chunk].offloaded) return;
+    if (!shards_[part.chunk].residence.behind_bus()) return;
     const Place on_device{slot(wave).pieces, part.matrix.offset};
     context_.copy(shards_[part.chunk].chunk, up ? on_device : part.matrix, up ? part.matrix : on_device,
                   bytes(part.pieces.front().size));
@@ -110,7 +110,7 @@ class TransformPhase {
       const Chunk& chunk = context_.layout.chunk_of(first->param);
       const auto scope = context_.reporter.begin(Activity::transform, context_.unit_name(chunk));
       QueuedMatrixWork work(context_.queues, *kernels_, {slot(wave).matrices, scratch_, stats_}, schedule_.type(),
-                            batch, context_.formats.rule_of(chunk).scratch_count);
+                            batch, context_.formats.rule_of(chunk).scratch_count, !context_.settings.fp32_matrices);
       work.finish(context_.rule(chunk).transform(to_size(first->group), work, work.given()));
       data += bytes(batch.count * batch.stride());
       first = end;
@@ -124,7 +124,7 @@ class TransformPhase {
     for (const UpdatePart& part : parts) cross_the_bus(wave, part, false);
     updater.run(Phase::apply, parts);
     for (const std::size_t chunk : schedule_.waves()[wave].completed) {
-      if (std::ranges::binary_search(decision.chunks, chunk)) weights_.publish(shards_[chunk]);
+      if (std::ranges::binary_search(decision.chunks, chunk)) weights_.all_gather(shards_[chunk]);
     }
   }
 

@@ -6,14 +6,16 @@
 #include <vector>
 
 #include <zerocore/engine/flow/sums.hpp>
+#include <zerocore/engine/step/device_windows.hpp>
 
 namespace zerocore::detail {
 
-/// What the ranks have agreed about a step that is to be applied.
+/// What the ranks have agreed about a step that is to be applied. It may outlive the step's state.
 struct Decision {
-  std::span<const std::size_t> chunks;  ///< Those in which any parameter has a gradient.
-  const BitSet& present;                ///< Those parameters.
-  double factor;                        ///< Unscales and clips the sums.
+  std::vector<std::size_t> chunks{};  ///< Those in which any parameter has a gradient.
+  BitSet present{0};                  ///< Those parameters.
+  double factor = 1;                  ///< Unscales and clips the sums.
+  std::vector<DataType> sum_types{};  ///< For every chunk. See SumState::narrow.
 };
 
 /// Some pieces of one shard, for one phase of the update.
@@ -25,91 +27,168 @@ struct UpdatePart {
   DataType matrix_type = DataType::f32;
 };
 
-/// Runs the update rules' kernels for one step, each where its shard lives.
+/// Brings state to the processor that updates it, runs the update rules' kernels, and puts it back.
 class Updater {
  public:
-  Updater(Context& context, Shards& shards, const Sums& sums, const StepState& step, const Progress& progress,
+  Updater(Context& context, Shards& shards, Homes& homes, const Sums& sums, const Progress& progress,
           const Decision& decision)
-      : context_(context), shards_(shards), sums_(sums), step_(step), progress_(progress), decision_(decision) {}
+      : context_(context),
+        shards_(shards),
+        homes_(homes),
+        sums_(sums),
+        progress_(progress),
+        decision_(decision),
+        windows_(context, shards.reserves().device_windows) {}
 
   /// Gives a parameter's norms to a LayerwiseRule. It is asked in Phase::apply.
   std::function<ParamNorms(ParamId)> norms_of;
 
-  /// Passes over the parameters that have no gradient. A GPU takes all parts that share their code in one launch.
-  /// `then` is called on each part in turn, once its work is queued or done.
+  /// Passes over the parameters that have no gradient. A GPU takes all parts that it holds and that share their code in
+  /// one launch. `then` is called on each part in turn, once its work is queued or done.
   void run(Phase phase, std::span<const UpdatePart> parts, const std::function<void(const UpdatePart&)>& then = {}) {
     std::vector<const ChunkCode*> launched;
     for (const UpdatePart& part : parts) {
-      if (on_host(part) || std::ranges::count(launched, code(part)) > 0) continue;
+      if (!on_device(part) || std::ranges::count(launched, code(part)) > 0) continue;
       launched.push_back(code(part));
-      std::vector<UpdatePart> alike;
-      std::ranges::copy_if(parts, std::back_inserter(alike),
-                           [&](const UpdatePart& other) { return !on_host(other) && code(other) == code(part); });
-      launch(phase, alike);
+      std::vector<Job> alike;
+      for (const UpdatePart& other : parts) {
+        if (on_device(other) && code(other) == code(part)) alike.push_back({other, Homes::whole(shards_[other.chunk])});
+      }
+      launch(phase, alike, Queue::compute);
     }
     for (const UpdatePart& part : parts) {
-      if (on_host(part)) launch(phase, {&part, 1});
+      if (shards_[part.chunk].residence.windowed()) run_elsewhere(phase, part);
+    }
+    for (const UpdatePart& part : parts) {
+      if (shards_[part.chunk].queue() == Queue::host) run_elsewhere(phase, part);
       if (then) then(part);
     }
   }
 
  private:
-  [[nodiscard]] bool on_host(const UpdatePart& part) const { return shards_[part.chunk].queue() == Queue::host; }
+  struct Job {
+    const UpdatePart& part;
+    Span span;
+    GradientStats* stats = part.stats.buffer ? reinterpret_cast<GradientStats*>(part.stats.data()) : nullptr;
+  };
+
+  [[nodiscard]] bool on_device(const UpdatePart& part) const {
+    return shards_[part.chunk].residence.memory == Memory::device;
+  }
   [[nodiscard]] const ChunkCode* code(const UpdatePart& part) const {
     return &context_.code(shards_[part.chunk].chunk);
   }
+  [[nodiscard]] bool has_gradient(const Piece& piece) const { return decision_.present.contains(piece.param.index()); }
 
-  /// The parts have one code and one home.
-  void launch(Phase phase, std::span<const UpdatePart> parts) {
+  /// For a shard that lives on the host or the disk.
+  void run_elsewhere(Phase phase, const UpdatePart& part) {
+    std::span<const Piece> pieces = part.pieces;
+    while (!pieces.empty() && !has_gradient(pieces.front())) pieces = pieces.subspan(1);
+    while (!pieces.empty() && !has_gradient(pieces.back())) pieces = pieces.first(pieces.size() - 1);
+    if (pieces.empty()) return;
+
+    const Shard& shard = shards_[part.chunk];
+    const auto work = [&](const Span& span) {
+      const auto on = [&](Queue queue, const Job& job) { launch(phase, {&job, 1}, queue); };
+      if (shard.residence.windowed()) {
+        windows_.pass(span, decision_.sum_types[part.chunk], [&](const Span& copy) {
+          on(Queue::compute, {part, copy});
+        });
+      } else if (phase == Phase::measure && shard.on_disk()) {
+        measure_page(part, span);
+      } else {
+        on(Queue::host, {part, span});
+      }
+      if (phase == Phase::apply) homes_.upload_weights(span);
+    };
+    const Use use = phase == Phase::apply ? Use::change : Use::read;
+    homes_.visit(shard, {{{use, Use::read, use, use}}}, pieces.front().in_shard,
+                 pieces.back().in_shard + pieces.back().size, work, Homes::Ahead::all);
+  }
+
+  /// Adds one page's statistics to those of its pieces.
+  void measure_page(const UpdatePart& part, const Span& page) {
+    const std::size_t terms = context_.formats.rule_of(page.shard->chunk).norm_count;
+    std::vector<GradientStats> found(terms * part.pieces.size());
+    const Job job{part, page, found.data()};
+    launch(Phase::measure, {&job, 1}, Queue::host);
+    auto* total = reinterpret_cast<GradientStats*>(part.stats.data());
+    const GradientStats* next = found.data();
+    for (std::size_t term = 0; term < terms; ++term) {
+      for (const Piece& piece : part.pieces) {
+        if (!has_gradient(piece)) continue;
+        if (piece.in_shard >= page.begin) *total = {};
+        if (piece.in_shard < page.end && piece.in_shard + piece.size > page.begin) *total += *next++;
+        ++total;
+      }
+    }
+  }
+
+  /// The jobs have one code.
+  void launch(Phase phase, std::span<const Job> jobs, Queue queue) {
     std::vector<Reporter::Scope> scopes;
     blocks_.clear();
-    updates_.resize(parts.size());
-    for (std::size_t i = 0; i < parts.size(); ++i) {
-      const Shard& shard = shards_[parts[i].chunk];
-      const HomeBuffers& home = shard.home;
-      if (auto scope = context_.reporter.begin(Activity::update, context_.unit_name(shard.chunk))) {
-        scopes.push_back(std::move(scope));
-      }
-      blocks_.insert(blocks_.end(), {shard.weights().buffer.get(), home.sum.get(), home.master.get(),
-                                     home.moments.get(), parts[i].matrix.buffer.get()});
-      describe(phase, parts[i], updates_[i]);
+    updates_.resize(jobs.size());
+    for (std::size_t i = 0; i < jobs.size(); ++i) {
+      const std::array blocks = jobs[i].span.blocks();
+      blocks_.insert(blocks_.end(), blocks.begin(), blocks.end());
+      blocks_.push_back(jobs[i].part.matrix.buffer.get());
+      describe(phase, jobs[i], updates_[i]);
     }
-    const Queue queue = shards_[parts.front().chunk].queue();
     const UpdatePass pass{phase, updates_, decision_.factor, &sums_.alarm(),
                           static_cast<float>(1 - context_.settings.average_decay.value_or(1))};
-    context_.queues.submit(queue, blocks_, [&](Launch launch) { code(parts.front())->state->run(launch, pass); });
+    context_.queues.submit(queue, blocks_, [&](Launch launch) {
+      for (const Job& job : jobs) {
+        auto scope = context_.reporter.begin(Activity::update, context_.unit_name(job.span.shard->chunk), 0,
+                                             queue == Queue::host ? traffic(phase, job) : 0);
+        if (scope) scopes.push_back(std::move(scope));
+      }
+      code(jobs.front().part)->state->run(launch, pass);
+    });
     if (queue == Queue::host) return;
     // Each launch writes its own part of these, so none has to wait for another.
     context_.queues.note_last_work(queue, sums_.stats_block());
-    if (parts.front().stats.buffer) context_.queues.note_last_work(queue, *parts.front().stats.buffer);
+    if (const Buffer& stats = jobs.front().part.stats.buffer) context_.queues.note_last_work(queue, *stats);
   }
 
-  void describe(Phase phase, const UpdatePart& part, ShardUpdate& update) const {
-    const Shard& shard = shards_[part.chunk];
-    update.state = shards_.arrays(shard);
-    update.sum = shard.home.sum->data + shard.sum_offset();
-    update.narrow = step_.sums[part.chunk].narrow || shard.format.sum_type != DataType::f32;
-    update.average = shard.format.averages ? reinterpret_cast<float*>(shard.average().data()) : nullptr;
-    update.stats = part.stats.buffer ? reinterpret_cast<GradientStats*>(part.stats.data()) : nullptr;
-    update.matrix = {part.matrix.buffer ? part.matrix.data() : nullptr, part.matrix_type == DataType::bf16};
+  /// The bytes that a job reads and writes.
+  [[nodiscard]] std::int64_t traffic(Phase phase, const Job& job) const {
+    const std::int64_t count = job.span.end - job.span.begin;
+    return count * bytes_of(decision_.sum_types[job.part.chunk]) +
+           (phase == Phase::apply ? 2 : 1) * job.span.shard->state_bytes(count);
+  }
+
+  void describe(Phase phase, const Job& job, ShardUpdate& update) const {
+    const auto& [part, span, stats] = job;
+    const Shard& shard = *span.shard;
+    update.state = span.arrays();
+    update.sum = span.data(Array::sum);
+    update.narrow = decision_.sum_types[part.chunk] != DataType::f32;
+    update.average = shard.format.averages ? reinterpret_cast<float*>(span.average_at(span.origin).data()) : nullptr;
+    update.stats = stats;
+    update.matrix = {nullptr, part.matrix_type == DataType::bf16};
+    if (part.matrix.buffer)
+      update.matrix.data = part.matrix.data() + std::max<std::int64_t>(span.begin - part.pieces.front().in_shard, 0) *
+                                                    bytes_of(part.matrix_type);
     update.rows.clear();
     const bool needs_norms = phase == Phase::apply && context_.formats.rule_of(shard.chunk).norm_count > 0;
-    for (const Piece& piece : part.pieces) {
-      if (!decision_.present.contains(piece.param.index())) continue;
+    for_each_piece_in(part.pieces, span.begin, span.end, [&](const Piece& piece) {
+      if (!has_gradient(piece)) return;
       const std::int64_t step = progress_.steps[piece.param.index()];
       const std::uint64_t key = shard.keys[context_.layout.locate(piece.param).in_list];
-      update.rows.push_back({piece.in_shard, piece.size, context_.manifest.spec(piece.param).group, step,
-                             counter_of(key, step, piece.in_param),
+      update.rows.push_back({piece.in_shard - job.span.origin, piece.size, context_.manifest.spec(piece.param).group,
+                             step, counter_of(key, step, piece.in_param),
                              needs_norms ? norms_of(piece.param) : ParamNorms{}});
-    }
+    });
   }
 
   Context& context_;
   Shards& shards_;
+  Homes& homes_;
   const Sums& sums_;
-  const StepState& step_;
   const Progress& progress_;
   const Decision& decision_;
+  DeviceWindows windows_;
   std::vector<Block*> blocks_;
   std::vector<ShardUpdate> updates_;
 };

@@ -22,13 +22,12 @@ void run_block(const RunTiles<Kernel>& tiles, int block, int threads) {
 template <class Kernel>
 void run_block(const MeasureTiles<Kernel>& tiles, int block, int threads) {
   const int index = tiles.table.index_of(block);
-  GradientStats stats;
-  for (int thread = threads; thread-- > 0;) stats += tiles.run(index, block, thread);
+  ThreadStats stats;
+  for (int thread = threads; thread-- > 0;) stats.at(to_size(thread)) = tiles.run(index, block, thread);
   GradientStats* const result = tiles.table.at(index).task.stats;
-  if (result == nullptr || !tiles.leave(index, block, stats)) return;
-  stats = {};
-  for (int thread = threads; thread-- > 0;) stats += tiles.collect(index, thread);
-  write(result, stats);
+  if (result == nullptr || !tiles.leave(index, block, reduce_block(stats))) return;
+  for (int thread = threads; thread-- > 0;) stats.at(to_size(thread)) = tiles.collect(index, thread);
+  write(result, reduce_block(stats));
 }
 
 template <class Tiles>

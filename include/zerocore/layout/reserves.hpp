@@ -1,0 +1,163 @@
+// The sizes of the buffers that are reserved at construction, so that neither an update nor serving another rank can
+// run out of memory. The engine and `plan` both take them from here.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <span>
+#include <utility>
+
+#include <zerocore/layout/footprint.hpp>
+
+namespace zerocore::detail {
+
+/// Staging has two slots, so that one transfer can run while the next is prepared. They fit the two largest needs:
+/// a model's one huge embedding is then paid for once.
+struct SlotSizes {
+  std::array<std::int64_t, 2> bytes{};
+
+  void fit(std::int64_t need) { bytes = {std::max(bytes[0], need), std::max(bytes[1], std::min(bytes[0], need))}; }
+  [[nodiscard]] std::int64_t total() const { return bytes[0] + bytes[1]; }
+};
+
+/// The pool's first slab fits any chunk of gathered weights or open gradients. So do its later ones, unless one chunk
+/// is more than twice as large as any other.
+struct SlabSizes {
+  std::int64_t first = 0;
+  std::int64_t later = 0;
+
+  static SlabSizes of(const Layout& layout) {
+    SlotSizes lent;
+    for (const Chunk& chunk : layout.chunks()) {
+      if (chunk.trainable || !chunk.weights_resident()) lent.fit(chunk.size() * bytes_of(chunk.type));
+    }
+    const auto [largest, second] = lent.bytes;
+    return {largest, second > 0 && largest > 2 * second ? second : largest};
+  }
+};
+
+/// The most that the pool lends at once, if one unit at a time is gathered and open, besides those prefetched and those
+/// still being reduced.
+inline std::int64_t usual_loans(const Layout& layout, int prefetch_depth) {
+  std::int64_t most = 0;
+  std::int64_t lent = 0;
+  SlotSizes reducing;  // an opening is kept for as long as its reduction has a staging slot
+  UnitId unit;
+  const std::int64_t ahead = std::min<std::int64_t>(prefetch_depth, std::ssize(layout.chunks()) - 1);
+  for (const Chunk& chunk : layout.chunks()) {
+    if (std::exchange(unit, chunk.unit) != chunk.unit) lent = 0;
+    const std::int64_t gathered = chunk.weights_resident() ? 0 : 1 + ahead;
+    const std::int64_t bytes = chunk.size() * bytes_of(chunk.type);
+    lent += (gathered + (chunk.trainable ? 1 : 0)) * bytes;
+    if (chunk.reduces_at_commit()) reducing.fit(bytes);
+    most = std::max(most, lent);
+  }
+  return most + reducing.total();
+}
+
+/// Room for a run of any of some shards.
+struct WindowSizes {
+  std::int64_t elements = 0;
+  ArrayBytes bytes{};
+
+  void fit(const PlacedChunk& placed) {
+    const ArrayBytes needed = placed.bytes_for(std::min(elements, placed.chunk.shard_size));
+    for (const Array array : all_arrays) bytes[array] = std::max(bytes[array], needed[array]);
+  }
+};
+
+/// O_DIRECT asks for this much of offsets, sizes and addresses.
+inline constexpr std::int64_t disk_alignment = 4096;
+/// How many pages of each array are in memory.
+inline constexpr std::int64_t page_slots = 8;
+/// A window is uploaded while the one before it is updated, and the one before that is downloaded.
+inline constexpr std::int64_t device_window_count = 3;
+
+/// A page on the disk ends with the number of the write that made it.
+constexpr std::int64_t bytes_on_disk(std::int64_t page_bytes) {
+  return page_bytes == 0 ? 0 : round_up(page_bytes + std::int64_t{sizeof(std::uint64_t)}, disk_alignment);
+}
+
+/// With room to align the page.
+constexpr std::int64_t page_slot_bytes(std::int64_t page_bytes) {
+  return page_bytes == 0 ? 0 : bytes_on_disk(page_bytes) + disk_alignment;
+}
+
+struct Reserves {
+  SlotSizes received;            ///< Where the model computes, for other ranks' gradients.
+  SlotSizes sum;                 ///< There too, for an offloaded sum that ranks reduce.
+  SlotSizes weights;             ///< There too, for a shard that is offloaded or has to be cast.
+  SlotSizes cast_on_host;        ///< For a shard that is cast before it crosses the bus.
+  SlotSizes gradients_on_host;   ///< For a unit's gradients, from their download until the host adds them.
+  std::int64_t downloading = 0;  ///< What the pool lends to the unit whose gradients are being downloaded.
+  WindowSizes pages;             ///< For the chunks on the disk.
+  WindowSizes device_windows;    ///< For those that a GPU updates, but does not hold.
+
+  Reserves() = default;
+
+  /// If `may_move`, any chunk on the device may come to live on the host.
+  ZEROCORE_DETAIL_RARE Reserves(std::span<const PlacedChunk> chunks, bool may_move, std::int64_t chunk_bytes,
+                                std::int64_t page_memory_bytes) {
+    device_windows.elements = round_up(divide_up(chunk_bytes, 16), grain);
+    std::int64_t staged = 0, opened = 0;
+    for (std::size_t i = 0; i < chunks.size(); ++i) {
+      PlacedChunk placed = chunks[i];
+      const Chunk& chunk = placed.chunk;
+      if (may_move && placed.residence.memory == Memory::device) placed.residence.memory = Memory::host;
+      fit_transfers(placed);
+      if (placed.residence.windowed()) device_windows.fit(placed);
+      if (placed.residence.behind_bus() && chunk.trainable) {
+        staged += placed.downloaded_bytes();
+        if (!chunk.reduces_at_commit()) downloading = std::max(downloading, opened += placed.downloaded_bytes());
+      }
+      if (i + 1 < chunks.size() && chunks[i + 1].chunk.unit == chunk.unit) continue;
+      gradients_on_host.fit(std::exchange(staged, 0));
+      opened = 0;
+    }
+    constexpr std::int64_t largest_page = 1 << 20;  // Larger ones were no faster.
+    for (std::int64_t elements = largest_page; elements >= grain; elements /= 2) {
+      pages = {elements};
+      for (const PlacedChunk& placed : chunks) {
+        if (placed.residence.memory == Memory::disk) pages.fit(placed);
+      }
+      if (page_memory() <= page_memory_bytes) break;
+    }
+  }
+
+  [[nodiscard]] std::int64_t page_memory() const {
+    std::int64_t bytes = 0;
+    for (const Array array : all_arrays) bytes += page_slots * page_slot_bytes(pages.bytes[array]);
+    return bytes;
+  }
+
+  /// What the pool usually comes to hold, in whole slabs.
+  [[nodiscard]] std::int64_t pool_bytes(const Layout& layout, int prefetch_depth) const {
+    return round_up(usual_loans(layout, prefetch_depth) + downloading,
+                    std::max<std::int64_t>(SlabSizes::of(layout).first, 1));
+  }
+
+  /// All but what the pool lends.
+  [[nodiscard]] std::int64_t where_the_model_computes() const {
+    return received.total() + sum.total() + weights.total() + device_window_count * device_windows.bytes.total();
+  }
+
+ private:
+  void fit_transfers(const PlacedChunk& placed) {
+    const auto& [chunk, format, residence] = placed;
+    const std::int64_t sum_bytes = bytes_of(format.sum_type);
+    const std::int64_t shard_bytes = chunk.shard_size * bytes_of(chunk.type);
+    if (chunk.trainable) {
+      received.fit(
+          std::max((chunk.shards - 1) * (chunk.reduces_at_commit() ? shard_bytes : chunk.shard_size * sum_bytes),
+                   (chunk.replicas - 1) * chunk.replica_slice() * sum_bytes));
+      if (residence.offloaded() && chunk.shards * chunk.replicas > 1) sum.fit(chunk.sum_size() * sum_bytes);
+    }
+    if (chunk.weights_resident()) return;
+    const bool always_into_gathered = chunk.shards == 1 && chunk.stripes.size() == 1;
+    if ((residence.offloaded() || !format.keeps_weights) && !always_into_gathered) weights.fit(shard_bytes);
+    if (residence.behind_bus() && !format.keeps_weights) cast_on_host.fit(shard_bytes);
+  }
+};
+
+}  // namespace zerocore::detail
