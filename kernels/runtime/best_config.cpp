@@ -46,7 +46,7 @@ std::vector<Config> placements(const Manifest& manifest, int ranks, Config confi
 std::optional<Config> best_config(const Manifest& manifest, int ranks, const Config& base, const MachineSpec& machine,
                                   const Workload& work) {
   detail::check_forecast(machine, work);
-  constexpr double worth_a_change = 0.99;
+  constexpr double worth_a_change = 0.95;  // a forecast is no finer
   std::optional<Config> best;
   double seconds = 0;
   Config config = base;

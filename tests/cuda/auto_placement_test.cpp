@@ -110,7 +110,7 @@ TEST_CASE("AutoPlacement gives way when the model grows, and takes the room back
 
 TEST_CASE("AutoPlacement follows the model to other units, but not back and forth") {
   const stand_in::Machine machine;
-  harness::run(with_budget(3 * unit_state + unit_state / 2), tower(4, unit_size), {1, {.stage = 3}}, [&](Rig& rig) {
+  harness::run(with_budget(3 * unit_state), tower(4, unit_size), {1, {.stage = 3}}, [&](Rig& rig) {
     quiet_step(machine, rig, {2, 3});
     REQUIRE(units_on_device(rig) == 2);
     for (int round = 0; round < 4; ++round) {

@@ -13,7 +13,8 @@ namespace {
 /// A few steps in which no value is checked, so that only the stand-in can object. Each gradient is its weight, which
 /// makes the model read weights without waiting for them.
 void use_every_queue() {
-  for (const harness::Setup& setup : {harness::Setup{1, {.stage = 3}}, harness::Setup{2, {.stage = 2}}}) {
+  for (const harness::Setup& setup :
+       {harness::Setup{.plan = {.stage = 3}, .offload = {.gpu_share = 0.5}}, harness::Setup{2, {.stage = 2}}}) {
     harness::run(composition({Placement::restless}), tower(4, 300), setup, [](harness::Rig& rig) {
       for (int step = 0; step < 4; ++step) {
         const auto pass = rig.begin_pass();

@@ -205,6 +205,7 @@ TEST_CASE("simulated: with a deferred update, the GPU idles for under a tenth of
   CHECK(idle({"server", server, 2, 1, true}) < 0.1);
   CHECK(idle({"desktop", desktop, 3, 1, false}) > 0.15);
   CHECK(idle({"desktop", desktop, 3, 1, true}) < 0.1);
+  CHECK(idle({"desktop", desktop, 3, 4, true}) < 0.25);
   // Only the first of several forward passes can hide the update.
   const double on_host = idle({"server", server, 2, 4, true});
   CHECK(on_host < 0.25);

@@ -118,7 +118,7 @@ TEST_CASE("a Config gives each group its rule, with the template's bits and plan
       .rule = Rule::muon,
       .options = {.max_grad_norm = 20, .chunk_bytes = options.chunk_bytes, .threads = 1, .fp32_matrices = true}};
   config.options.groups = {{.lr = 0.02},
-                           {.lr = 0.01, .rule = Rule::adamw},
+                           {.lr = 0.01, .eps = 1e-3, .rule = Rule::adamw},
                            {.lr = 0.03, .rule = Rule::lamb},
                            {.lr = 0.01, .momentum = 0.8, .nesterov = false, .ns_steps = 4, .match_rms_adamw = true}};
   zc::run_on_threads(2, [&](const zc::ThreadComm& comm) {

@@ -90,9 +90,9 @@ class Updater {
     const Shard& shard = shards_[part.chunk];
     const auto work = [&](const Span& span) {
       const auto on = [&](Queue queue, const Job& job) { launch(phase, {&job, 1}, queue); };
-      if (shard.residence.windowed()) {
+      if (shard.residence.windowed()) {  // on a stream of the library's, where it does not queue behind the model
         windows_.pass(span, decision_.sum_types[part.chunk], [&](const Span& copy) {
-          on(Queue::compute, {part, copy});
+          on(Queue::network, {part, copy});
         });
       } else if (phase == Phase::measure && shard.on_disk()) {
         measure_page(part, span);
