@@ -1,5 +1,7 @@
 // Gathers, reductions and agreement, among ranks that are threads.
 
+#include <malloc.h>
+
 #include <functional>
 #include <vector>
 
@@ -80,22 +82,24 @@ void add_and_reduce(benchmark::State& state) {
   });
 }
 
-/// A barrier is one round of agreement and nothing else. The counters are for one rank and one round.
+/// A step of a model of 1,024 empty parameters, which is all agreement. The counters are for one rank.
 void agreement(benchmark::State& state) {
-  on_ranks(static_cast<int>(state.range()), {.elements = 1}, [&](Optimizer& optimizer, const Sent& sent) {
+  const auto ranks = static_cast<int>(state.range());
+  on_ranks(ranks, {.elements = 0, .parameters = 1024}, [&](Optimizer& optimizer, const Sent& sent) {
     if (optimizer.rank() != 0) {
-      for (benchmark::IterationCount round = 0; round < state.max_iterations; ++round) optimizer.barrier();
+      for (benchmark::IterationCount round = 0; round < state.max_iterations; ++round) optimizer.step();
       return;
     }
-    for ([[maybe_unused]] const auto round : state) state.SetIterationTime(seconds_of([&] { optimizer.barrier(); }));
+    for ([[maybe_unused]] const auto round : state) state.SetIterationTime(seconds_of([&] { optimizer.step(); }));
     state.counters["messages"] = {sent.messages, benchmark::Counter::kAvgIterations};
     state.counters["bytes"] = {sent.bytes, benchmark::Counter::kAvgIterations};
+    state.counters["heap_bytes"] = static_cast<double>(mallinfo2().uordblks + mallinfo2().hblkhd) / ranks;
   });
 }
 
 BENCHMARK(gather_and_release)->Apply(in_rounds);
 BENCHMARK(add_and_reduce)->Apply(in_rounds);
-BENCHMARK(agreement)->RangeMultiplier(2)->Range(2, 64)->UseManualTime()->Iterations(500)->Unit(benchmark::kMicrosecond);
+BENCHMARK(agreement)->RangeMultiplier(2)->Range(2, 256)->UseManualTime()->Iterations(50)->Unit(benchmark::kMicrosecond);
 
 }  // namespace
 }  // namespace bench

@@ -17,5 +17,6 @@ endif()
 
 add_subdirectory(integration)
 add_subdirectory(gpt)
+add_subdirectory(moe)
 add_subdirectory(plan)
 add_subdirectory(policies)

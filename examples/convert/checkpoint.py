@@ -24,7 +24,7 @@ def with_checksum(rest: bytes) -> bytes:
 def read_index(path: Path) -> dict:
     index = json.loads(text := path.read_bytes())
     require(index["format"] == FORMAT, f"{path} is not the index of a zerocore checkpoint")
-    require(index["version"] == VERSION, f"{path} has format version {index['version']}: use a newer zerocore")
+    require(index["version"] in (1, 2), f"{path} has format version {index['version']}: use a newer zerocore")
     require(text == with_checksum(text[31:]), f"{path} is damaged or was edited: its checksum is wrong")
     return index
 
@@ -44,6 +44,8 @@ def load(folder: Path) -> Run:
         index = read_index(folder / INDEX)
         several = any("moments" in entry for entry in index["parameters"].values())
         require(not several, f"{folder} has several update rules, and an optimizer of PyTorch's has one")
+        cut = any("parts" in entry for entry in index["parameters"].values())
+        require(not cut, f"{folder} holds tensor-parallel parts: load it into a model without them, and save it again")
         paths = [folder / f"state-{index['stamp']}-{rank}.safetensors" for rank in range(len(index["file_bytes"]))]
         files = [state_file.load(path) for path in paths]
 

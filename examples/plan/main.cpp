@@ -5,6 +5,7 @@
 #include <cxxopts.hpp>
 #include <iomanip>
 #include <iostream>
+#include <numeric>
 #include <sstream>
 #include <stdexcept>
 #include <string>
@@ -129,7 +130,14 @@ zc::MachineSpec machine_of(const cxxopts::ParseResult& flags) {
           giga("host-gbs"), giga("bus-gbs"), giga("disk-gbs"),   giga("network-gbs")};
 }
 
-zc::Manifest model_of(const std::string& name) {
+zc::Manifest model_of(const cxxopts::ParseResult& flags) {
+  const auto name = flags["model"].as<std::string>();
+  if (name == "mixtral-8x7b") {
+    const int ranks = whole_number(flags, "ranks", 1e6);
+    const int ways = flags.count("expert-ranks") > 0 ? whole_number(flags, "expert-ranks", 8) : std::gcd(ranks, 8);
+    if (std::gcd(ranks, 8) % ways != 0) throw std::invalid_argument("--expert-ranks must divide both 8 and --ranks");
+    return mixtral_8x7b(ranks, ways);
+  }
   if (name == "llama3-8b") return llama3_8b();
   if (name == "llama3-70b") return llama3_70b();
   return manifest_of(zc::list_weights(name));
@@ -152,7 +160,8 @@ void run(int argc, char** argv) {
                                        {"disk-gbs", "6"},
                                        {"network-gbs", "50"},
                                        {"tokens", "32768"},
-                                       {"passes", "1"}}) {
+                                       {"passes", "1"},
+                                       {"expert-ranks", ""}}) {
     options.add_options()(flag, "", cxxopts::value<std::string>()->default_value(fallback));
   }
   const auto flags = options.allow_unrecognised_options().parse(argc, argv);
@@ -167,14 +176,14 @@ void run(int argc, char** argv) {
   require(precision == "bf16" || precision == "f16", "--precision must be bf16 or f16, not '" + precision + "'");
   require(sums == "16" || sums == "32", "--sums must be 16 or 32, not '" + sums + "'");
 
-  const Question question{flags.count("params") > 0 ? transformer_of(number(flags, "params", 1, 1e15))
-                                                    : model_of(flags["model"].as<std::string>()),
-                          whole_number(flags, "ranks", 1e6),
-                          {.precision = zc::Config::parse<zc::Config::Precision>(precision),
-                           .sums = sums == "16" ? zc::Config::Sums::as_weights : zc::Config::Sums::f32,
-                           .device = zc::Config::Device::cuda},
-                          machine_of(flags),
-                          {whole_number(flags, "tokens", 1e9), whole_number(flags, "passes", 1e6)}};
+  const Question question{
+      flags.count("params") > 0 ? transformer_of(number(flags, "params", 1, 1e15)) : model_of(flags),
+      whole_number(flags, "ranks", 1e6),
+      {.precision = zc::Config::parse<zc::Config::Precision>(precision),
+       .sums = sums == "16" ? zc::Config::Sums::as_weights : zc::Config::Sums::f32,
+       .device = zc::Config::Device::cuda},
+      machine_of(flags),
+      {whole_number(flags, "tokens", 1e9), whole_number(flags, "passes", 1e6)}};
   std::cout << question.manifest.element_count() << " parameters in " << question.manifest.unit_count() << " units, on "
             << question.ranks << " GPUs of " << question.machine.gpu_bytes / 1e9 << " GB; " << precision << " with "
             << sums << "-bit sums, and AdamW. Figures are GB per rank.\n\n";

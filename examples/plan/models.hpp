@@ -45,19 +45,21 @@ inline zerocore::Manifest manifest_of(const std::vector<zerocore::ParamSpec>& te
   return manifest;
 }
 
-/// Llama's parameters, with keys and values 1,024 wide, a vocabulary of 128,256 and an output layer of its own.
+/// With a layer's two norms. Keys and values are 1,024 wide.
+inline std::vector<zerocore::ParamSpec> attention(std::int64_t width) {
+  return {{"input_layernorm", {width}}, {"q_proj", {width, width}}, {"k_proj", {1024, width}},
+          {"v_proj", {1024, width}},    {"o_proj", {width, width}}, {"post_attention_layernorm", {width}}};
+}
+
+inline std::vector<zerocore::ParamSpec> feed_forward(std::int64_t width, std::int64_t hidden) {
+  return {{"gate_proj", {hidden, width}}, {"up_proj", {hidden, width}}, {"down_proj", {width, hidden}}};
+}
+
 inline zerocore::Manifest llama3(int layers, std::int64_t width, std::int64_t hidden) {
-  std::vector<zerocore::ParamSpec> tensors{{"embed_tokens", {128'256, width}}};
+  std::vector<zerocore::ParamSpec> tensors{{"embed_tokens", {128'256, width}}}, of_layer = attention(width);
+  for (const zerocore::ParamSpec& tensor : feed_forward(width, hidden)) of_layer.push_back(tensor);
   for (int layer = 0; layer < layers; ++layer) {
-    for (zerocore::ParamSpec tensor : {zerocore::ParamSpec{"input_layernorm", {width}},
-                                       {"q_proj", {width, width}},
-                                       {"k_proj", {1024, width}},
-                                       {"v_proj", {1024, width}},
-                                       {"o_proj", {width, width}},
-                                       {"post_attention_layernorm", {width}},
-                                       {"gate_proj", {hidden, width}},
-                                       {"up_proj", {hidden, width}},
-                                       {"down_proj", {width, hidden}}}) {
+    for (zerocore::ParamSpec tensor : of_layer) {
       tensor.name = "layers." + std::to_string(layer) + "." + tensor.name;
       tensors.push_back(tensor);
     }
@@ -68,3 +70,28 @@ inline zerocore::Manifest llama3(int layers, std::int64_t width, std::int64_t hi
 
 inline zerocore::Manifest llama3_8b() { return llama3(32, 4096, 14'336); }
 inline zerocore::Manifest llama3_70b() { return llama3(80, 8192, 28'672); }
+
+/// Mixtral 8x7B. Each run of `ways` ranks divides the eight experts of every layer among them.
+inline zerocore::Manifest mixtral_8x7b(int ranks, int ways) {
+  constexpr std::int64_t width = 4096, hidden = 14'336, vocabulary = 32'000;
+  zerocore::Manifest manifest;
+  const auto add_unit = [&](const std::string& name, const std::vector<zerocore::ParamSpec>& tensors,
+                            const zerocore::UnitOptions& options = {}) {
+    const zerocore::UnitId unit = manifest.add_unit(name, options);
+    for (const zerocore::ParamSpec& tensor : tensors) manifest.add(unit, {name + "." + tensor.name, tensor.shape});
+  };
+  add_unit("embed_tokens", {{"weight", {vocabulary, width}}});
+  for (int layer = 0; layer < 32; ++layer) {
+    const std::string name = "layers." + std::to_string(layer);
+    std::vector<zerocore::ParamSpec> shared = attention(width);
+    shared.push_back({"gate", {8, width}});
+    add_unit(name, shared);
+    for (int expert = 0; expert < 8; ++expert) {
+      std::vector<int> owners;
+      for (int rank = expert % ways; rank < ranks; rank += ways) owners.push_back(rank);
+      add_unit(name + ".experts." + std::to_string(expert), feed_forward(width, hidden), {owners});
+    }
+  }
+  add_unit("lm_head", {{"norm", {width}}, {"weight", {vocabulary, width}}});
+  return manifest;
+}

@@ -58,6 +58,9 @@ class OptimizerBase {
   /// Whether a unit's weights are always whole, at one address, as they are below stage 3.
   [[nodiscard]] bool resident(UnitId unit) const { return engine()->resident(unit); }
 
+  /// Whether a unit lives on this rank. Using one that does not is a UsageError.
+  [[nodiscard]] bool holds(UnitId unit) const { return manifest().lives_on(unit, rank()); }
+
   [[nodiscard]] Weights gather(UnitId unit) { return engine()->gather(unit); }
 
   /// On all ranks. Keeps a unit gathered with no handle, for a model that has `weights_arrived` and `weights_left`.
@@ -72,12 +75,12 @@ class OptimizerBase {
   /// A meeting. Takes the sum over passes and the mean over ranks, then unscales, clips and updates.
   StepResult step(const StepOptions& options = {}) {
     const detail::Occupancy::Call inside(engine()->occupancy());
-    return prepare("step()", options, false).apply();
+    return prepare("step()", options, false, false).apply();
   }
 
   /// The first half of `step`, after which the caller can see the norm and decide.
   [[nodiscard]] PreparedStep prepare_step(const StepOptions& options = {}) {
-    return prepare("prepare_step()", options, false);
+    return prepare("prepare_step()", options, false, true);
   }
 
   /// Stands in for `step` on this rank, as after an exception in a backward pass. All ranks drop their sums.
@@ -85,7 +88,7 @@ class OptimizerBase {
   StepResult discard_gradients() {
     const detail::Occupancy::Call inside(engine()->occupancy());
     if (std::optional<StepResult> skipped = engine_->end_interrupted_step()) return *std::move(skipped);
-    return prepare("discard_gradients()", {}, true).skip();
+    return prepare("discard_gradients()", {}, true, false).skip();
   }
 
   /// Between steps, on all ranks. Gradients for a frozen parameter are accepted and ignored.
@@ -96,7 +99,7 @@ class OptimizerBase {
   /// How many updates a parameter has had. Steps in which it had no gradient do not count.
   [[nodiscard]] std::int64_t step_count(ParamId param) const { return engine()->step_count(param); }
 
-  /// A meeting. The whole fp32 master; for an untrainable parameter, its weight.
+  /// A meeting. The whole fp32 master, whichever ranks hold it or its parts; for an untrainable parameter, its weight.
   [[nodiscard]] std::vector<float> read(ParamId param) { return engine()->read(param); }
 
   /// A meeting. One of a parameter's moments, whole and in fp32, by the name that its rule gives it: "exp_avg".
@@ -200,8 +203,8 @@ class OptimizerBase {
     if (engine_) engine_->forget_model();
   }
 
-  PreparedStep prepare(const char* call, const StepOptions& options, bool discarding) {
-    return {engine(), engine()->prepare_step(call, options, discarding)};
+  PreparedStep prepare(const char* call, const StepOptions& options, bool discarding, bool in_halves) {
+    return {engine(), engine()->prepare_step(call, options, discarding, in_halves)};
   }
 
   std::shared_ptr<detail::Calls> engine_;

@@ -31,22 +31,41 @@ inline void choose_first_homes(std::vector<PlacedChunk>& chunks, AnyPlacement& p
   }
 }
 
+/// The first of those that hold the most state.
+inline int fullest_rank(const Layout& layout, const Formats& formats, int ranks) {
+  if (layout.teams().size() == 1) return std::ranges::min(layout.teams().front()->ranks);
+  std::vector<std::int64_t> by_team(layout.teams().size()), by_rank(to_size(ranks));
+  for (const Chunk& chunk : layout.chunks()) {
+    const ChunkFormat format = formats.of(chunk);
+    by_team[chunk.team->number] += (chunk.weights_resident() ? chunk.size() : chunk.shard_size) * bytes_of(chunk.type) +
+                                   chunk.sum_size() * bytes_of(format.sum_type) +
+                                   chunk.shard_size * (format.master_bytes + format.moments * format.moment_bytes);
+  }
+  for (const std::shared_ptr<const Team>& team : layout.teams()) {
+    for (const int rank : team->ranks) by_rank[to_size(rank)] += by_team[team->number];
+  }
+  return static_cast<int>(std::ranges::max_element(by_rank) - by_rank.begin());
+}
+
 inline Plan make_plan(const Manifest& manifest, int ranks, const Formats& policies, const Settings& settings,
                       const AnySharding& sharding, AnyPlacement& placement, bool accelerated) {
   positive("the number of ranks", ranks);
   settings.check();
   if (policies.rules.size() != 1) check_groups(manifest, policies.rule_of_group.size());
   const Formats formats = policies.with_average(settings.average_decay.has_value());
-  const Layout layout(
-      manifest, formats.precision, ranks, settings.chunk_bytes,
-      [&](const ShardContext& chunk) { return sharding.plan(chunk); }, formats.rule_of_group);
+  const auto seen_from = [&](int rank) {
+    return Layout(manifest, formats.precision, ranks, settings.chunk_bytes,
+                  [&](const ShardContext& chunk) { return sharding.plan(chunk); }, formats.rule_of_group, {rank});
+  };
+  Layout layout = seen_from(0);
+  if (const int rank = fullest_rank(layout, formats, ranks); rank != 0) layout = seen_from(rank);
   std::vector<PlacedChunk> chunks = place_chunks(layout, formats, placement, accelerated);
   const bool may_move = accelerated && placement.adapts();
   const Reserves reserves(chunks, may_move, settings.chunk_bytes, placement.page_memory_bytes());
-  const MatrixSchedule matrices(manifest, layout, formats, 0, ranks,
-                                MatrixSchedule::Sizes::of(accelerated, settings.fp32_matrices, settings.chunk_bytes));
-  const MatrixSchedule::Needs& needs = matrices.needs();
-  const auto slots = static_cast<std::int64_t>(matrices.slots());
+  const MatrixSchedules matrices(manifest, layout, formats,
+                                 MatrixSchedule::Sizes::of(accelerated, settings.fp32_matrices, settings.chunk_bytes));
+  const MatrixSchedule::Needs& needs = matrices.needs;
+  const auto slots = static_cast<std::int64_t>(matrices.slots);
 
   const Memory device = accelerated ? Memory::device : Memory::host;
   Ledger ledger;
@@ -61,10 +80,11 @@ inline Plan make_plan(const Manifest& manifest, int ranks, const Formats& polici
   ledger.add(MemoryKind::buffers, device, usual_loans(layout, settings.prefetch_depth) + reserves.downloading);
 
   StepCosts costs;
-  costs.parameters = manifest.element_count();
   costs.deferred = settings.defer_update;
   bool sums_offloaded = false, matrices_offloaded = false;
   for (const PlacedChunk& placed : chunks) {
+    if (!placed.chunk.held()) continue;
+    for (const ParamId param : placed.chunk.params) costs.parameters += manifest.size(param);
     for (const Array array : all_arrays)
       ledger.add(kind_of[array], placed.residence.memory, placed.bytes_at_home()[array]);
     costs.add(placed);
@@ -76,15 +96,15 @@ inline Plan make_plan(const Manifest& manifest, int ranks, const Formats& polici
              reserves.cast_on_host.total() + reserves.page_memory() +
                  (sums_offloaded ? reserves.gradients_on_host.total() : 0) +
                  (matrices_offloaded ? slots * needs.pieces : 0));
-  costs.update_after_one.sent += matrices.sent_bytes();
-  costs.update_after_several.sent += matrices.sent_bytes();
+  costs.update_after_one.sent += matrices.sent_bytes;
+  costs.update_after_several.sent += matrices.sent_bytes;
   return {ledger.usage(), 2 * costs.gathers.sent + costs.first_commits.sent + costs.update_after_one.sent, costs};
 }
 
 }  // namespace detail
 
-/// What each of `ranks` ranks would hold and send, with these policies. It allocates no model memory, and needs neither
-/// the device nor the communicator. Instances of the shard strategy and the placement may follow the options.
+/// What the fullest of `ranks` ranks would hold and send, with these policies. It allocates no model memory, and needs
+/// neither the device nor the communicator. Instances of the shard strategy and the placement may follow the options.
 template <class P = Policies<>, class... Instances>
 Plan plan(const Manifest& manifest, int ranks, const Options<typename P::Update::Hyper>& options = {},
           const Instances&... instances) {

@@ -27,7 +27,7 @@ TEST_CASE("the newest checkpoint is the last complete one saved, whatever its na
     check_mentions(error_of([&] { return zc::load(t.optimizer, root.path()); }), {"newest_checkpoint"});
   });
 
-  write_file(root / "garbled" / ck::index_name, R"({"format":"zerocore-checkpoint","version":2})");
+  write_file(root / "garbled" / ck::index_name, R"({"format":"zerocore-checkpoint","version":3})");
   check_mentions(error_of([&] { return zc::newest_checkpoint(root.path()); }), {"garbled", "newer zerocore"});
 }
 

@@ -1,4 +1,4 @@
-zerocore_add_test(thread_comm SOURCES threads_test.cpp LIBRARIES host_compositions LABELS memory threads)
+zerocore_add_test(thread_comm SOURCES threads_test.cpp waits_test.cpp LIBRARIES host_compositions LABELS memory threads)
 
 find_package(MPI REQUIRED COMPONENTS CXX)
 add_executable(mpi_test mpi_training_test.cpp mpi_faults_test.cpp mpi_levels_test.cpp processes_test.cpp

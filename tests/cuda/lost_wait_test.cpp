@@ -119,7 +119,11 @@ TEST_CASE("the stand-in notices when any one stream stops waiting for any other"
     stand_in::Machine machine({.schedule = stand_in::Schedule::stubborn});
     machine.lose_waits(
         [&](stand_in::Wait wait) { return std::pair(wait.waiting_stream, wait.awaited_stream) == pair; });
-    use_every_queue();
+    try {
+      use_every_queue();
+    } catch (const zc::TrainingStalled& error) {
+      INFO(error.what());  // a race may leave NaN in the weights
+    }
     CHECK_MESSAGE(!machine.take_violations().empty(), "stream ", pair.first, " need not wait for ", pair.second);
   }
 }

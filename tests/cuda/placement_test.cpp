@@ -83,6 +83,23 @@ TEST_CASE("NCCL makes all its connections during construction, before a placemen
   }
 }
 
+TEST_CASE("groups of ranks have NCCL collectives of their own") {
+  harness::Description experts = tower(3, 1000);
+  experts.owners = {{0, 2}, {1, 3}};
+  for (const auto& [model, plan, expected] :
+       {std::tuple(experts, zc::ShardPlan{.stage = 2}, 4U), {tower(1, 1024), {.stage = 2, .shards = 2}, 4U}}) {
+    const stand_in::Machine machine;
+    harness::run_twins(composition({.reduce_scatter = true}), model, {4, plan},
+                       [&, collectives = expected](harness::Twin& twin) {
+                         const stand_in::Counters before = machine.counters(twin.rig.rank());
+                         twin.pass();
+                         twin.step();
+                         CHECK(machine.counters(twin.rig.rank()).collectives - before.collectives == collectives);
+                         CHECK(machine.counters(twin.rig.rank()).transfers == before.transfers);
+                       });
+  }
+}
+
 TEST_CASE("gathers use NCCL's all-gather, and reductions its reduce-scatter only on request") {
   for (const bool reduce_scatter : {false, true}) {
     const stand_in::Machine machine;

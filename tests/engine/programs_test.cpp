@@ -19,8 +19,8 @@ TEST_CASE("random programs give the reference's weights and results on every ran
   const std::uint64_t count = from_environment("ZEROCORE_PROGRAMS", 400);
   std::map<std::string, int> endings;
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
-    const Program program = draw(seed);
     const Composition& composition = compositions()[seed % compositions().size()];
+    const Program program = draw(seed, !composition.int8_moments);
     try {
       for (const std::string& ending : perform(program, composition)) ++endings[ending];
     } catch (const std::exception& error) {

@@ -9,7 +9,7 @@ add_test(NAME gpt_run COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/g
 set_tests_properties(gpt_run PROPERTIES ENVIRONMENT ZEROCORE_EXAMPLE_PROGRAMS=${PROJECT_BINARY_DIR}/examples
                      PROCESSORS 2 TIMEOUT 600)
 
-foreach(name IN ITEMS cuda_run plan_run)
+foreach(name IN ITEMS cuda_run moe_run plan_run)
   add_test(NAME ${name} COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT ZEROCORE_EXAMPLE_PROGRAMS=${PROJECT_BINARY_DIR}/examples)
 endforeach()

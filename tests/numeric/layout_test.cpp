@@ -14,11 +14,12 @@ namespace zc = zerocore;
 namespace {
 
 zc::detail::Layout layout_of(const std::vector<std::int64_t>& sizes, int ranks, zc::ShardPlan plan,
-                             std::int64_t chunk_bytes = 1 << 30) {
+                             std::int64_t chunk_bytes = 1 << 30, int rank = 0) {
   zc::Manifest manifest;
   const zc::UnitId unit = manifest.add_unit("unit");
   for (const std::int64_t size : sizes) manifest.add(unit, {std::to_string(manifest.parameter_count()), {size}});
-  return {manifest, zc::detail::DataType::bf16, ranks, chunk_bytes, [&](const zc::ShardContext&) { return plan; }};
+  return {manifest, zc::detail::DataType::bf16, ranks, chunk_bytes, [&](const zc::ShardContext&) { return plan; }, {},
+          {rank}};
 }
 
 }  // namespace
@@ -68,7 +69,7 @@ TEST_CASE("a chunk fills up to its size, and a larger parameter has one to itsel
 
 TEST_CASE("a parameter of more than 2^31 elements has the right pieces, bytes and messages") {
   constexpr std::int64_t half = 5LL << 30;
-  const auto layout = layout_of({2 * half - 3}, 2, {.stage = 3});
+  const auto layout = layout_of({2 * half - 3}, 2, {.stage = 3}, 1 << 30, 1);
   const zc::detail::Piece second = layout.piece(zc::ParamId(0), 1);
   CHECK(second.in_param == half);
   CHECK(second.size == half - 3);
@@ -78,7 +79,7 @@ TEST_CASE("a parameter of more than 2^31 elements has the right pieces, bytes an
         18 * half + 512);  // each moment is 20 GiB, and so is followed by 256 spare bytes
 
   std::vector<std::int64_t> slice;
-  const auto division = zc::detail::Division::among_shards(layout.chunk(0), 1);
+  const auto division = zc::detail::Division::among_shards(layout.chunk(0));
   division.for_each_slice(1, [&](std::int64_t at, std::int64_t, std::int64_t size) { slice = {at, size}; });
   CHECK(slice == std::vector<std::int64_t>{half, half});
   std::byte start{};

@@ -21,6 +21,17 @@ TEST_CASE("a group holds only its own rule's moments, and plan knows it") {
   CHECK_REFUSED(zc::plan<Usual>(manifest, 2, one_group), "'bias' is in the unknown group 1");
 }
 
+TEST_CASE("Muon and Lamb follow their references in units that live on some ranks only") {
+  const Problem problem{.owners = {{1, 3}, {0, 1, 2}, {2}}};
+  const Reference reference(problem, usual_options(), 4, 3);
+  for (const int stage : {1, 3}) {
+    on_ranks({4, {.stage = stage}}, problem, usual_options(), [&](Optimizer& opt) {
+      train(opt, problem, 1, 3);
+      reference.check(masters_of(opt), 1e-4);
+    });
+  }
+}
+
 TEST_CASE("a group's settings can change between steps, but not its rule") {
   const Problem problem;
   on_ranks({2}, problem, usual_options(), [&](Optimizer& opt) {

@@ -40,10 +40,15 @@ struct Problem {
       {.name = "none", .shape = {0, 4}}};
   int passes = 1;
   bool ranks_differ = true;
+  std::vector<std::vector<int>> owners{};  ///< Of the first units.
+
+  [[nodiscard]] zc::UnitOptions options_of(std::size_t unit) const {
+    return unit < owners.size() ? zc::UnitOptions{owners[unit]} : zc::UnitOptions{};
+  }
 
   void describe(zc::Manifest& manifest) const {
     for (std::size_t p = 0; p < specs.size(); ++p) {
-      if (p % 3 == 0) manifest.add_unit("unit" + std::to_string(p / 3));
+      if (p % 3 == 0) manifest.add_unit("unit" + std::to_string(p / 3), options_of(p / 3));
       manifest.add(zc::UnitId(p / 3), specs[p]);
     }
   }
@@ -61,6 +66,7 @@ struct Problem {
 
   /// Only the first rank uses a rare parameter, and only in odd steps.
   [[nodiscard]] bool uses(std::size_t p, int step, int rank) const {
+    if (p / 3 < owners.size() && std::ranges::count(owners[p / 3], rank) == 0) return false;
     return specs[p].trainable &&
            (!specs[p].name.starts_with("rare") || (step % 2 == 1 && (rank == 0 || !ranks_differ)));
   }
@@ -86,6 +92,7 @@ inline void hand_over(zc::OptimizerBase& opt, const Problem& problem, int step, 
   for (int pass = 0; pass < problem.passes; ++pass) {
     zc::Pass backward = opt.begin_pass();
     for (std::size_t unit = opt.manifest().unit_count(); unit-- > 0;) {
+      if (!opt.holds(zc::UnitId(unit))) continue;
       zc::Gradients open = backward.open(zc::UnitId(unit));
       for (const zc::ParamId param : opt.manifest().parameters(open.unit())) {
         if (!problem.uses(param.index(), step, opt.rank())) continue;

@@ -89,10 +89,11 @@ class Reference {
   void take_step(const Problem& problem, int ranks, int step) {
     double squares = 0;
     for (std::size_t p = 0; p < params.size(); ++p) {
-      Exact& sum = params[p].gradient = Exact(problem.uses(p, step, 0) ? problem.size(p) : 0);
+      Exact& sum = params[p].gradient = {};
       for (int turn = 0; turn < ranks * problem.passes; ++turn) {
         if (!problem.uses(p, step, turn % ranks)) continue;
         const Values given = problem.gradient(p, step, turn % ranks, turn / ranks);
+        sum.resize(given.size());
         for (std::size_t i = 0; i < sum.size(); ++i) sum[i] += double{given[i]} / ranks;
       }
       squares += std::pow(norm_of(sum), 2);

@@ -16,6 +16,20 @@ TEST_CASE("the Llama 3 manifests have the published numbers of parameters") {
   CHECK(llama3_70b().element_count() == 70'553'706'496);
 }
 
+TEST_CASE("a plan counts a rank's own experts, and the fullest stage of a pipeline") {
+  const zc::Manifest mixtral = mixtral_8x7b(16, 8);
+  CHECK(mixtral.element_count() == 46'702'792'704);
+  const double experts = 32.0 * 8 * 3 * 4096 * 14'336, shared = 46'702'792'704 - experts;
+  const zc::Plan plan = zc::plan(mixtral, 16, zc::Config{});
+  CHECK(static_cast<double>(plan.state_bytes()) ==
+        doctest::Approx(2 * (shared + experts / 8) + 14 * (shared + experts) / 16).epsilon(1e-4));
+
+  zc::Manifest stages;
+  stages.add(stages.add_unit("first", {.ranks = std::vector{0}}), {"small", {128}});
+  stages.add(stages.add_unit("last", {.ranks = std::vector{1}}), {"large", {1024}});
+  CHECK(zc::plan(stages, 2, zc::Config{}).state_bytes() == 16 * 1024);
+}
+
 TEST_CASE("a forecast adds up the parts of a step, each at the pace of its busiest resource") {
   const zc::Manifest manifest = llama3_8b();
   const double n = 8'030'261'248, compute = 6 * n * 32768 / 400e12;

@@ -1,5 +1,7 @@
 #include "support/checks.hpp"
 
+#include <zerocore/optimizer_base.hpp>
+
 #include <doctest/doctest.h>
 
 #include <algorithm>
@@ -21,6 +23,12 @@ Values exact_gradient(std::size_t size, std::uint64_t seed, int ranks, float sca
     gradient[i] = static_cast<float>((static_cast<int>(scramble(seed, i) % 7) - 3) * ranks) * scale / 64;
   }
   return gradient;
+}
+
+Values exact_gradient(const Description& model, std::size_t param, std::uint64_t seed, float scale) {
+  const Tensor& tensor = model.tensors[param];
+  return exact_gradient(tensor.part_size(), seed, static_cast<int>(model.owners_of(tensor.unit).size()) / tensor.parts,
+                        scale);
 }
 
 Indices indices(const std::vector<zc::ParamId>& params) {
@@ -64,6 +72,17 @@ std::string weight_difference(const Values& actual, const Reference& reference, 
                     [&](double value) { return reference.weight_for(param, value); });
 }
 
+std::string weight_difference(const Rig::Weights& weights, const Reference& reference, std::size_t param,
+                              double tolerance) {
+  const Description& model = weights.rig->model();
+  const Values own = weights.values(param);
+  Values whole = reference.master(param);
+  for (float& value : whole) value = reference.weight_for(param, value);
+  const Indices positions = model.tensors[param].positions(model.part_of(param, model.rank));
+  for (std::size_t i = 0; i < own.size(); ++i) whole[positions[i]] = own[i];
+  return weight_difference(whole, reference, param, tolerance);
+}
+
 std::string step_difference(const zc::StepResult& actual, const Reference::Step& expected) {
   const bool norms_agree =
       actual.grad_norm() == expected.grad_norm || std::abs(actual.grad_norm() / expected.grad_norm - 1) < 1e-6;
@@ -86,8 +105,10 @@ Twin::Twin(Rig& subject, const Composition& composition, const Setup& setup)
 }
 
 void Twin::pass(const Uses& uses, const Edit& edit) {
+  const Description model = rig.model().seen_from(rig.rank(), rig.ranks());
   Indices used;
   for (std::size_t unit = 0; unit < units_.size(); ++unit) {
+    if (!model.holds(unit, rig.rank())) continue;
     if (!uses || std::ranges::any_of(units_[unit], [&](std::size_t p) { return uses(rig.rank(), p); })) {
       used.push_back(unit);
     }
@@ -96,10 +117,10 @@ void Twin::pass(const Uses& uses, const Edit& edit) {
   for (std::size_t p = 0; p < own.size(); ++p) {
     const Tensor& tensor = rig.model().tensors[p];
     for (int rank = 0; rank < rig.ranks() && tensor.trainable; ++rank) {
-      Values gradient = exact_gradient(tensor.size(), ++draws_, rig.ranks(), rig.loss_scale());
-      if (uses && !uses(rank, p)) continue;
+      Values gradient = exact_gradient(model, p, ++draws_, rig.loss_scale());
+      if (!model.holds(tensor.unit, rank) || (uses && !uses(rank, p))) continue;
       if (edit) edit(rank, p, gradient);
-      reference.give(p, gradient);
+      reference.give(p, gradient, model.part_of(p, rank));
       if (rank == rig.rank()) own[p] = std::move(gradient);
     }
   }
@@ -128,7 +149,9 @@ zc::StepResult Twin::step(const zc::StepOptions& options) {
 
 void Twin::check_state() {
   CHECK(rig.loss_scale() == reference.loss_scale());
-  for (std::size_t unit = 0; unit < units_.size(); ++unit) check_weights(unit, rig.gather(unit));
+  for (std::size_t unit = 0; unit < units_.size(); ++unit) {
+    if (rig.optimizer().holds(zc::UnitId(unit))) check_weights(unit, rig.gather(unit));
+  }
   for (std::size_t p = 0; p < rig.model().tensors.size(); ++p) {
     INFO("parameter ", rig.model().tensors[p].name);
     CHECK(master_difference(rig.read(p), reference, p, tolerance_) == "");
@@ -139,7 +162,7 @@ void Twin::check_state() {
 void Twin::check_weights(std::size_t unit, const Rig::Weights& weights) {
   for (const std::size_t p : units_[unit]) {
     INFO("parameter ", rig.model().tensors[p].name);
-    CHECK(weight_difference(weights.values(p), reference, p, tolerance_) == "");
+    CHECK(weight_difference(weights, reference, p, tolerance_) == "");
     CHECK(reinterpret_cast<std::uintptr_t>(weights.address(p)) % 256 == 0);
   }
 }

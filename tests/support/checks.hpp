@@ -18,12 +18,18 @@ Reference reference_for(const Composition& composition, const Description& model
 /// 85 / ranks of these sum and average without rounding in any precision, in any order.
 Values exact_gradient(std::size_t size, std::uint64_t seed, int ranks, float scale = 1);
 
+/// For one part of a parameter. Its mean over the ranks that hold that part is exact.
+Values exact_gradient(const Description& model, std::size_t param, std::uint64_t seed, float scale);
+
 Indices indices(const std::vector<zc::ParamId>& params);
 
 std::string master_difference(const Values& actual, const Values& master, double tolerance);
 std::string master_difference(const Values& actual, const Reference& reference, std::size_t param, double tolerance);
 /// Each weight must be the rounding of a value that is within the tolerance of its master.
 std::string weight_difference(const Values& actual, const Reference& reference, std::size_t param, double tolerance);
+/// The same for the part that a rig holds.
+std::string weight_difference(const Rig::Weights& weights, const Reference& reference, std::size_t param,
+                              double tolerance);
 std::string step_difference(const zc::StepResult& actual, const Reference::Step& expected);
 
 /// A rig and a reference of its own, kept in step. Every rank makes the same calls here, with all ranks' gradients.

@@ -18,10 +18,16 @@ struct DescribedModel {
 
   void describe(zc::Manifest& manifest) const {
     for (std::size_t unit = 0, units = description.units(); unit < units; ++unit) {
-      manifest.add_unit("unit" + std::to_string(unit));
+      zc::UnitOptions options;
+      if (unit < description.owners.size() && !description.owners[unit].empty())
+        options.ranks = description.owners[unit];
+      manifest.add_unit("unit" + std::to_string(unit), options);
     }
     for (const Tensor& t : description.tensors) {
-      const zc::ParamId id = manifest.add(zc::UnitId(t.unit), {t.name, t.shape, t.group, t.trainable, t.keep_fp32});
+      const int index = t.parts > 1 ? description.part_of(manifest.parameter_count(), description.rank) : 0;
+      const zc::ParamId id = manifest.add(
+          zc::UnitId(t.unit),
+          {t.name, t.shape, t.group, t.trainable, t.keep_fp32, {}, {t.axis, t.parts, index, t.segments, t.axis}});
       for (const std::string& alias : t.aliases) manifest.alias(alias, id);
     }
   }

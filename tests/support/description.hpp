@@ -25,9 +25,28 @@ struct Tensor {
   bool keep_fp32 = false;
   std::vector<std::string> aliases{};
   std::optional<float> initial{};  ///< Of every element. By default they all differ, between -1 and 1.
+  /// For tensor parallelism.
+  int parts = 1;
+  int axis = 0;
+  int segments = 1;
 
   [[nodiscard]] std::size_t size() const {
     return static_cast<std::size_t>(std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies()));
+  }
+
+  [[nodiscard]] std::size_t part_size() const { return size() / static_cast<std::size_t>(parts); }
+
+  /// The positions of a part's elements in the whole.
+  [[nodiscard]] Indices positions(int part) const {
+    Indices found;
+    for (std::size_t i = 0; i < size(); ++i) {
+      auto coordinate = static_cast<std::int64_t>(i);
+      for (std::size_t later = shape.size(); parts > 1 && --later > static_cast<std::size_t>(axis);)
+        coordinate /= shape[later];
+      const std::int64_t segment = parts > 1 ? shape[static_cast<std::size_t>(axis)] / segments : 1;
+      if (coordinate % segment * parts / segment == part) found.push_back(i);
+    }
+    return found;
   }
 };
 
@@ -41,6 +60,30 @@ constexpr std::uint64_t scramble(std::uint64_t seed, std::uint64_t index) {
 /// A model. Its units are named "unit0", "unit1" and so on; one that no tensor names is empty.
 struct Description {
   std::vector<Tensor> tensors{};
+  std::vector<std::vector<int>> owners{};  ///< Of the first units, in order. An empty list stands for all ranks.
+  int rank = 0;                            ///< Whose parts it describes, of
+  int ranks = 1;
+
+  [[nodiscard]] std::vector<int> owners_of(std::size_t unit) const {
+    if (unit < owners.size() && !owners[unit].empty()) return owners[unit];
+    std::vector<int> all(static_cast<std::size_t>(ranks));
+    std::iota(all.begin(), all.end(), 0);
+    return all;
+  }
+
+  [[nodiscard]] bool holds(std::size_t unit, int who) const { return std::ranges::count(owners_of(unit), who) > 0; }
+
+  /// Neighbours hold different parts of a tensor that is cut along its first axis, and otherwise the same, from the
+  /// last.
+  [[nodiscard]] int part_of(std::size_t param, int who) const {
+    const Tensor& tensor = tensors[param];
+    const std::vector<int> all = owners_of(tensor.unit);
+    const auto position = static_cast<int>(std::ranges::find(all, who) - all.begin()) % static_cast<int>(all.size());
+    return tensor.axis == 0 ? position % tensor.parts
+                            : tensor.parts - 1 - position * tensor.parts / static_cast<int>(all.size());
+  }
+
+  [[nodiscard]] Description seen_from(int who, int among) const { return {tensors, owners, who, among}; }
 
   [[nodiscard]] std::size_t units() const {
     return tensors.empty() ? 0 : std::ranges::max_element(tensors, {}, &Tensor::unit)->unit + 1;

@@ -45,12 +45,15 @@ float Reference::weight_for(std::size_t param, double master) const {
   return round_to(arithmetic_.format(tensor), master, arithmetic_.ties_away && tensor.trainable);
 }
 
-void Reference::give(std::size_t param, std::span<const float> gradient) {
+void Reference::give(std::size_t param, std::span<const float> gradient, int part) {
   if (params_[param].frozen) return;
   std::optional<std::vector<double>>& sum = params_[param].sum;
-  if (!sum) sum.emplace(gradient.size());
+  if (!sum) sum.emplace(model_.tensors[param].size());
   const Format format = arithmetic_.format(model_.tensors[param]);
-  for (std::size_t i = 0; i < gradient.size(); ++i) (*sum)[i] += round_to(format, gradient[i]);
+  // The ranks that hold the parts see the same data, and so count as one.
+  const Indices positions = model_.tensors[param].positions(part);
+  for (std::size_t i = 0; i < gradient.size(); ++i)
+    (*sum)[positions[i]] += double{round_to(format, gradient[i])} * model_.tensors[param].parts;
 }
 
 Reference::Step Reference::step(Ending ending, double gradient_factor) {

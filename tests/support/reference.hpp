@@ -40,7 +40,7 @@ class Reference {
   Reference(Description model, Arithmetic arithmetic, Settings settings);
 
   /// Any rank's committed gradient, still scaled.
-  void give(std::size_t param, std::span<const float> gradient);
+  void give(std::size_t param, std::span<const float> gradient, int part = 0);
   Step step(Ending ending = Ending::apply, double gradient_factor = 1);
 
   void write(std::size_t param, std::span<const float> values);

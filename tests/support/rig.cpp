@@ -18,7 +18,7 @@ auto Rig::with_type(std::size_t param, const Visit& visit) const {
 
 Values Rig::fetch(std::size_t param, const void* device) {
   return with_type(param, [&]<class T>(T) {
-    std::vector<T> stored(model_.tensors[param].size());
+    std::vector<T> stored(model_.tensors[param].part_size());
     if (!stored.empty()) copy_out(std::as_writable_bytes(std::span(stored)), device);
     return Values(stored.begin(), stored.end());
   });
@@ -39,7 +39,7 @@ const void* Rig::Weights::address(std::size_t param) const {
 
 void Rig::Gradients::give(std::size_t param, std::span<const float> gradient, By by) const {
   Values total(gradient.begin(), gradient.end());
-  if (by != By::add) REQUIRE(gradient.size() == rig->model_.tensors[param].size());
+  if (by != By::add) REQUIRE(gradient.size() == rig->model_.tensors[param].part_size());
   if (by == By::view) std::ranges::transform(values(param), gradient, total.begin(), std::plus());
   rig->with_type(param, [&]<class T>(T) {
     const std::vector<T> stored(total.begin(), total.end());
@@ -115,7 +115,7 @@ void run(const Composition& composition, const Description& model, const Setup& 
   INFO(composition.name, " on ", setup);
   composition.launch(setup.ranks, [&](zc::ThreadComm comm) {
     INFO("rank ", comm.rank(), " of ", composition.name, " on ", setup);  // each thread has a context of its own
-    body(*composition.make(composition, model, setup, comm));
+    body(*composition.make(composition, model.seen_from(comm.rank(), comm.size()), setup, comm));
   });
 }
 

@@ -8,6 +8,7 @@
 #include <zerocore/device/host_threads.hpp>
 #include <zerocore/engine/flow/first_values.hpp>
 #include <zerocore/engine/flow/warm_up.hpp>
+#include <zerocore/engine/ranks/seating.hpp>
 #include <zerocore/optimizer_base.hpp>
 
 namespace zerocore::detail {
@@ -23,14 +24,20 @@ __attribute__((cold)) ZEROCORE_DETAIL_ENTRY std::shared_ptr<Calls> create_engine
     cores.allowed = near;
   const int share = share_of_cores(cores, peers.all_gather_one(cores, {"construct its optimizer"}));
 
-  std::shared_ptr<Engine> engine;
+  constexpr const char* remedy = "Build every rank's optimizer from the same model, policies and options";
+  Manifest manifest;
   peers.together("construct its optimizer", [&] {
     settings.check();
     check_step_settings(*connection->policies);
-    Manifest manifest;
     model.describe(manifest);
     check_groups(manifest, connection->policies->update->group_count());
-    engine = std::make_shared<EngineCalls>(connection, settings, std::move(manifest),
+  });
+  peers.require_same([&](Facts& facts) { state_manifest(facts, manifest); }, remedy);
+  const Seating seating = find_seating(peers, manifest);
+
+  std::shared_ptr<Engine> engine;
+  peers.together("construct its optimizer", [&] {
+    engine = std::make_shared<EngineCalls>(connection, settings, std::move(manifest), seating,
                                            settings.threads > 0 ? settings.threads : std::min(share, most_threads()));
   });
   engine->run([&] {
@@ -39,9 +46,10 @@ __attribute__((cold)) ZEROCORE_DETAIL_ENTRY std::shared_ptr<Calls> create_engine
           state_construction(facts, engine->context);
           state_step_settings(facts, engine->context.policies, engine->context.manifest, engine->progress.frozen);
         },
-        "Build every rank's optimizer from the same model, policies and options");
+        remedy);
     engine->agreement.rounds().join_family();
-    warm_up_links(engine->context, engine->executor.has_matrices());
+    engine->context.groups.connect();
+    warm_up_links(engine->context);
     peers.together("construct its optimizer", [&] { engine->mover.settle(); });
     engine->homes.connect();
     FirstValues(engine->context, engine->shards, engine->windows, model.initialize).fill(engine->weights);

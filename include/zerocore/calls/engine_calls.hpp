@@ -111,8 +111,9 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
 
   ZEROCORE_DETAIL_RARE void write(ParamId param, std::span<const float> values) override {
     const std::string call = "write(" + quoted_name(param) + ")";
-    if (std::ssize(values) != manifest().size(param)) {
-      throw UsageError(text(call, " was given ", values.size(), " values for ", manifest().size(param), " elements"));
+    if (std::ssize(values) != manifest().whole_size(param)) {
+      throw UsageError(
+          text(call, " was given ", values.size(), " values for ", manifest().whole_size(param), " elements"));
     }
     const auto change = [&] {
       require_at_rest(call);
@@ -162,7 +163,7 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
   }
 
   void acquire(UnitId unit) override {
-    const auto fetch = [this, known = checked(unit)] {
+    const auto fetch = [this, known = own(unit)] {
       agreement.gather(known);
       weights.acquire(known);
     };
@@ -201,7 +202,7 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
   }
 
   std::shared_ptr<Opening> open(UnitId unit) override {
-    return run([this, known = checked(unit)] {
+    return run([this, known = own(unit)] {
       auto opening = std::make_shared<Opening>(gradients.open(known));
       ++open_gradients;
       return opening;
@@ -247,10 +248,11 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
     close(opening);
   }
 
-  ZEROCORE_DETAIL_RARE StepResult prepare_step(const char* call, const StepOptions& options, bool discarding) override {
+  ZEROCORE_DETAIL_RARE StepResult prepare_step(const char* call, const StepOptions& options, bool discarding,
+                                               bool in_halves) override {
     return run([&] {
       require_at_rest(call);
-      stepper.prepare(options, discarding);
+      stepper.prepare(options, discarding, in_halves);
       return StepResult(stepper.record());
     });
   }
@@ -274,9 +276,9 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
                                                           const std::function<void(const Values&)>& fill) {
     const auto values = std::make_shared<std::vector<float>>();
     try {
-      values->resize(to_size(manifest().size(param)));
+      values->resize(to_size(manifest().whole_size(param)));
     } catch (const std::bad_alloc&) {
-      throw context.allocator.shortage(Memory::host, 4 * manifest().size(param), "the result of " + call);
+      throw context.allocator.shortage(Memory::host, 4 * manifest().whole_size(param), "the result of " + call);
     }
     run([&] {
       agreement.meet(call);
@@ -288,6 +290,12 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
   [[nodiscard]] UnitId checked(UnitId unit) const {
     static_cast<void>(manifest().name(unit));
     return unit;
+  }
+
+  [[nodiscard]] UnitId own(UnitId unit) const {
+    if (manifest().lives_on(unit, rank())) return unit;
+    throw UsageError(text("unit ", in_quotes(manifest().name(unit)), " does not live on rank ", rank(),
+                          ", so it cannot be gathered or opened there: ask holds() first, or use read()"));
   }
 
   [[nodiscard]] std::string quoted_name(ParamId param) const { return in_quotes(manifest().name(param)); }

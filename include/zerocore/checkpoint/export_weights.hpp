@@ -167,24 +167,58 @@ class Export {
     if (!sending) std::ranges::copy(*in_transit_, values.begin());
   }
 
+  /// Whether a parameter's parts take turns in its rows, so that a window of it comes from several ranks.
+  [[nodiscard]] bool is_interleaved(ParamId param) const {
+    return interleaving(manifest(), param).run < manifest().size(param);
+  }
+  [[nodiscard]] Piece all_of(ParamId param) const { return {param, 0, 0, 0, manifest().whole_size(param)}; }
+
   void send(ParamId param) {
-    share_.read(share_.written(param), {},
-                [&](std::int64_t, std::span<float> values) { pass_on(0, true, param, values); });
+    const Piece own = share_.written(param);
+    if (!is_interleaved(param))
+      return share_.read(own, {}, [&](std::int64_t, std::span<float> values) { pass_on(0, true, param, values); });
+    const Interleaving& cut = interleaving(manifest(), param);
+    share_.for_each_window(all_of(param), [&](std::int64_t first, std::span<float> window) {
+      const int part = share_.part(param);
+      const Piece stretch = own.within(cut.before(part, first), cut.before(part, first + std::ssize(window)));
+      if (stretch.size > 0) pass_on(0, true, param, share_.read_within(own, stretch));
+    });
   }
 
   /// Calls `take(first, values)` on a whole parameter's masters, in order.
   template <class Take>
   void receive(ParamId param, const Take& take) {
-    const Layout& layout = engine_.context.layout;
-    for (int shard = 0; shard < layout.chunk(layout.locate(param).chunk).shards; ++shard) {
-      for_each_slice(layout, param, shard, [&](std::int64_t rank, const Piece& slice) {
-        if (rank == 0) return share_.read(slice, {}, take);
+    const Interleaving& cut = interleaving(manifest(), param);
+    if (is_interleaved(param)) {
+      return share_.for_each_window(all_of(param), [&](std::int64_t first, std::span<float> window) {
+        read_from_parts(cut, first, window, [&](std::int64_t part, std::int64_t at, std::span<float> values) {
+          receive_stretch(param, static_cast<int>(part), at, values);
+        });
+        take(first, window);
+      });
+    }
+    for (int part = 0; part < cut.parts; ++part) {
+      const auto take_part = [&](std::int64_t first, std::span<float> values) {
+        take(cut.in_whole(part, first), values);
+      };
+      for_each_slice(engine_.context.layout, param, part, [&](int rank, const Piece& slice) {
+        if (rank == 0) return share_.read(slice, {}, take_part);
         share_.for_each_window(slice, [&](std::int64_t first, std::span<float> values) {
-          pass_on(static_cast<int>(rank), false, param, values);
-          take(first, values);
+          pass_on(rank, false, param, values);
+          take_part(first, values);
         });
       });
     }
+  }
+
+  void receive_stretch(ParamId param, int part, std::int64_t first, std::span<float> values) {
+    for_each_slice(engine_.context.layout, param, part, [&](int rank, const Piece& slice) {
+      const Piece stretch = slice.within(first, first + std::ssize(values));
+      if (stretch.size == 0) return;
+      const std::span<float> out = values.subspan(to_size(stretch.in_param - first), to_size(stretch.size));
+      rank == 0 ? void(std::ranges::copy(share_.read_within(slice, stretch), out.begin()))
+                : pass_on(rank, false, param, out);
+    });
   }
 
   template <class Work>

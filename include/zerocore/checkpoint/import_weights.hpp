@@ -53,8 +53,9 @@ class Import {
   void apply() {
     for (std::size_t p = 0; p < sources_.size(); ++p) {
       if (sources_[p] == nullptr) continue;
-      share_.start_from(share_.held(ParamId(p)),
-                        [&](std::int64_t first, std::span<float> values) { read(*sources_[p], first, values); });
+      share_.start_from(share_.held(ParamId(p)), [&](std::int64_t first, std::span<float> values) {
+        read(ParamId(p), *sources_[p], first, values);
+      });
     }
     for (const auto& [buffer, entry] : buffers_) {
       std::vector<std::byte> bytes(to_size(entry->tensor.bytes()));
@@ -90,7 +91,7 @@ class Import {
     for (std::size_t p = 0; p < sources_.size(); ++p) {
       if (sources_[p] == nullptr) continue;
       share_.for_each_window(share_.written(ParamId(p)), [&](std::int64_t first, std::span<float> values) {
-        read(*sources_[p], first, values);
+        read(ParamId(p), *sources_[p], first, values);
         require_finite(manifest_.spec(ParamId(p)), first, values);
       });
     }
@@ -101,17 +102,21 @@ class Import {
     std::vector<float> others;
     share_.for_each_window(share_.written(param), [&](std::int64_t first, std::span<float> values) {
       others.resize(values.size());
-      read(a, first, values);
-      read(b, first, others);
+      read(param, a, first, values);
+      read(param, b, first, others);
       if (std::memcmp(values.data(), others.data(), values.size_bytes()) == 0) return;
       refuse(files_.path(), "has different values for ", in_quotes(a.tensor.name), " and ", in_quotes(b.tensor.name),
              ", but the model ties them. Untie them, or leave one out with the rename hook");
     });
   }
 
-  void read(const Entry& entry, std::int64_t first, std::span<float> values) {
-    converter_.widen(values, float_type(files_.path(entry), entry.tensor), first,
-                     [&](std::int64_t at, std::span<std::byte> to) { files_.read(entry, at, to); });
+  /// Of this rank's part.
+  void read(ParamId param, const Entry& entry, std::int64_t first, std::span<float> values) {
+    read_part(interleaving(manifest_, param), share_.part(param), first, values,
+              [&](std::int64_t from, std::span<float> stretch) {
+                converter_.widen(stretch, float_type(files_.path(entry), entry.tensor), from,
+                                 [&](std::int64_t at, std::span<std::byte> to) { files_.read(entry, at, to); });
+              });
   }
 
   const Manifest& manifest_;

@@ -15,6 +15,7 @@
 #include <zerocore/checkpoint/checksum.hpp>
 #include <zerocore/checkpoint/json.hpp>
 #include <zerocore/checkpoint/safetensors.hpp>
+#include <zerocore/model/tensor_part.hpp>
 
 // The index of a checkpoint, as docs/checkpoint-format.md specifies it.
 
@@ -22,7 +23,7 @@ namespace zerocore::detail::checkpoint {
 
 inline constexpr const char* index_name = "zerocore.index.json";
 inline constexpr const char* format_name = "zerocore-checkpoint";
-inline constexpr std::int64_t format_version = 1;
+inline constexpr std::int64_t format_version = 2;
 
 /// Leaves room to count on from any stamp or step count that is accepted.
 inline constexpr std::int64_t max_tally = 999'999'999'999'999'999;
@@ -49,6 +50,7 @@ struct SavedParameter {
   std::int64_t steps = 0;
   std::vector<Run> runs;
   std::optional<std::vector<std::string>> moments{};  ///< Where they are not the index's.
+  Interleaving cut{};  ///< If it has several parts, the runs give those one after the other.
 
   void add_slice(std::int64_t rank, std::int64_t count) {
     if (!runs.empty() && runs.back().count == count && runs.back().rank < rank) {
@@ -138,6 +140,7 @@ inline Json encode_parameter(const SavedParameter& parameter) {
   json["steps"] = parameter.steps;
   json["runs"] = std::move(runs);
   if (parameter.moments) json["moments"] = *parameter.moments;
+  if (parameter.cut.parts > 1) json["parts"] = {parameter.cut.parts, parameter.cut.run};
   return json;
 }
 
@@ -151,6 +154,13 @@ inline SavedParameter decode_parameter(const std::string& name, const Json& json
                            .runs = {}};
   if (json.contains("moments")) parameter.moments = json.at("moments").get<std::vector<std::string>>();
   std::int64_t uncovered = element_count(parameter.shape);
+  if (json.contains("parts")) {
+    const std::vector<std::int64_t> cut = as_counts(json.at("parts"));
+    require(cut.size() == 2 && cut[0] > 0 && cut[0] <= ranks && cut[1] > 0 &&
+                uncovered % checked_product(cut[0], cut[1]) == 0,
+            "its parts do not add up to its shape");
+    parameter.cut = {cut[0], cut[1]};
+  }
   for (const Json& entry : as_array(json.at("runs"))) {
     const std::vector<std::int64_t> numbers = as_counts(entry);
     require(numbers.size() == 4, "a run is not four numbers");
@@ -175,7 +185,8 @@ inline std::string index_opening(std::string_view rest) {
 inline std::string encode_index(const Path& path, const Index& index) {
   Json json;
   json["format"] = format_name;
-  json["version"] = format_version;
+  const auto is_cut = [](const SavedParameter& parameter) { return parameter.cut.parts > 1; };
+  json["version"] = std::ranges::any_of(index.parameters, is_cut) ? 2 : 1;  // the oldest that can hold it
   json["stamp"] = index.stamp;
   json["file_bytes"] = index.file_bytes;
   json["moments"] = index.moments;
@@ -207,7 +218,7 @@ inline Index decode_index(const Path& path, std::string_view encoded) {
       throw NewerVersion(text(path, " has format version ", as_count(version),
                               ", and this zerocore reads up to version ", format_version, ": use a newer zerocore"));
     }
-    require(version == format_version, "there is no such version");
+    require(as_count(version) >= 1, "there is no such version");
   });
   const std::size_t opening_bytes = index_opening("").size();
   if (encoded.size() < opening_bytes || !encoded.starts_with(index_opening(encoded.substr(opening_bytes)))) {

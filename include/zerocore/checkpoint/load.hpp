@@ -186,16 +186,26 @@ class Load {
         const bool from_master = field.is_master() || (field.is_average() && !(index_.has_average && saved.trainable));
         const std::string name = tensor_name(context_.moments(chunk), from_master ? StateField{} : field, saved.name);
         const Piece held = share_.held(ParamId(p));
-        const std::int64_t stored = from_master || saved.trainable ? element_count(saved.shape) : 0;
+        const Interleaving& cut = interleaving(context_.manifest, ParamId(p));
+        const int part = share_.part(ParamId(p));
+        const std::int64_t stored = from_master || saved.trainable ? cut.before(part, element_count(saved.shape)) : 0;
         visit(held, field, [&](std::int64_t first, std::span<float> values) {
           const auto count = to_size(std::clamp<std::int64_t>(stored - first, 0, std::ssize(values)));
           if (count < values.size()) {
             field.moment >= 0 ? void(std::ranges::fill(values, 0)) : share_.read_window(held, field, first, values);
           }
-          read(saved, name, first, values.first(count));
+          read_part(cut, part, first, values.first(count),
+                    [&](std::int64_t at, std::span<float> stretch) { read_row_major(saved, name, at, stretch); });
         });
       }
     }
+  }
+
+  void read_row_major(const SavedParameter& saved, const std::string& name, std::int64_t first,
+                      std::span<float> values) {
+    read_from_parts(saved.cut, first, values, [&](std::int64_t part, std::int64_t at, std::span<float> stretch) {
+      read(saved, name, part * (element_count(saved.shape) / saved.cut.parts) + at, stretch);
+    });
   }
 
   /// Gathers elements from the slices of the ranks that saved them.

@@ -103,10 +103,12 @@ inline Index describe_state(Engine& engine) {
     const Chunk& chunk = context.layout.chunk_of(param);
     const std::vector<std::string> moments = names_of(context.moments(chunk));
     if (spec.trainable && moments != index.moments) saved.moments = moments;
-    for (int shard = 0; shard < chunk.shards; ++shard) {
-      for_each_slice(context.layout, param, shard,
+    for (int part = 0; part < chunk.team->parts; ++part) {
+      for_each_slice(context.layout, param, part,
                      [&](std::int64_t rank, const Piece& slice) { saved.add_slice(rank, slice.size); });
     }
+    if (const Interleaving& cut = interleaving(context.manifest, param); cut.run < context.layout.size(param))
+      saved.cut = cut;
   }
   return index;
 }

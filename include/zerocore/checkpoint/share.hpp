@@ -10,23 +10,31 @@
 #include <vector>
 
 #include <zerocore/checkpoint/file.hpp>
+#include <zerocore/checkpoint/parts.hpp>
 #include <zerocore/engine/engine.hpp>
 
 // Which elements a rank writes to files, and how they pass between the engine and a file.
 
 namespace zerocore::detail::checkpoint {
 
-/// Calls `visit(rank, piece)` for each slice of a parameter in one shard, in order. The shard's replicas take one each,
-/// so that every element is written once and every rank helps.
+/// Calls `visit(rank, piece)` for each slice of one shard of a parameter's part, in order. The shard's replicas take
+/// one each, so that every element is written once and every rank helps.
 template <class Visit>
-void for_each_slice(const Layout& layout, ParamId param, int shard, const Visit& visit) {
-  const Chunk& chunk = layout.chunk(layout.locate(param).chunk);
+void for_each_slice(const Layout& layout, ParamId param, int part, int shard, const Visit& visit) {
+  const Chunk& chunk = layout.chunk_of(param);
   for (Piece rest = layout.piece(param, shard); rest.size > 0;) {
     const std::int64_t replica = rest.in_shard / chunk.replica_slice();
     const std::int64_t size = std::min(rest.size, (replica + 1) * chunk.replica_slice() - rest.in_shard);
-    visit(replica * chunk.shards + shard, Piece{param, rest.in_param, rest.in_chunk, rest.in_shard, size});
+    visit(chunk.rank_of(part, static_cast<int>(replica), shard),
+          Piece{param, rest.in_param, rest.in_chunk, rest.in_shard, size});
     rest = {param, rest.in_param + size, rest.in_chunk + size, rest.in_shard + size, rest.size - size};
   }
+}
+
+/// The same for all its shards.
+template <class Visit>
+void for_each_slice(const Layout& layout, ParamId param, int part, const Visit& visit) {
+  for (int shard = 0; shard < layout.chunk_of(param).shards; ++shard) for_each_slice(layout, param, part, shard, visit);
 }
 
 inline std::string meeting_name(const char* function, const Path& path, const std::string& options = {}) {
@@ -65,14 +73,16 @@ class Share {
   explicit Share(Engine& engine) : engine_(engine), layout_(engine.context.layout) {}
 
   /// What this rank holds of a parameter, and so must read from files.
-  [[nodiscard]] Piece held(ParamId param) const { return layout_.piece(param, shard(param).among_shards.own()); }
+  [[nodiscard]] Piece held(ParamId param) const { return layout_.own_piece(param); }
+  [[nodiscard]] int part(ParamId param) const { return layout_.chunk_of(param).team->own_part(); }
 
   /// What it writes to files.
   [[nodiscard]] Piece written(ParamId param) const {
     Piece own{param};
-    for_each_slice(layout_, param, shard(param).among_shards.own(), [&](std::int64_t rank, const Piece& slice) {
-      if (rank == engine_.context.peers.rank()) own = slice;
-    });
+    for_each_slice(layout_, param, part(param), shard(param).chunk.own_shard(),
+                   [&](std::int64_t rank, const Piece& slice) {
+                     if (rank == engine_.context.peers.rank()) own = slice;
+                   });
     return own;
   }
 
@@ -87,6 +97,15 @@ class Share {
 
   void read_window(const Piece& piece, StateField field, std::int64_t first, std::span<float> values) {
     engine_.windows.read(shard(piece.param), field, piece.in_shard + first - piece.in_param, values);
+  }
+
+  /// The masters of any stretch of a slice. They are valid until the next call.
+  std::span<float> read_within(const Piece& slice, const Piece& stretch) {
+    const std::int64_t skipped = stretch.in_param % grain;
+    const std::int64_t first = stretch.in_param - skipped;
+    stretch_.resize(to_size(std::min(round_up(skipped + stretch.size, grain), slice.in_param + slice.size - first)));
+    read_window(slice, {}, first, stretch_);
+    return std::span(stretch_).subspan(to_size(skipped), to_size(stretch.size));
   }
 
   /// As `for_each_window`, with the windows holding the field's values.
@@ -124,6 +143,7 @@ class Share {
   Engine& engine_;
   const Layout& layout_;
   std::vector<float> buffer_;
+  std::vector<float> stretch_;
 };
 
 /// Has every rank overwrite its state, and spreads the new weights. If any rank fails, all are left torn.

@@ -18,7 +18,7 @@ struct Message {
   std::int64_t bytes = 0;
 };
 
-/// An operation of all ranks on an array that is cut into equal shares, in rank order.
+/// An operation of a group of ranks on an array that is cut into equal shares, in the group's order.
 struct Collective {
   enum class Kind {
     all_gather,      ///< It has the same effect as its exchange's messages, and may be used in their place.
@@ -29,6 +29,8 @@ struct Collective {
   std::byte* whole = nullptr;
   std::byte* share = nullptr;  ///< This rank's: in its place in `whole`, or outside it.
   std::int64_t share_bytes = 0;
+  int group = 0;  ///< 0 for all ranks, and otherwise the group that the communicator's n-th `split` made, from 1.
+  int ranks = 0;  ///< In that group.
 };
 
 /// One rank's side of a collective. Between two ranks, sends match receives in the order of their starting.
@@ -52,8 +54,9 @@ struct ConnectContext {
 ///
 /// Optional members: `void connect(const ConnectContext&)` is called first, on all ranks, on the optimizer's own copy.
 /// It keeps that optimizer's messages apart from all others. `bool sums() const` asks for reduce-scatters.
-/// `bool progresses_in_background() const` is false if a transfer stalls, for both sides, while this one is not
-/// polling. Each transfer then ends within the call that starts it.
+/// `void split(std::span<const int> ranks)` is called on all ranks, each with its own group or an empty list. Without
+/// it only all ranks together get collectives. `bool progresses_in_background() const` is false if a transfer stalls,
+/// for both sides, while this one is not polling. Each transfer then ends within the call that starts it.
 template <class C>
 concept Communicator = requires(C& comm, const C& fixed, const Exchange& exchange) {
   { fixed.rank() } -> std::convertible_to<int>;

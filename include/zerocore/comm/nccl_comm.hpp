@@ -3,7 +3,9 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <utility>
+#include <vector>
 
 #include <zerocore/comm/nccl_session.hpp>
 #include <zerocore/comm/transport.hpp>
@@ -86,12 +88,20 @@ class NcclComm {
     session_->watch(device, context.timeout);
   }
 
+  /// All communicators queue their work on one stream, in an order that the ranks have agreed, so they cannot deadlock.
+  void split(std::span<const int> ranks) {
+    if (stream_ == nullptr) throw UsageError("NcclComm is split only by an optimizer");
+    groups_.push_back(session_->split(ranks, rank()));
+  }
+
   [[nodiscard]] Transfer start(const Exchange& exchange) {
     Transfer transfer;
     transfer.session_ = session_;
     if (exchange.memory == Memory::device) {
       if (stream_ == nullptr) throw UsageError("NcclComm moves device memory only for an optimizer");
-      session_->launch(stream_, [&](ncclComm_t comm) { return call(exchange, comm); });
+      const int group = exchange.collective ? exchange.collective->group : 0;
+      session_->launch(stream_, group == 0 ? nullptr : groups_.at(detail::to_size(group - 1)),
+                       [&](ncclComm_t comm) { return call(exchange, comm); });
     } else {
       if (session_) session_->check();
       transfer.on_host_ = host_->start(exchange, {});
@@ -152,6 +162,7 @@ class NcclComm {
   Options options_;
   bool adopted_ = false;
   cudaStream_t stream_ = nullptr;
+  std::vector<ncclComm_t> groups_;  ///< The session owns them.
   /// It outlives the host's side, through which the others learn of a parting.
   std::shared_ptr<detail::NcclSession> session_;
   std::function<std::shared_ptr<detail::Transport>()> copy_host_;

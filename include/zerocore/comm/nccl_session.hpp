@@ -4,13 +4,16 @@
 
 #include <algorithm>
 #include <atomic>
+#include <deque>
 #include <exception>
 #include <future>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include <zerocore/comm/communicator.hpp>
 #include <zerocore/comm/watchdog.hpp>
@@ -45,8 +48,8 @@ inline ncclResult_t nccl_state(ncclComm_t comm) {
   return asked == ncclSuccess ? state : asked;
 }
 
-/// Owns an NCCL communicator, and gives it the deadline that it lacks. A dead peer hangs every stream that waits for a
-/// transfer, and so the user's own waits too, outside the library.
+/// Owns an NCCL communicator and those split from it, and gives them the deadline that they lack. A dead peer hangs
+/// every stream that waits for a transfer, and so the user's own waits too, outside the library.
 ///
 /// It takes two threads. One asks CUDA and NCCL how the transfers are doing. Any CUDA call can block behind a hung
 /// transfer, as when a kernel is being loaded, so the other makes none: it only keeps the deadline, and aborts.
@@ -67,6 +70,7 @@ class NcclSession {
     for (std::thread* thread : {&inspector_, &timekeeper_}) {
       if (thread->joinable()) thread->join();
     }
+    for (ncclComm_t group : groups_) ncclCommDestroy(group);
     if (comm_ != nullptr) ncclCommDestroy(comm_);
   }
 
@@ -92,19 +96,45 @@ class NcclSession {
                            " s: another rank or its GPU has failed or stalled, or the network has"));
     });
     inspector_ = start_thread([this] {
-      call([](ncclComm_t comm) { check_nccl(nccl_state(comm), "transferring"); });
+      call([&](ncclComm_t comm) {
+        for (ncclComm_t each : with_groups(comm)) check_nccl(nccl_state(each), "transferring");
+      });
       note_ends();
     });
   }
 
-  /// Queues what `calls(comm)` asks of NCCL on `stream`, as one group. It returns its first failure, if any.
+  /// On all ranks, each with its own group. It gives null to a rank that has none.
+  ncclComm_t split(std::span<const int> ranks, int rank) {
+    constexpr const char* doing = "splitting the ranks into groups";
+    const OnDevice current(device_);
+    ncclComm_t& made = being_made_.emplace_back();
+    call([&](ncclComm_t comm) {
+      const int color = ranks.empty() ? NCCL_SPLIT_NOCOLOR : ranks.front();
+      const auto key = static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin());
+      settle(comm, ncclCommSplit(comm, color, key, &made, nullptr), doing, timeout_);
+      if (ranks.empty()) return;
+      // A thread of NCCL's own may set it only after the parent is ready again.
+      if (!poll_until(timeout_, [&] { return __atomic_load_n(&made, __ATOMIC_ACQUIRE) != nullptr; }))
+        throw CommError(text("NCCL timed out while ", doing));
+      {
+        const std::scoped_lock lock(failing_);
+        groups_.push_back(made);
+      }
+      settle(made, ncclInProgress, doing, timeout_);
+    });
+    return made;
+  }
+
+  /// Queues what `calls(comm)` asks of NCCL on `stream`, at once. It returns its first failure, if any. `group` is from
+  /// `split`, or null for all ranks.
   template <class Calls>
-  void launch(cudaStream_t stream, const Calls& calls) {
+  void launch(cudaStream_t stream, ncclComm_t group, const Calls& calls) {
     check();
     const std::scoped_lock lock(launching_);
     const OnDevice current(device_);
     watchdog_.note_start();
-    call([&](ncclComm_t comm) {
+    call([&](ncclComm_t all) {
+      ncclComm_t comm = group != nullptr ? group : all;
       check_nccl(ncclGroupStart(), "starting a transfer");
       const ncclResult_t called = calls(comm);
       const ncclResult_t ended = ncclGroupEnd();
@@ -128,13 +158,31 @@ class NcclSession {
     }
     // A thread that polls NCCL leaves when it sees the failure. One that is blocked inside is freed only by the abort.
     if (poll_until(time_to_leave, [&] { return calling_.try_lock(); })) calling_.unlock();
-    if (ncclComm_t comm = comm_.exchange(nullptr)) ncclCommAbort(comm);
+    ncclComm_t comm = comm_.exchange(nullptr);
+    if (comm == nullptr) return;
+    const std::vector<ncclComm_t> all = with_groups(comm);
+    {
+      const std::scoped_lock lock(failing_);
+      groups_.clear();
+    }
+    // One by one, an abort could wait for a transfer that only a later one frees.
+    if (all.size() > 1) ncclGroupStart();
+    for (ncclComm_t each : all) ncclCommAbort(each);
+    if (all.size() > 1) ncclGroupEnd();
   }
 
  private:
   static constexpr Seconds time_to_leave{0.5};
   /// How long a rank that leaves normally waits for the others to leave too.
   static constexpr Seconds parting_time{5};
+
+  /// The groups come first.
+  [[nodiscard]] std::vector<ncclComm_t> with_groups(ncclComm_t comm) const {
+    const std::scoped_lock lock(failing_);
+    std::vector<ncclComm_t> all = groups_;
+    all.push_back(comm);
+    return all;
+  }
 
   template <class Work>
   void abort_on_error(const Work& work) {
@@ -183,7 +231,9 @@ class NcclSession {
       check();
       const Seconds patience = std::min(timeout_.load(), parting_time);
       if (!timekeeper_.joinable() || !poll_until(patience, [&] { return note_ends(); })) return false;
-      call([&](ncclComm_t comm) { settle(comm, ncclCommFinalize(comm), "shutting down", patience); });
+      call([&](ncclComm_t comm) {
+        for (ncclComm_t each : with_groups(comm)) settle(each, ncclCommFinalize(each), "shutting down", patience);
+      });
       return true;
     } catch (const std::exception&) {
       return false;
@@ -216,8 +266,10 @@ class NcclSession {
   std::atomic<Seconds> timeout_{};
   std::mutex launching_;  ///< Guards `launches_`. It is held during CUDA calls.
   CudaMarks launches_;
-  std::mutex calling_;  ///< NCCL allows one thread at a time.
-  mutable std::mutex failing_;
+  std::mutex calling_;                 ///< NCCL allows one thread at a time.
+  std::deque<ncclComm_t> being_made_;  ///< NCCL may write to one after its split has timed out.
+  mutable std::mutex failing_;         ///< Guards the next two.
+  std::vector<ncclComm_t> groups_;
   std::optional<std::string> failure_;
   Watchdog watchdog_;
   std::thread timekeeper_;

@@ -3,6 +3,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -37,9 +38,11 @@ class Transport {
   virtual ~Transport() = default;
   [[nodiscard]] virtual int rank() const = 0;
   [[nodiscard]] virtual int size() const = 0;
-  [[nodiscard]] virtual bool sums() const = 0;
+  [[nodiscard]] virtual bool sums() const { return false; }
+  [[nodiscard]] virtual bool splits() const { return false; }
+  virtual void split(std::span<const int>) {}
   [[nodiscard]] virtual bool progresses_in_background() const = 0;
-  virtual void connect(const ConnectContext& context) = 0;
+  virtual void connect(const ConnectContext&) {}
   virtual std::unique_ptr<Transfer> start(const Exchange& exchange, Owners owners) = 0;
 };
 
@@ -54,6 +57,12 @@ class BoundTransport final : public Transport {
   [[nodiscard]] bool sums() const override {
     if constexpr (requires { comm_.sums(); }) return comm_.sums();
     return false;
+  }
+
+  [[nodiscard]] bool splits() const override { return can_split; }
+
+  void split([[maybe_unused]] std::span<const int> ranks) override {
+    if constexpr (can_split) comm_.split(ranks);
   }
 
   [[nodiscard]] bool progresses_in_background() const override {
@@ -76,6 +85,8 @@ class BoundTransport final : public Transport {
   }
 
  private:
+  static constexpr bool can_split = requires(C & comm, std::span<const int> ranks) { comm.split(ranks); };
+
   class Started final : public Transfer {
    public:
     Started(C& comm, const Exchange& exchange, Owners& owners) : transfer_(comm.start(exchange)) {

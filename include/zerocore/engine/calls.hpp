@@ -87,7 +87,7 @@ class Calls {
   virtual void drop(Opening& opening) noexcept = 0;
 
   // For PreparedStep.
-  virtual StepResult prepare_step(const char* call, const StepOptions& options, bool discarding) = 0;
+  virtual StepResult prepare_step(const char* call, const StepOptions& options, bool discarding, bool in_halves) = 0;
   [[nodiscard]] virtual bool is_prepared() const = 0;
   virtual StepResult conclude_step(const char* call, bool vetoing) = 0;
   /// A prepared step that is dropped counts as skipped. The next call does what a destructor may not: it tells the

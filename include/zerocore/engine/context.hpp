@@ -13,7 +13,8 @@
 #include <zerocore/engine/memory/pool.hpp>
 #include <zerocore/engine/occupancy.hpp>
 #include <zerocore/engine/options.hpp>
-#include <zerocore/engine/ranks/peers.hpp>
+#include <zerocore/engine/ranks/circle.hpp>
+#include <zerocore/engine/ranks/groups.hpp>
 #include <zerocore/engine/ranks/transfers.hpp>
 #include <zerocore/layout/layout.hpp>
 
@@ -49,6 +50,8 @@ struct Context {
   const Manifest& manifest = *shared_manifest;
   const Formats formats = policies.arithmetic->formats.with_average(settings.average_decay.has_value());
   const Layout layout;
+  Groups groups{layout, *policies.transport};
+  Circle circle{peers, *policies.transport, manifest, layout, settings.defer_update};
   Reporter reporter{policies.listener.get(), peers.rank()};
   Queues queues;
   Allocator allocator{*policies.hardware, queues, policies.placement->budget(), peers.rank()};
@@ -59,13 +62,15 @@ struct Context {
   Wakefulness wakefulness = Wakefulness::awake;
   std::string failure;  ///< Why the optimizer can no longer be used, if so.
 
-  ZEROCORE_DETAIL_RARE Context(std::shared_ptr<Connection> ranks, const Settings& options, Manifest model, int threads)
+  ZEROCORE_DETAIL_RARE Context(std::shared_ptr<Connection> ranks, const Settings& options, Manifest model,
+                               const Seating& seating, int threads)
       : connection(std::move(ranks)),
         settings(options),
         shared_manifest(std::make_shared<const Manifest>(std::move(model))),
         layout(
             manifest, formats.precision, peers.size(), settings.chunk_bytes,
-            [this](const ShardContext& chunk) { return policies.sharding->plan(chunk); }, formats.rule_of_group),
+            [this](const ShardContext& chunk) { return policies.sharding->plan(chunk); }, formats.rule_of_group,
+            seating),
         queues(policies.hardware->accelerator(),
                HostLoops(settings.instruction_set, threads, policies.hardware->nearest_cores()), settings.timeout) {}
 

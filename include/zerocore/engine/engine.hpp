@@ -21,8 +21,8 @@ namespace zerocore::detail {
 class Engine : public Calls {
  public:
   ZEROCORE_DETAIL_RARE Engine(std::shared_ptr<Connection> connection, const Settings& settings, Manifest manifest,
-                              int threads)
-      : context(std::move(connection), settings, std::move(manifest), threads) {}
+                              const Seating& seating, int threads)
+      : context(std::move(connection), settings, std::move(manifest), seating, threads) {}
 
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <numeric>
@@ -56,6 +57,8 @@ struct Formats {
   bool averages = false;
 
   [[nodiscard]] const RuleFormat& rule_of(const Chunk& chunk) const { return rules[chunk.rule]; }
+
+  [[nodiscard]] bool has_matrix_rule() const { return std::ranges::any_of(rules, &RuleFormat::on_matrices); }
 
   [[nodiscard]] ChunkFormat of(const Chunk& chunk) const {
     if (!chunk.trainable) return {};
@@ -119,11 +122,12 @@ struct PlacedChunk {
 
   /// Of the weights that are always whole, where the model computes.
   [[nodiscard]] std::int64_t whole_bytes() const {
-    return chunk.weights_resident() ? chunk.size() * weight_bytes() : 0;
+    return chunk.held() && chunk.weights_resident() ? chunk.size() * weight_bytes() : 0;
   }
 
   /// For a run of its shard.
   [[nodiscard]] ArrayBytes bytes_for(std::int64_t elements) const {
+    if (!chunk.held()) return {};
     const bool has_weights = chunk.weights_resident() ? has_copy_of_weights() : format.keeps_weights;
     return {{{has_weights ? elements * weight_bytes() : 0, chunk.trainable ? elements * sum_bytes() : 0,
               elements * format.master_bytes, format.average_offset(elements) + format.average_bytes(elements)}}};
@@ -131,7 +135,7 @@ struct PlacedChunk {
 
   [[nodiscard]] ArrayBytes bytes_at_home() const {
     ArrayBytes bytes = bytes_for(chunk.shard_size);
-    bytes[Array::sum] = chunk.sum_size() * sum_bytes();
+    if (chunk.held()) bytes[Array::sum] = chunk.sum_size() * sum_bytes();
     return bytes;
   }
 

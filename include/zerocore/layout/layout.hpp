@@ -4,13 +4,15 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
+#include <numeric>
 #include <span>
 #include <tuple>
 #include <utility>
 #include <vector>
 
 #include <zerocore/layout/shard_plan.hpp>
-#include <zerocore/model/manifest.hpp>
+#include <zerocore/layout/team.hpp>
 #include <zerocore/numeric/half.hpp>
 #include <zerocore/numeric/kernel.hpp>
 
@@ -23,7 +25,7 @@ struct Stripe {
   std::int64_t slice = 0;
 };
 
-/// Parameters of one unit, one type and one update rule, laid end to end. Sizes and offsets are in elements.
+/// Parameters of one unit, one type, one update rule and one team, laid end to end. Sizes and offsets are in elements.
 struct Chunk {
   UnitId unit;
   DataType type = DataType::f32;
@@ -35,7 +37,18 @@ struct Chunk {
   int replicas = 1;  ///< How many ranks hold each shard.
   std::vector<Stripe> stripes;
   std::int64_t shard_size = 0;
+  std::shared_ptr<const Team> team;  ///< Each of its parts has `shards * replicas` members.
 
+  /// Whether this rank has a shard of it.
+  [[nodiscard]] bool held() const { return team->includes_this_rank(); }
+  [[nodiscard]] int own_shard() const { return team->own_member() % shards; }
+  [[nodiscard]] int own_replica() const { return team->own_member() / shards; }
+  [[nodiscard]] int rank_of(int part, int replica, int shard) const {
+    return team->rank_of(part, replica * shards + shard);
+  }
+  /// No other rank has the same elements.
+  [[nodiscard]] bool alone() const { return shards * replicas == 1; }
+  [[nodiscard]] bool reduces_at_step() const { return trainable && ((stage < 2 && shards > 1) || replicas > 1); }
   [[nodiscard]] std::int64_t size() const { return shard_size * shards; }
   [[nodiscard]] bool weights_resident() const { return stage < 3; }
   [[nodiscard]] bool reduces_at_commit() const { return trainable && stage >= 2 && shards > 1; }
@@ -43,6 +56,9 @@ struct Chunk {
   /// The replicas of a shard each reduce and measure this much of it; the last ones may get less.
   [[nodiscard]] std::int64_t replica_slice() const { return round_up(divide_up(shard_size, replicas), grain); }
 };
+
+/// Under Options::defer_update. The all-gather of a deferred update makes ranks wait for each other before the step.
+inline bool may_defer(const Manifest& manifest, const Chunk& chunk) { return manifest.max_stage(chunk.unit) == 3; }
 
 /// Where a parameter lies. An empty one has a chunk too, though it takes no room.
 struct Location {
@@ -70,12 +86,14 @@ struct Piece {
 
 using Planner = std::function<ShardPlan(const ShardContext&)>;
 
-/// The one immutable layout that weights, gradients, masters and moments share. It is the same on every rank.
+/// The one immutable layout that weights, gradients, masters and moments share. It is the same on every rank, but for
+/// the rank's position in each team.
 class Layout {
  public:
   /// `rule_of_group` may be empty where there is only one rule.
   ZEROCORE_DETAIL_RARE Layout(const Manifest& manifest, DataType precision, int ranks, std::int64_t chunk_bytes,
-                              const Planner& planner, std::span<const std::size_t> rule_of_group = {})
+                              const Planner& planner, std::span<const std::size_t> rule_of_group = {},
+                              const Seating& seating = {})
       : ranks_(ranks), locations_(manifest.parameter_count()), sizes_(manifest.parameter_count()) {
     for (std::size_t p = 0; p < sizes_.size(); ++p) sizes_[p] = manifest.size(ParamId(p));
     for (std::size_t u = 0; u < manifest.unit_count(); ++u) {
@@ -83,10 +101,18 @@ class Layout {
       fill_chunks(manifest, UnitId(u), precision, chunk_bytes, rule_of_group);
     }
     first_chunk_.push_back(chunks_.size());
-    for (Chunk& chunk : chunks_) cut(chunk, planner, manifest);
+    std::map<TeamKey, std::size_t> numbers;
+    for (Chunk& chunk : chunks_) {
+      const auto [entry, is_new] = numbers.try_emplace(team_key(manifest, chunk.params.front()), teams_.size());
+      if (is_new)
+        teams_.push_back(std::make_shared<Team>(teams_.size(), manifest, chunk.params.front(), ranks, seating));
+      chunk.team = teams_[entry->second];
+      cut(chunk, planner, manifest);
+    }
   }
 
   [[nodiscard]] std::span<const Chunk> chunks() const { return chunks_; }
+  [[nodiscard]] std::span<const std::shared_ptr<const Team>> teams() const { return teams_; }
   [[nodiscard]] const Chunk& chunk(std::size_t index) const { return chunks_[index]; }
   [[nodiscard]] const Location& locate(ParamId param) const { return locations_[param.index()]; }
   [[nodiscard]] const Chunk& chunk_of(ParamId param) const { return chunks_[locate(param).chunk]; }
@@ -109,6 +135,10 @@ class Layout {
     return {param, begin - location.offset, begin, stripe.in_shard + begin - slice, end - begin};
   }
 
+  [[nodiscard]] Piece own_piece(ParamId param) const {
+    return chunk_of(param).held() ? piece(param, chunk_of(param).own_shard()) : Piece{param};
+  }
+
   [[nodiscard]] ZEROCORE_DETAIL_RARE std::vector<Piece> pieces(const Chunk& chunk, int shard) const {
     std::vector<Piece> result;
     for (const ParamId param : chunk.params) {
@@ -126,13 +156,13 @@ class Layout {
       std::int64_t bytes = 0;
       bool exists = false;
     };
-    std::map<std::tuple<DataType, bool, std::size_t>, Open> open_by_kind;
+    std::map<std::tuple<DataType, bool, std::size_t, TeamKey>, Open> open_by_kind;
     for (const ParamId param : manifest.parameters(unit)) {
       const ParamSpec& spec = manifest.spec(param);
       const DataType type = spec.keep_fp32 ? DataType::f32 : precision;
       const std::int64_t bytes = round_up(size(param), grain) * bytes_of(type);
       const std::size_t rule = spec.trainable && !rule_of_group.empty() ? rule_of_group[to_size(spec.group)] : 0;
-      Open& open = open_by_kind[{type, spec.trainable, rule}];
+      Open& open = open_by_kind[{type, spec.trainable, rule, team_key(manifest, param)}];
       if (!open.exists || (bytes > 0 && open.bytes > 0 && open.bytes + bytes > chunk_bytes)) {
         open = {chunks_.size(), 0, true};
         Chunk& chunk = chunks_.emplace_back();
@@ -150,11 +180,14 @@ class Layout {
   ZEROCORE_DETAIL_RARE void cut(Chunk& chunk, const Planner& planner, const Manifest& manifest) {
     std::int64_t elements = 0;
     for (const ParamId param : chunk.params) elements += size(param);
-    const ShardPlan plan = planner({ranks_, chunk.unit, elements, chunk.trainable});
-    check(plan, manifest.name(chunk.unit));
-    chunk.stage = plan.stage;
-    chunk.shards = plan.stage == 0 ? 1 : plan.shards == 0 ? ranks_ : plan.shards;
-    chunk.replicas = ranks_ / chunk.shards;
+    const int members = chunk.team->members();
+    ShardPlan plan = planner({members, chunk.unit, elements, chunk.trainable, &manifest, chunk.params});
+    if (members < ranks_ && plan.shards > 0) plan.shards = std::gcd(plan.shards, members);
+    check(plan, manifest.name(chunk.unit), members);
+    chunk.stage = std::min(plan.stage, manifest.max_stage(chunk.unit));
+    chunk.shards = chunk.stage == 0 ? 1 : plan.shards == 0 ? members : plan.shards;
+    chunk.replicas = members / chunk.shards;
+    if (chunk.stage < 3) plan.parameters_per_cut = 0;
 
     const std::size_t run = plan.parameters_per_cut == 0 ? chunk.params.size() : to_size(plan.parameters_per_cut);
     for (std::size_t first = 0; first < chunk.params.size(); first += run) {
@@ -170,13 +203,13 @@ class Layout {
     }
   }
 
-  ZEROCORE_DETAIL_RARE void check(const ShardPlan& plan, const std::string& unit) const {
+  ZEROCORE_DETAIL_RARE static void check(const ShardPlan& plan, const std::string& unit, int ranks) {
     const auto refuse = [&](const auto&... cause) {
       throw UsageError(text("the shard strategy's plan for unit ", in_quotes(unit), " has ", cause...));
     };
     if (plan.stage < 0 || plan.stage > 3) refuse("stage ", plan.stage, ", but stages are 0 to 3");
-    if (plan.shards < 0 || (plan.shards > 0 && ranks_ % plan.shards != 0)) {
-      refuse("groups of ", plan.shards, " ranks, which does not divide the ", ranks_, " ranks");
+    if (plan.shards < 0 || (plan.shards > 0 && ranks % plan.shards != 0)) {
+      refuse("groups of ", plan.shards, " ranks, which does not divide the ", ranks, " ranks");
     }
     if (plan.parameters_per_cut < 0 || (plan.parameters_per_cut > 0 && plan.stage != 3)) {
       refuse("parameters_per_cut = ", plan.parameters_per_cut, ", which must be 0, or positive at stage 3");
@@ -184,6 +217,7 @@ class Layout {
   }
 
   int ranks_;
+  std::vector<std::shared_ptr<const Team>> teams_;
   std::vector<Chunk> chunks_;
   std::vector<std::size_t> first_chunk_;
   std::vector<Location> locations_;

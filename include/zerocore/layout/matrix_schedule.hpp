@@ -29,7 +29,7 @@ struct ScheduledMatrix {
   std::int64_t columns = 0;
   int group = 0;
   std::size_t segment = 0;  ///< An index into its wave's.
-  int owner = 0;            ///< The rank that transforms it.
+  int owner = 0;            ///< The team's member that transforms it.
 
   [[nodiscard]] std::int64_t size() const { return rows * columns; }
   [[nodiscard]] Piece part_of(const Piece& piece) const { return piece.within(in_param, in_param + size()); }
@@ -50,7 +50,7 @@ struct Wave {
   std::vector<std::size_t> completed;     ///< The chunks that have nothing in a later wave.
 };
 
-/// A model's matrices are cut into waves, so that the buffers do not grow with the model and one wave's exchange can
+/// One team's matrices are cut into waves, so that the buffers do not grow with the model and one wave's exchange can
 /// overlap another's products.
 class MatrixSchedule {
  public:
@@ -71,21 +71,22 @@ class MatrixSchedule {
     }
   };
 
-  ZEROCORE_DETAIL_RARE MatrixSchedule(const Manifest& manifest, const Layout& layout, const Formats& formats, int rank,
-                                      int ranks, const Sizes& sizes)
+  ZEROCORE_DETAIL_RARE MatrixSchedule(const Manifest& manifest, const Layout& layout, const Formats& formats,
+                                      const Team& team, const Sizes& sizes)
       : layout_(layout),
         formats_(formats),
-        rank_(rank),
-        ranks_(ranks),
+        team_(team),
+        rank_(team.own_member()),
+        ranks_(team.members()),
         type_(sizes.type),
         least_share_(sizes.share_bytes / bytes_of(sizes.type)) {
     for (std::size_t index = 0; index < layout.chunks().size(); ++index) {
       const Chunk& chunk = layout.chunk(index);
-      if (!chunk.trainable || !formats.rule_of(chunk).on_matrices) continue;
+      if (chunk.team.get() != &team || !chunk.trainable || !formats.rule_of(chunk).on_matrices) continue;
       for (const ParamId param : chunk.params) add(param, manifest.spec(param));
       if (!waves_.empty()) waves_.back().completed.push_back(index);
     }
-    std::vector<double> loads(waves_.empty() ? 0 : to_size(ranks));
+    std::vector<double> loads(waves_.empty() ? 0 : to_size(ranks_));
     for (Wave& wave : waves_) {
       choose_owners(wave, loads);
       count(wave);
@@ -93,6 +94,7 @@ class MatrixSchedule {
   }
 
   [[nodiscard]] std::span<const Wave> waves() const { return waves_; }
+  [[nodiscard]] const Team& team() const { return team_; }
   [[nodiscard]] DataType type() const { return type_; }
   /// How many waves later a wave takes its next phase. One rank has no exchange to overlap.
   [[nodiscard]] std::size_t lag() const { return ranks_ > 1 ? 1 : 0; }
@@ -110,6 +112,10 @@ class MatrixSchedule {
 
  private:
   static std::vector<MatrixShape> matrices_of(const ParamSpec& spec) {
+    if (spec.part.parts > 1) {
+      throw UsageError(text("parameter ", in_quotes(spec.name), " is tensor-parallel, but the rule of its group, ",
+                            spec.group, ", works on whole matrices. Put it in a group with another rule"));
+    }
     if (!spec.matrices.empty()) return spec.matrices;
     if (spec.shape.size() == 2) return {{spec.shape[0], spec.shape[1]}};
     throw UsageError(text("parameter ", in_quotes(spec.name), " has ", spec.shape.size(),
@@ -199,6 +205,7 @@ class MatrixSchedule {
 
   const Layout& layout_;
   const Formats& formats_;
+  const Team& team_;
   int rank_;
   int ranks_;
   DataType type_;
@@ -208,6 +215,27 @@ class MatrixSchedule {
   std::int64_t largest_ = 0;   ///< and of its largest matrix.
   Needs needs_;
   std::int64_t sent_ = 0;
+};
+
+/// The schedules of the teams that this rank is in. They run in turn, and share their buffers.
+struct MatrixSchedules {
+  std::vector<MatrixSchedule> each;
+  MatrixSchedule::Needs needs;
+  std::size_t slots = 0;
+  std::int64_t sent_bytes = 0;
+
+  ZEROCORE_DETAIL_RARE MatrixSchedules(const Manifest& manifest, const Layout& layout, const Formats& formats,
+                                       const MatrixSchedule::Sizes& sizes) {
+    for (const std::shared_ptr<const Team>& team : layout.teams()) {
+      if (!team->includes_this_rank() || !formats.has_matrix_rule()) continue;
+      const MatrixSchedule& added = each.emplace_back(manifest, layout, formats, *team, sizes);
+      const MatrixSchedule::Needs& more = added.needs();
+      needs = {std::max(needs.pieces, more.pieces), std::max(needs.matrices, more.matrices),
+               std::max(needs.scratch, more.scratch), std::max(needs.stats, more.stats)};
+      slots = std::max(slots, added.slots());
+      sent_bytes += added.sent_bytes();
+    }
+  }
 };
 
 }  // namespace zerocore::detail

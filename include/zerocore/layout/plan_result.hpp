@@ -9,7 +9,7 @@ namespace zerocore {
 
 /// What one rank will hold and send. Its state is exact. Its buffers suppose that one unit at a time is gathered and
 /// open, besides those prefetched and those still being reduced. Under a rule such as Muon, ranks own different
-/// matrices: these are rank 0's figures.
+/// matrices: these are one rank's figures.
 class Plan : public MemoryUsage {
  public:
   Plan(const MemoryUsage& memory, std::int64_t sent, const detail::StepCosts& costs = {})

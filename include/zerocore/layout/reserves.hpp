@@ -30,7 +30,7 @@ struct SlabSizes {
   static SlabSizes of(const Layout& layout) {
     SlotSizes lent;
     for (const Chunk& chunk : layout.chunks()) {
-      if (chunk.trainable || !chunk.weights_resident()) lent.fit(chunk.size() * bytes_of(chunk.type));
+      if (chunk.held() && (chunk.trainable || !chunk.weights_resident())) lent.fit(chunk.size() * bytes_of(chunk.type));
     }
     const auto [largest, second] = lent.bytes;
     return {largest, second > 0 && largest > 2 * second ? second : largest};
@@ -46,6 +46,7 @@ inline std::int64_t usual_loans(const Layout& layout, int prefetch_depth) {
   UnitId unit;
   const std::int64_t ahead = std::min<std::int64_t>(prefetch_depth, std::ssize(layout.chunks()) - 1);
   for (const Chunk& chunk : layout.chunks()) {
+    if (!chunk.held()) continue;
     if (std::exchange(unit, chunk.unit) != chunk.unit) lent = 0;
     const std::int64_t gathered = chunk.weights_resident() ? 0 : 1 + ahead;
     const std::int64_t bytes = chunk.size() * bytes_of(chunk.type);
@@ -104,6 +105,7 @@ struct Reserves {
     for (std::size_t i = 0; i < chunks.size(); ++i) {
       PlacedChunk placed = chunks[i];
       const Chunk& chunk = placed.chunk;
+      if (!chunk.held()) continue;
       if (may_move && placed.residence.memory == Memory::device) placed.residence.memory = Memory::host;
       fit_transfers(placed);
       if (placed.residence.windowed()) device_windows.fit(placed);
@@ -151,7 +153,7 @@ struct Reserves {
       received.fit(
           std::max((chunk.shards - 1) * (chunk.reduces_at_commit() ? shard_bytes : chunk.shard_size * sum_bytes),
                    (chunk.replicas - 1) * chunk.replica_slice() * sum_bytes));
-      if (residence.offloaded() && chunk.shards * chunk.replicas > 1) sum.fit(chunk.sum_size() * sum_bytes);
+      if (residence.offloaded() && !chunk.alone()) sum.fit(chunk.sum_size() * sum_bytes);
     }
     if (chunk.weights_resident()) return;
     const bool always_into_gathered = chunk.shards == 1 && chunk.stripes.size() == 1;

@@ -41,7 +41,7 @@ struct StepCosts {
                                   .sent = others * placed.weight_bytes()};
     }
     if (!chunk.trainable) return;
-    const bool alone = chunk.shards * chunk.replicas == 1;
+    const bool alone = chunk.alone();
     const std::int64_t given = placed.downloaded_bytes(), sum = chunk.sum_size() * placed.sum_bytes();
     const Traffic commit{.down = placed.residence.behind_bus() ? given : 0,
                          .sent = chunk.reduces_at_commit() ? others * placed.weight_bytes() : 0};

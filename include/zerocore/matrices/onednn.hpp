@@ -23,7 +23,7 @@ class Products<void> {
 
   void multiply(const Gemm& gemm, int threads) {
     const ThreadLimit limit(threads);
-    const bool rounding = gemm.may_round && (dnnl_get_effective_cpu_isa() & bf16_isa) == bf16_isa;
+    const bool rounding = gemm.may_round && gemm.alpha != 0 && (dnnl_get_effective_cpu_isa() & bf16_isa) == bf16_isa;
     try {
       for (std::int64_t i = 0; i < gemm.out.count; ++i)
         rounding ? multiply_in_bf16(gemm, i) : multiply_in_fp32(gemm, i);
@@ -74,24 +74,28 @@ class Products<void> {
 
   void multiply_in_bf16(const Gemm& gemm, std::int64_t i) {
     const Array a = rounded(gemm.a, i, gemm.transpose_a, a_), b = rounded(gemm.b, i, gemm.transpose_b, b_);
-    product_.resize(std::max(product_.size(), to_size(gemm.out.stride())));
-    const Array product = view(gemm.out, false, Array::data_type::f32, product_.data());
+    float* const out = at(gemm.out, i);
+    const auto size = to_size(gemm.out.rows * gemm.out.columns);
+    // oneDNN 2 and 3 scale a product in different ways, so alpha is applied afterwards.
+    const float beta = gemm.beta == 0 ? 0 : gemm.beta / gemm.alpha;
+    dnnl::post_ops then;
+    if (beta != 0) then.append_sum(beta);
+    dnnl::primitive_attr attributes;
+    attributes.set_post_ops(then);
+    const Array product = view(gemm.out, false, Array::data_type::f32, out);
 #if DNNL_VERSION_MAJOR < 3
-    const dnnl::matmul::primitive_desc how({a.get_desc(), b.get_desc(), product.get_desc()}, engine_);
+    const dnnl::matmul::primitive_desc how({a.get_desc(), b.get_desc(), product.get_desc()}, attributes, engine_);
 #else
-    const dnnl::matmul::primitive_desc how(engine_, a.get_desc(), b.get_desc(), product.get_desc());
+    const dnnl::matmul::primitive_desc how(engine_, a.get_desc(), b.get_desc(), product.get_desc(), attributes);
 #endif
     dnnl::matmul(how).execute(stream_, {{DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}, {DNNL_ARG_DST, product}});
     stream_.wait();
-    float* const out = at(gemm.out, i);
-    for (std::size_t k = 0; k < to_size(gemm.out.rows * gemm.out.columns); ++k)
-      out[k] = gemm.alpha * product_[k] + (gemm.beta == 0 ? 0 : gemm.beta * out[k]);
+    for (std::size_t k = 0; gemm.alpha != 1 && k < size; ++k) out[k] *= gemm.alpha;
   }
 
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
   dnnl::stream stream_{engine_};
   std::vector<std::uint16_t> a_, b_;
-  std::vector<float> product_;
 };
 
 }  // namespace zerocore::detail

@@ -34,7 +34,7 @@ class DiskPlacement {
   }
 
   [[nodiscard]] Memory place(const ChunkInfo& chunk) {
-    if (chunk.index == 0) resident_ = 0;
+    if (chunk.index <= std::exchange(last_, chunk.index)) resident_ = 0;  // another model is being placed
     if (options_.resident_bytes == 0 || chunk.bytes > options_.resident_bytes - resident_) return Memory::disk;
     resident_ += chunk.bytes;
     return Memory::host;
@@ -55,6 +55,7 @@ class DiskPlacement {
  private:
   Options options_;
   std::int64_t resident_ = 0;
+  std::size_t last_ = 0;
 };
 
 static_assert(PlacementPolicy<DiskPlacement>);

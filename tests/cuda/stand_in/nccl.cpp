@@ -59,12 +59,35 @@ void queue_group(World& world, Communicator& comm) {
   comm.last_launch = world.end_of(stream);
 }
 
+/// Says whether all ranks have come to this rank's last split. If so, it joins its group.
+bool end_split(World& world, Communicator& comm) {
+  const std::size_t turn = comm.splits.size() - 1;
+  const Communicator::Split& own = comm.splits[turn];
+  std::map<std::pair<int, int>, Communicator::Split*> alike;
+  for (Communicator* member : *comm.clique) {
+    if (member->splits.size() <= turn) return false;
+    if (member->splits[turn].color == own.color)
+      alike[{member->splits[turn].key, member->rank}] = &member->splits[turn];
+  }
+  if (own.color == NCCL_SPLIT_NOCOLOR) return true;
+  Clique*& clique = alike.begin()->second->clique;
+  if (clique == nullptr) clique = &world.network->cliques.emplace_back(alike.size());
+  const auto rank = static_cast<int>(std::distance(alike.begin(), alike.find({own.key, comm.rank})));
+  world.network->communicators.push_back({clique, rank, comm.device, comm.blocking});
+  Communicator& group = world.network->communicators.back();
+  (*clique)[static_cast<std::size_t>(rank)] = &group;
+  *own.result = reinterpret_cast<ncclComm_t>(&group);
+  ++world.communicators;
+  return true;
+}
+
 /// Gives the call in progress a chance to end, and returns the communicator's state.
 ncclResult_t progress(World& world, Communicator& comm) {
   if (const ncclResult_t error = world.device(comm.device).network_error; error != ncclSuccess) return error;
   if (comm.state == State::idle || comm.state == State::finalized) return ncclSuccess;
   if (world.one_in(2)) return ncclInProgress;
   if (comm.state == State::joining && std::ranges::count(*comm.clique, nullptr) != 0) return ncclInProgress;
+  if (comm.state == State::splitting && !end_split(world, comm)) return ncclInProgress;
   if (comm.state == State::launching) queue_group(world, comm);
   if (comm.state == State::finalizing) {
     const auto leaving = [](const Communicator* member) { return member->state >= State::finalizing; };
@@ -184,6 +207,14 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* handle, int ranks, ncclUniqueId 
     *handle = reinterpret_cast<ncclComm_t>(&comm);
     ++world.communicators;
     return begin(world, comm, State::joining);
+  });
+}
+
+ncclResult_t ncclCommSplit(ncclComm_t handle, int color, int key, ncclComm_t* group, ncclConfig_t*) {
+  return idle_comm_call(handle, [&](World& world, Communicator& comm) {
+    *group = nullptr;
+    comm.splits.push_back({color, key, group});
+    return begin(world, comm, State::splitting);
   });
 }
 

@@ -34,12 +34,15 @@ struct ncclConfig_t {
 #define NCCL_CONFIG_INITIALIZER \
   {}
 
+#define NCCL_SPLIT_NOCOLOR (-1)
+
 using ncclComm_t = struct ncclComm*;
 
 extern "C" {
 const char* ncclGetErrorString(ncclResult_t result);
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id);
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id, int rank, ncclConfig_t* config);
+ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* group, ncclConfig_t* config);
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state);
 ncclResult_t ncclCommCount(ncclComm_t comm, int* ranks);
 ncclResult_t ncclCommUserRank(ncclComm_t comm, int* rank);

@@ -39,7 +39,7 @@ struct Group {
 using Clique = std::vector<Communicator*>;
 
 struct Communicator {
-  enum class State { joining, idle, launching, finalizing, finalized, gone };
+  enum class State { joining, splitting, idle, launching, finalizing, finalized, gone };
 
   Clique* clique;
   int rank, device;
@@ -51,6 +51,13 @@ struct Communicator {
   std::map<std::pair<Verb, int>, std::deque<Transfer*>> lines{};
 
   std::set<std::pair<Verb, int>> connections{};
+
+  struct Split {
+    int color, key;
+    ncclComm_t* result;
+    Clique* clique = nullptr;  ///< Only the member with the lowest key has it.
+  };
+  std::deque<Split> splits{};
 
   std::deque<Transfer*>& line(Verb verb, int peer) { return lines[{peer < 0 ? Verb::all_gather : verb, peer}]; }
   [[nodiscard]] Communicator& member(int index) const { return *(*clique)[static_cast<std::size_t>(index)]; }

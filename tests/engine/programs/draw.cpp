@@ -48,6 +48,26 @@ Description draw_model(Dice& dice) {
   return model;
 }
 
+/// Puts some units on some ranks only, and cuts some tensors into parts.
+void spread(Dice& dice, Description& model, bool with_parts) {
+  model.owners.resize(model.units());
+  for (std::vector<int>& owners : model.owners) {
+    for (int rank = 0; rank < model.ranks; ++rank) {
+      if (dice.one_in(2)) owners.push_back(rank);
+    }
+    if (dice.one_in(4)) owners.clear();
+  }
+  for (Tensor& tensor : model.tensors) {
+    const int parts = dice.of({1, 2, 2, 3});
+    if (!with_parts || parts == 1 || std::ssize(model.owners_of(tensor.unit)) % parts != 0) continue;
+    tensor.parts = parts;
+    tensor.segments = dice.of({1, 1, 3});
+    tensor.axis = dice.of({0, 1, 2});
+    tensor.shape = {dice.of<std::int64_t>({1, 5}), dice.of<std::int64_t>({1, 2, 9}), dice.of<std::int64_t>({1, 4})};
+    tensor.shape[static_cast<std::size_t>(tensor.axis)] *= std::int64_t{parts} * tensor.segments;
+  }
+}
+
 zc::ShardPlan draw_plan(Dice& dice, int ranks) {
   zc::ShardPlan plan{.stage = dice.of({0, 1, 2, 2, 3, 3, 3})};
   if (dice.one_in(ranks == 4 ? 2 : 8)) plan.shards = ranks == 4 ? dice.of({1, 2, 2, 2}) : 1;
@@ -82,7 +102,12 @@ std::vector<Setup> draw_setups(Dice& dice, std::size_t units) {
 /// Writes one rank's part of an episode, and keeps track of its handles.
 class Script {
  public:
-  Script(Dice& dice, const Description& model, Episode& episode) : dice_(dice), model_(model), episode_(episode) {}
+  Script(Dice& dice, const Description& model, Episode& episode, int rank)
+      : dice_(dice), model_(model), episode_(episode), rank_(rank) {
+    for (std::size_t unit = 0; unit < model.units(); ++unit) {
+      if (model.holds(unit, rank)) units_.push_back(unit);
+    }
+  }
 
   std::vector<Action> actions;
 
@@ -95,7 +120,7 @@ class Script {
   /// `budget` is how many more gradients each parameter can sum exactly.
   void backward(Indices& budget, bool poisoning, bool failing) {
     actions.push_back({Verb::begin_pass});
-    for (std::size_t n = dice_.below(9); n > 0; --n) {
+    for (std::size_t n = dice_.below(9); n > 0 && !units_.empty(); --n) {
       if (dice_.one_in(2)) use_weights();
       if (open_.empty() || dice_.one_in(4)) open();
       for (std::size_t gifts = dice_.below(4); gifts > 0; --gifts) touch(budget, poisoning);
@@ -124,9 +149,10 @@ class Script {
   };
 
   void use_weights() {
+    if (units_.empty()) return;
     while (!held_.empty() && !dice_.one_in(3)) release();
     held_.push_back(++handles_);
-    actions.push_back({Verb::gather, handles_, dice_.below(model_.units())});
+    actions.push_back({Verb::gather, handles_, *dice_.among(units_)});
   }
 
   void release() {
@@ -136,7 +162,7 @@ class Script {
   }
 
   void open() {
-    const std::size_t unit = dice_.below(model_.units());
+    const std::size_t unit = *dice_.among(units_);
     open_.emplace(++handles_, Opening{unit});
     actions.push_back({Verb::open, handles_, unit});
   }
@@ -150,6 +176,7 @@ class Script {
     if (params.empty()) return;
     Action action{dice_.one_in(8) ? Verb::mark_unused : Verb::give, handle, *dice_.among(params), dice_.bits(),
                   dice_.of({By::add, By::add, By::view, By::overwrite})};
+    action.part = model_.part_of(action.subject, rank_);
     if (poisoning && dice_.one_in(3)) action.poison = dice_.of({infinity, -infinity, not_a_number});
     if (action.verb == Verb::mark_unused || action.by == By::overwrite) {
       std::erase_if(opening.gifts, [&](const Action& earlier) { return earlier.subject == action.subject; });
@@ -175,6 +202,8 @@ class Script {
   Dice& dice_;
   const Description& model_;
   Episode& episode_;
+  int rank_;
+  Indices units_;  ///< Its own.
   std::size_t handles_ = 0;
   Indices held_;
   std::map<std::size_t, Opening> open_;
@@ -199,7 +228,7 @@ Episode draw_episode(Dice& dice, const Description& model, std::size_t ranks) {
   Indices budget(model.tensors.size(), 85 / ranks);
 
   for (std::size_t rank = 0; rank < ranks; ++rank) {
-    Script script(dice, model, episode);
+    Script script(dice, model, episode, static_cast<int>(rank));
     for (const Action& change : changes) {
       script.evaluate();
       script.actions.push_back(change);
@@ -227,10 +256,12 @@ Episode draw_episode(Dice& dice, const Description& model, std::size_t ranks) {
 
 }  // namespace
 
-Program draw(std::uint64_t seed) {
+Program draw(std::uint64_t seed, bool with_parts) {
   Dice dice(seed);
   Program program{draw_model(dice)};
   program.setups = draw_setups(dice, program.model.units());
+  program.model.ranks = program.setups.front().ranks;
+  if (dice.one_in(2)) spread(dice, program.model, with_parts);
   for (std::size_t n = 2 + dice.below(4); n > 0; --n) {
     program.episodes.push_back(draw_episode(dice, program.model, program.setups.size()));
   }

@@ -24,7 +24,9 @@ class Performer {
       const std::vector<Action>& actions = episode.by_rank[static_cast<std::size_t>(rig_.rank())];
       for (position_ = 0; position_ < actions.size(); ++position_) act(actions[position_], episode);
     }
-    for (std::size_t unit = 0; unit < rig_.model().units(); ++unit) compare_weights(unit, rig_.gather(unit));
+    for (std::size_t unit = 0; unit < rig_.model().units(); ++unit) {
+      if (rig_.model().holds(unit, rig_.rank())) compare_weights(unit, rig_.gather(unit));
+    }
     for (std::size_t p = 0; p < rig_.model().tensors.size(); ++p) compare_master(p);
   }
 
@@ -84,8 +86,7 @@ class Performer {
   }
 
   [[nodiscard]] Values gradient(const Action& action) const {
-    Values values =
-        exact_gradient(rig_.model().tensors[action.subject].size(), action.seed, rig_.ranks(), rig_.loss_scale());
+    Values values = exact_gradient(rig_.model(), action.subject, action.seed, rig_.loss_scale());
     if (action.poison && !values.empty()) values[action.seed % values.size()] = *action.poison;
     return values;
   }
@@ -125,7 +126,7 @@ class Performer {
 
   void end_step(const Episode& episode, const std::function<std::optional<zc::StepResult>()>& call) {
     const Reference before = reference_;
-    for (const Action& gift : episode.committed) reference_.give(gift.subject, gradient(gift));
+    for (const Action& gift : episode.committed) reference_.give(gift.subject, gradient(gift), gift.part);
     const Reference::Step expected = reference_.step(episode.ending, episode.options.gradient_factor);
     const bool refused = strict_ && !expected.without_gradient.empty();
     if (refused) reference_ = before;
@@ -146,7 +147,7 @@ class Performer {
   void compare_weights(std::size_t unit, const Rig::Weights& weights) {
     for (std::size_t p = 0; p < rig_.model().tensors.size(); ++p) {
       if (rig_.model().tensors[p].unit != unit) continue;
-      require(weight_difference(weights.values(p), reference_, p, tolerance_), p);
+      require(weight_difference(weights, reference_, p, tolerance_), p);
     }
   }
 
@@ -179,7 +180,8 @@ std::vector<std::string> perform(const Program& program, const Composition& comp
   std::vector<std::string> endings;
   composition.launch(program.setups.front().ranks, [&](zc::ThreadComm comm) {
     const Setup& setup = program.setups[static_cast<std::size_t>(comm.rank())];
-    const std::unique_ptr<Rig> rig = composition.make(composition, program.model, setup, comm);
+    const std::unique_ptr<Rig> rig =
+        composition.make(composition, program.model.seen_from(comm.rank(), comm.size()), setup, comm);
     Performer performer(*rig, composition, setup);
     performer.perform(program);
     if (comm.rank() == 0) endings = performer.endings;

@@ -43,7 +43,10 @@ std::ostream& operator<<(std::ostream& out, const Program& program) {
   for (const Tensor& tensor : program.model.tensors) {
     out << tensor.name << ": " << tensor.size() << " elements, unit" << tensor.unit << ", group " << tensor.group
         << (tensor.trainable ? "" : ", untrainable") << (tensor.keep_fp32 ? ", fp32" : "")
-        << (tensor.aliases.empty() ? "" : ", tied") << '\n';
+        << (tensor.aliases.empty() ? "" : ", tied") << ", " << tensor.parts << " parts on axis " << tensor.axis
+        << ", on ranks";
+    for (const int rank : program.model.owners_of(tensor.unit)) out << ' ' << rank;
+    out << '\n';
   }
   const Setup& shared = program.setups.front();
   out << "max_grad_norm " << shared.options.max_grad_norm.value_or(0) << ", skip_limit " << shared.options.skip_limit

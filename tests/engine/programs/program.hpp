@@ -45,6 +45,7 @@ struct Action {
   std::uint64_t seed = 0;   ///< Of the values that are given, written or set.
   By by = By::add;
   std::optional<float> poison{};  ///< Takes the place of one element of a gradient.
+  int part = 0;                   ///< Of the parameter, for a gradient.
 };
 
 /// All that happens up to the end of one step.
@@ -61,7 +62,8 @@ struct Program {
   std::vector<Episode> episodes{};
 };
 
-Program draw(std::uint64_t seed);
+/// The reference rounds blocks of moments in the whole tensor, so a storage with blocks cannot be compared on parts.
+Program draw(std::uint64_t seed, bool with_parts);
 std::ostream& operator<<(std::ostream& out, const Program& program);
 
 /// Throws at the first difference from the reference. Returns how each step ended.

@@ -43,6 +43,7 @@ struct ShardUpdate {
   GradientStats* stats;   ///< For Phase::measure: each row's statistics of the first term, then of the next.
   MatrixElements matrix;  ///< Under a MatrixRule, for its one row.
   std::vector<UpdateRow> rows;
+  double share = 1;  ///< See Team.
 };
 
 /// Only `apply` changes any state.

@@ -110,8 +110,9 @@ class BoundStateKernels final : public StateKernels {
   void run_kernel(Launch launch, const UpdatePass& pass, std::size_t term = 0) {
     KernelBatch<Gpu, Kernel, Measured> batch(gpu_, launch);
     for (const ShardUpdate& shard : pass.shards) {
-      Update update{{shard.state}, shard.sum,        Multiplier::of(pass.factor), shard.narrow, pass.alarm,
-                    shard.average, pass.average_rate};
+      Update update{{shard.state},    shard.sum,  Multiplier::of(pass.factor * shard.share),
+                    shard.narrow,     pass.alarm, shard.average,
+                    pass.average_rate};
       if constexpr (MatrixRule<Rule>) update.matrix = shard.matrix;
       fill_table(shard.rows);
       batch.add(Kernel{update}, table_, Measured ? shard.stats + term * table_.size() : nullptr);

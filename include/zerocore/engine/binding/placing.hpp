@@ -22,13 +22,13 @@ ZEROCORE_DETAIL_RARE inline std::vector<PlacedChunk> place_chunks(const Layout& 
   for (const Chunk& chunk : layout.chunks()) {
     PlacedChunk placed{chunk, formats.of(chunk), {Memory::host, accelerated}};
     ChunkInfo info = describe_chunk(chunks.size(), placed);
-    if (accelerated || has_disk) info.home = placement.place(info);
+    if (chunk.held() && (accelerated || has_disk)) info.home = placement.place(info);
     if (info.home == Memory::disk && !has_disk)
       throw UsageError("the placement chose the disk, but has no folder there: derive it from DiskPlacement");
     if (accelerated || info.home == Memory::disk) placed.residence.memory = info.home;
     const RuleFormat& rule = formats.rule_of(chunk);
-    placed.residence.gpu_updates = accelerated && chunk.trainable && rule.norm_count == 0 && !rule.on_matrices &&
-                                   placement.updated_on_device(info);
+    placed.residence.gpu_updates = accelerated && chunk.held() && chunk.trainable && rule.norm_count == 0 &&
+                                   !rule.on_matrices && placement.updated_on_device(info);
     chunks.push_back(placed);
   }
   return chunks;

@@ -29,7 +29,7 @@ class Average {
     std::vector<float> average;
     for (std::size_t chunk = 0; chunk < shards_.size(); ++chunk) {
       const Shard& shard = shards_[chunk];
-      if (!shard.format.averages) continue;
+      if (!shard.format.averages || !shard.chunk.held()) continue;
       for (const Piece& piece : shard.pieces) {
         for (std::int64_t at = 0; at < piece.size; at += Windows::size) {
           const std::span masters(kept + piece.in_shard + at, to_size(std::min(Windows::size, piece.size - at)));
@@ -52,7 +52,7 @@ class Average {
   Buffer reserve() {
     std::int64_t bytes = 0;
     for (std::size_t chunk = 0; chunk < shards_.size(); ++chunk)
-      bytes += shards_[chunk].format.average_bytes(shards_[chunk].chunk.shard_size);
+      if (shards_[chunk].chunk.held()) bytes += shards_[chunk].format.average_bytes(shards_[chunk].chunk.shard_size);
     Buffer buffer;
     context_.peers.together("set its masters aside", [&] {
       buffer = context_.allocator.allocate(Memory::host, MemoryKind::buffers, bytes, "the masters, in use_average()");

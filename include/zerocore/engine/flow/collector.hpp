@@ -45,8 +45,8 @@ class Collector {
 
  private:
   [[nodiscard]] bool summed_on_the_way(const Shard& shard, const Division& division) const {
-    return context_.policies.transport->sums() && shard.chunk.trainable && shard.format.sum_type == DataType::f32 &&
-           division.members() > 1 && division.members() == context_.peers.size() && division.contiguous();
+    return context_.policies.transport->sums() && shard.chunk.held() && shard.chunk.trainable &&
+           shard.format.sum_type == DataType::f32 && division.has_collectives();
   }
 
   [[nodiscard]] SlotSizes staging_sizes(Shards& shards) const {
@@ -75,7 +75,7 @@ class Collector {
     }
     std::byte* const share = wide->data + division.own() * share_bytes;
     Exchange exchange;
-    if (share_bytes > 0) exchange.collective = {Collective::Kind::reduce_scatter, wide->data, share, share_bytes};
+    exchange.collective = division.collective(Collective::Kind::reduce_scatter, wide->data, share, shard.sum_bytes());
     return {exchange, nullptr, wide, {.received = share, .count = 1}, true};
   }
 

@@ -25,10 +25,12 @@ class FirstValues {
     for (std::size_t chunk = 0; chunk < shards_.size(); ++chunk) {
       const Shard& shard = shards_[chunk];
       const bool draws_all = context_.manifest.initializes_on_rank_0() && context_.peers.rank() == 0;
-      const int first = draws_all ? 0 : shard.among_shards.own();
+      const Team& team = *shard.chunk.team;
       for (const ParamId param : shard.chunk.params) {
-        for (int owner = first; owner < (draws_all ? shard.chunk.shards : first + 1); ++owner)
-          fill(shard, param, owner);
+        if (!draws_all && shard.chunk.held()) fill(shard, param, team.own_part(), shard.chunk.own_shard());
+        for (int part = 0; draws_all && part < team.parts; ++part) {
+          for (int owner = 0; owner < shard.chunk.shards; ++owner) fill(shard, param, part, owner);
+        }
       }
       weights.publish(shard);
     }
@@ -40,20 +42,26 @@ class FirstValues {
   }
 
  private:
-  void fill(const Shard& shard, ParamId param, int owner) {
+  void fill(const Shard& shard, ParamId param, int part, int owner) {
+    const Chunk& chunk = shard.chunk;
     const Piece piece = context_.layout.piece(param, owner);
-    const int drawer = context_.manifest.initializes_on_rank_0() ? 0 : owner;
+    const int drawer = context_.manifest.initializes_on_rank_0() ? 0 : chunk.rank_of(part, 0, owner);
+    const bool held = chunk.held() && part == chunk.team->own_part() && owner == chunk.own_shard();
     for (std::int64_t at = 0; at < piece.size; at += Windows::size) {
       values_->assign(to_size(std::min(Windows::size, piece.size - at)), 0);
-      const bool held = owner == shard.among_shards.own();
       for (int moment = 0; held && moment < shard.format.moments; ++moment) {
         windows_.write(shard, {moment}, piece.in_shard + at, *values_);
       }
       const std::span<std::byte> bytes = std::as_writable_bytes(std::span(*values_));
       Exchange exchange;
       if (context_.peers.rank() == drawer) {
-        draw(param, piece.in_param + at);
-        for (int holder = owner; holder < context_.peers.size(); holder += shard.chunk.shards) {
+        interleaving(context_.manifest, param)
+            .for_each_run(part, piece.in_param + at, std::ssize(*values_),
+                          [&](std::int64_t offset, std::int64_t done, std::int64_t count) {
+                            draw(param, offset, std::span(*values_).subspan(to_size(done), to_size(count)));
+                          });
+        for (int replica = 0; replica < chunk.replicas; ++replica) {
+          const int holder = chunk.rank_of(part, replica, owner);
           if (holder != drawer) exchange.sends.push_back({holder, bytes.data(), std::ssize(bytes)});
         }
       } else {
@@ -65,16 +73,16 @@ class FirstValues {
   }
 
   /// A failing initializer is asked no more, but its rank goes on to the end, so that no other is left waiting.
-  void draw(ParamId param, std::int64_t offset) {
+  void draw(ParamId param, std::int64_t offset, std::span<float> values) {
     if (failure_) return;
     try {
-      initializer_(param, offset, *values_);
+      initializer_(param, offset, values);
     } catch (...) {
       failure_ = std::current_exception();
     }
-    if (context_.peers.size() > 1) repetition_.note(param, offset, *values_);
+    if (context_.peers.size() > 1) repetition_.note(param, offset, values);
     // It is no error, since a model may start from uninitialised memory and then be loaded.
-    if (warned_ || find_non_finite(*values_, context_.manifest.spec(param).trainable) == values_->size()) return;
+    if (warned_ || find_non_finite(values, context_.manifest.spec(param).trainable) == values.size()) return;
     warn("the first values of " + in_quotes(context_.manifest.name(param)) +
          " are not all finite: load, import or write others before training");
     warned_ = true;

@@ -110,14 +110,14 @@ class GradientFlow {
     return to_reduce;
   }
 
-  /// Does this rank's part in reducing a unit. `gives(rank, i)` says whether a rank has gradients in its i-th chunk.
-  template <class Gives>
-  void serve(UnitId unit, const Opening* own, const Gives& gives) {
+  /// Does this rank's part in reducing a unit. `givers(i)` is the RankSet that has gradients in its i-th chunk.
+  template <class Givers>
+  void serve(UnitId unit, const Opening* own, const Givers& givers) {
     backlog_.catch_up(unit);
-    RankSet giving(to_size(context_.peers.size()));
     for (std::size_t i = 0; i < context_.layout.chunks(unit).size(); ++i) {
-      if (!context_.layout.chunks(unit)[i].reduces_at_commit()) continue;
-      for (std::size_t rank = 0; rank < giving.size(); ++rank) giving[rank] = gives(rank, i);
+      const Chunk& chunk = context_.layout.chunks(unit)[i];
+      if (!chunk.held() || !chunk.reduces_at_commit()) continue;
+      const RankSet giving = givers(i);
       sums_.reduce(context_.layout.first_chunk(unit) + i,
                    giving[to_size(context_.peers.rank())] ? own->parts[i].buffer : nullptr, giving);
     }
@@ -137,7 +137,9 @@ class GradientFlow {
   using Content = Opening::Content;
 
   /// Nothing more will be added to it but by a later commit, so statistics taken now are the step's.
-  [[nodiscard]] bool is_final(const Opening::Part& part) const { return part.is_sum && context_.peers.size() == 1; }
+  [[nodiscard]] static bool is_final(const Chunk& chunk, const Opening::Part& part) {
+    return part.is_sum && chunk.alone();
+  }
 
   Opening::Part& touch(Opening& opening, std::size_t index) {
     Opening::Part& part = opening.parts[index - context_.layout.first_chunk(opening.unit)];
@@ -179,7 +181,7 @@ class GradientFlow {
     queued_.contents.push_back(&content);
     queued_.blocks.push_back(part.buffer.get());
     queued_.additions.push_back({part.buffer->data + location.offset * bytes_of(chunk.type), given.data, size, keep,
-                                 is_final(part) ? sums_.stats(given.param) : nullptr});
+                                 is_final(chunk, part) ? sums_.stats(given.param) : nullptr});
   }
 
   void launch_queued() {
@@ -215,6 +217,7 @@ class GradientFlow {
     for (std::size_t i = 0; i < chunk.params.size(); ++i) {
       if (part.content[i] != Content::gradient || progress_.frozen.contains(chunk.params[i].index())) continue;
       step_.present.insert(chunk.params[i].index());
+      step_.given.insert(chunk.params[i].index());
       any = true;
     }
     clear(chunk, part, 0, chunk.params.size());
@@ -228,7 +231,7 @@ class GradientFlow {
       sum.lent = false;
       sum.filled = any;
       sum.narrow = sum.narrow && any;
-      sum.measured = any && is_final(part) && !part.viewed;
+      sum.measured = any && is_final(context_.layout.chunk(index), part) && !part.viewed;
     } else if (any) {
       sum.parked.push_back(part.buffer);
     }

@@ -32,7 +32,8 @@ class Masters {
                                           DataType type, double unscale) {
     gather(param, values, [&](const Shard& shard, std::int64_t in_shard, std::span<float> own) {
       windows_.read_sum(shard, type, in_shard, std::ssize(own), [&](std::int64_t at, std::span<const float> sums) {
-        for (const float sum : sums) own[to_size(at++)] = static_cast<float>(double{sum} * unscale);
+        for (const float sum : sums)
+          own[to_size(at++)] = static_cast<float>(double{sum} * unscale * shard.chunk.team->share);
       });
     });
   }
@@ -54,12 +55,17 @@ class Masters {
 
   ZEROCORE_DETAIL_RARE void write(ParamId param, std::span<const float> values) {
     const Shard& shard = shards_[context_.layout.locate(param).chunk];
-    const Piece own = context_.layout.piece(param, shard.among_shards.own());
+    const Piece own = context_.layout.own_piece(param);
     weights_.forget();
-    const std::span held = values.subspan(to_size(own.in_param), to_size(own.size));
-    progress_.steps[param.index()] == 0 ? windows_.start_from(shard, own.in_shard, held)
-                                        : windows_.write(shard, {}, own.in_shard, held);
-    if (shard.chunk.weights_resident()) publish(shard, own);
+    std::vector<float> held;
+    for (std::int64_t at = 0; at < own.size; at += Windows::size) {
+      held.resize(to_size(std::min(Windows::size, own.size - at)));
+      interleaving(context_.manifest, param)
+          .extract(shard.chunk.team->own_part(), own.in_param + at, held, values.data());
+      progress_.steps[param.index()] == 0 ? windows_.start_from(shard, own.in_shard + at, held)
+                                          : windows_.write(shard, {}, own.in_shard + at, held);
+    }
+    if (shard.chunk.held() && shard.chunk.weights_resident()) publish(shard, own);
     homes_.require_sound();
   }
 
@@ -67,11 +73,45 @@ class Masters {
   ZEROCORE_DETAIL_RARE void gather(ParamId param, const std::shared_ptr<std::vector<float>>& values,
                                    const std::function<void(const Shard&, std::int64_t, std::span<float>)>& read_own) {
     const Shard& shard = shards_[context_.layout.locate(param).chunk];
-    const Piece own = context_.layout.piece(param, shard.among_shards.own());
-    read_own(shard, own.in_shard, std::span(*values).subspan(to_size(own.in_param), to_size(own.size)));
-    context_.peers.run(gather_pieces(shard, param, reinterpret_cast<std::byte*>(values->data()), sizeof(float)),
-                       {values}, {"send its part of", context_.manifest.name(param)});
+    const Interleaving& cut = interleaving(context_.manifest, param);
+    const std::int64_t size = context_.layout.size(param);
+    const auto by_part = cut.run >= size ? values : std::make_shared<std::vector<float>>(values->size());
+    const auto place = [&](int part, const Piece& piece) {
+      return std::span(*by_part).subspan(to_size(part * size + piece.in_param), to_size(piece.size));
+    };
+    const Piece own = context_.layout.own_piece(param);
+    if (own.size > 0) read_own(shard, own.in_shard, place(shard.chunk.team->own_part(), own));
+    context_.peers.run(to_all_ranks(shard.chunk, own, place), {by_part},
+                       {"send its part of", context_.manifest.name(param)});
     homes_.require_sound();
+    for (int part = 0; by_part != values && part < cut.parts; ++part)
+      cut.insert(part, 0, place(part, {param, 0, 0, 0, size}), values->data());
+  }
+
+  /// Every rank gets a parameter from one replica of each shard: from its own, or else they take turns.
+  template <class Find>
+  Exchange to_all_ranks(const Chunk& chunk, const Piece& own, const Find& place) const {
+    const Team& team = *chunk.team;
+    const int rank = context_.peers.rank();
+    std::vector<int> replica_for(to_size(context_.peers.size()));
+    for (int other = 0; other < context_.peers.size(); ++other) replica_for[to_size(other)] = other % chunk.replicas;
+    for (int position = 0; position < std::ssize(team.ranks); ++position)
+      replica_for[to_size(team.ranks[to_size(position)])] = position % team.members() / chunk.shards;
+
+    Exchange exchange;
+    const auto add = [&](std::vector<Message>& messages, int peer, int part, const Piece& piece) {
+      const std::span<std::byte> bytes = std::as_writable_bytes(place(part, piece));
+      if (peer != rank && !bytes.empty()) messages.push_back({peer, bytes.data(), std::ssize(bytes)});
+    };
+    for (int part = 0; part < team.parts; ++part) {
+      for (int shard = 0; shard < chunk.shards; ++shard)
+        add(exchange.receives, chunk.rank_of(part, replica_for[to_size(rank)], shard), part,
+            context_.layout.piece(own.param, shard));
+    }
+    for (int other = 0; other < context_.peers.size(); ++other) {
+      if (replica_for[to_size(other)] == chunk.own_replica()) add(exchange.sends, other, team.own_part(), own);
+    }
+    return exchange;
   }
 
   /// Fills in the other ranks' pieces of a parameter that starts at `whole`, and sends them this rank's.

@@ -67,6 +67,13 @@ class OffloadedSums {
                      });
   }
 
+  void zero(const Shard& shard) {
+    homes_.visit_sum(shard, Use::replace, shard.format.sum_type, 0, shard.chunk.sum_size(),
+                     [&](const Place& sum, std::int64_t, std::int64_t count) {
+                       context_.queues.zero(sum, count * shard.sum_bytes(), Queue::host);
+                     });
+  }
+
   /// `from` is laid out as the whole sum.
   void copy_in(const Shard& shard, const Place& from, DataType type, std::int64_t begin, std::int64_t end) {
     homes_.visit_sum(shard, Use::replace, type, begin, end,

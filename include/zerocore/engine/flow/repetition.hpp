@@ -92,7 +92,7 @@ class RepetitionCheck {
       return std::memcmp(values.data(), &kept_[draw.begin], std::min(size, draw.kept) * sizeof(float)) == 0;
     };
     if (!gives_the_same(draw.offset, draw.size)) return false;
-    const bool whole = static_cast<std::int64_t>(draw.size) == context_.manifest.size(draw.param);
+    const bool whole = static_cast<std::int64_t>(draw.size) == context_.manifest.whole_size(draw.param);
     return whole || !gives_the_same(draw.offset + 1, draw.size - 1);
   }
 

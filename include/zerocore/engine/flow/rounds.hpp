@@ -26,13 +26,13 @@ struct Request {
   Errand errand = Errand::meet;
   /// Of `units`. At a meeting, its flags. With no errand, the errand that the rank has in another optimizer.
   std::uint32_t count = 0;
-  std::array<std::uint32_t, 8> units{};
+  std::array<std::uint32_t, 8> units{};  ///< At a meeting, the rank's Baggage.
   /// A meeting's hash, which of its unit's first 64 chunks a commit has, or the number of that other optimizer.
   std::uint64_t subject = 0;
   std::uint64_t after = 0;  ///< The last round, of any optimizer in the family, that this rank acted on.
 };
 
-/// Runs an optimizer's rounds: all-gathers of one Request from each rank.
+/// Runs an optimizer's rounds: all-gathers of one Request from each rank of a Circle.
 ///
 /// Optimizers that one thread has constructed on the same ranks are a *family*. A rank that waits in one of them, and
 /// overhears that another rank waits in a second, joins that round with no errand. Three rules keep that safe:
@@ -46,20 +46,21 @@ class Rounds {
   using Requests = std::span<const Request>;
 
   /// `serve` does this rank's part in a round that it has joined with no errand.
-  Rounds(Context& context, std::function<void(Requests)> serve) : context_(context), serve_(std::move(serve)) {}
+  Rounds(Context& context, std::size_t united_words, std::function<void(Requests)> serve)
+      : context_(context), serve_(std::move(serve)), united_(united_words) {}
   Rounds(const Rounds&) = delete;
   Rounds& operator=(const Rounds&) = delete;
   ~Rounds() { leave_family(); }
 
   /// On all ranks.
   ZEROCORE_DETAIL_RARE void join_family() {
-    if (context_.peers.size() == 1) return;
+    if (context_.circle.size() == 1) return;
     static const auto process = static_cast<std::uint64_t>(Clock::now().time_since_epoch().count());
     thread_local std::uint64_t last_number = 0;
     thread_local std::map<std::uint64_t, std::weak_ptr<Family>> families;
     const std::array<std::uint64_t, 2> own{mix_bits(process + mix_bits(this_thread_id())), last_number + 1};
     std::uint64_t ranks = 0;
-    for (const auto& [thread, number] : context_.peers.all_gather_one(own, {"construct its optimizer"})) {
+    for (const auto& [thread, number] : context_.circle.peers().all_gather_one(own, {"construct its optimizer"})) {
       ranks += thread;
       last_number = number_ = std::max(number_, number);
     }
@@ -76,10 +77,13 @@ class Rounds {
   }
 
   [[nodiscard]] Requests last_requests() const { return requests_; }
+  /// Of the bits that the ranks gave with those.
+  [[nodiscard]] BitSet::Words last_union() const { return united_; }
 
   /// Posts a request until its round is not void, and calls `act` with every rank's.
-  void take_part(const Request& request, const Awaiting& awaiting, const std::function<void(Requests)>& act) {
-    Wait wait(*this, request);
+  void take_part(const Request& request, const Awaiting& awaiting, const std::function<void(Requests)>& act,
+                 BitSet::Words bits = {}) {
+    Wait wait(*this, request, bits);
     while (!wait.open.empty()) {
       try {
         context_.peers.wait_for([&wait] { return wait.poll(); }, awaiting);
@@ -115,12 +119,15 @@ class Rounds {
   struct Wait {
     Rounds& own;
     Request request;
+    BitSet::Words bits;
     std::vector<Rounds*> open{&own};
     Rounds* ready = nullptr;
     std::optional<Clock::time_point> began;
     bool crossed = false;  ///< In the last void round, all ranks were at meetings.
 
-    Wait(Rounds& rounds, const Request& asked) : own(rounds), request(asked) { own.post(request); }
+    Wait(Rounds& rounds, const Request& asked, BitSet::Words given) : own(rounds), request(asked), bits(given) {
+      own.post(request, bits);
+    }
     Wait(const Wait&) = delete;
     Wait& operator=(const Wait&) = delete;
 
@@ -154,6 +161,7 @@ class Rounds {
           continue;
         }
         rounds.gather_->copy_to(std::as_writable_bytes(std::span(rounds.requests_)));
+        rounds.gather_->copy_union_to(rounds.united_);
         if (rounds.is_void()) {
           pass_over(rounds);
         } else if (std::ranges::none_of(rounds.requests_, [&](auto& other) { return follows_an_open_round(other); })) {
@@ -174,7 +182,7 @@ class Rounds {
       const auto at_a_meeting = [](const Request& other) { return errand_of(other) == Errand::meet; };
       crossed = std::ranges::all_of(rounds.requests_, at_a_meeting);
       rounds.close();
-      &rounds == &own ? own.post(request) : forget(rounds);
+      &rounds == &own ? own.post(request, bits) : forget(rounds);
     }
 
     ZEROCORE_DETAIL_RARE void join_others() {
@@ -200,11 +208,11 @@ class Rounds {
   /// Names the round that is open, or is to come.
   [[nodiscard]] std::uint64_t stamp() const { return mix_bits(number_) + count_; }
 
-  AllGather& gather() { return gather_ ? *gather_ : gather_.emplace(*context_.policies.transport, sizeof(Request)); }
+  AllGather& gather() { return gather_ ? *gather_ : gather_.emplace(context_.circle, sizeof(Request), united_.size()); }
 
-  void post(Request request) {
+  void post(Request request, BitSet::Words bits = {}) {
     request.after = family_->last;
-    gather().post(std::as_bytes(std::span(&request, 1)));
+    gather().post(std::as_bytes(std::span(&request, 1)), bits);
   }
 
   void close() {
@@ -235,11 +243,12 @@ class Rounds {
 
   Context& context_;
   std::function<void(Requests)> serve_;
+  std::vector<std::uint64_t> united_;
   std::shared_ptr<Family> family_ = std::make_shared<Family>();
   std::uint64_t number_ = 0;  ///< The same on all ranks, and no other's in the family.
   std::uint64_t count_ = 1;
   std::optional<AllGather> gather_;
-  std::vector<Request> requests_ = std::vector<Request>(to_size(context_.peers.size()));
+  std::vector<Request> requests_ = std::vector<Request>(to_size(context_.circle.size()));
 };
 
 }  // namespace zerocore::detail

@@ -46,7 +46,7 @@ class Sums {
   /// Whether an opening may leave its 16-bit gradient in a chunk's fp32 sum. Widening it later costs a copy, so a chunk
   /// that had several openings in its last step is widened from the first. The results are the same either way.
   [[nodiscard]] bool may_stay_narrow(std::size_t chunk) const {
-    return context_.peers.size() == 1 && step_.sums[chunk].openings == 0 && last_step_[chunk].openings <= 1;
+    return shards_[chunk].chunk.alone() && step_.sums[chunk].openings == 0 && last_step_[chunk].openings <= 1;
   }
 
   /// The type that a chunk's sum now has.
@@ -72,7 +72,7 @@ class Sums {
       if (context_.layout.size(param) > 0) rows.push_back({offset, context_.layout.size(param), offset});
     }
     const bool keep = std::exchange(step_.sums[chunk].filled, true);
-    const bool complete = context_.peers.size() == 1;
+    const bool complete = shard.chunk.alone();
     const Buffer& sum = shard.home.sum;
     submit(shard, sum, opening, nullptr, complete, [&](Launch launch, GradientStats* stats) {
       kernels(shard).sum(launch, sum->data, rounded(shard, {.own = opening->data, .own_position = 0, .count = 1}),
@@ -101,16 +101,17 @@ class Sums {
     context_.pool.stop_holding();
   }
 
-  /// Makes each of these chunks' sums the mean over all ranks, and measures it. All ranks call it, at the step.
+  /// Makes each of these chunks' sums the mean over its ranks, and measures it. This rank holds them. Those that are
+  /// reduced at the step need the same call on their other ranks; for the rest it may be repeated.
   void complete(std::span<const std::size_t> chunks) {
+    context_.transfers.finish_all();
     offloaded_.finish();
     for (const std::size_t chunk : chunks) {
       const Shard& shard = shards_[chunk];
       last_step_[chunk] = {step_.sums[chunk].openings, step_.sums[chunk].additions};
       if (!std::exchange(step_.sums[chunk].filled, true)) {
-        const Buffer sum = bring(shard, false);
-        context_.queues.zero({sum}, shard.home.sum->bytes, Queue::network);
-        put_back(shard, sum, 0, shard.home.sum->bytes);
+        shard.offloaded() ? offloaded_.zero(shard)
+                          : context_.queues.zero({shard.home.sum}, shard.home.sum->bytes, Queue::network);
       }
       if (shard.chunk.stage < 2 && shard.chunk.shards > 1) reduce_in_place(chunk, false);
     }
@@ -121,7 +122,7 @@ class Sums {
     context_.transfers.finish_all();
     for (const std::size_t chunk : chunks) {
       if (shards_[chunk].chunk.replicas > 1) share_with_replicas(shards_[chunk]);
-      if (!step_.sums[chunk].measured) measure(shards_[chunk]);
+      if (!std::exchange(step_.sums[chunk].measured, true)) measure(shards_[chunk]);
     }
     context_.transfers.finish_all();
     context_.queues.order(Queue::host, *stats_);
@@ -175,7 +176,7 @@ class Sums {
   /// A first gradient goes to the sum as it is, wherever a sum on the device would take it so.
   void accumulate_offloaded(const Shard& shard, const Buffer& opening) {
     SumState& sum = step_.sums[shard.index];
-    const bool keep = std::exchange(sum.filled, true), complete = context_.peers.size() == 1;
+    const bool keep = std::exchange(sum.filled, true), complete = shard.chunk.alone();
     const DataType type = shard.chunk.type;
     if (!keep && (complete || shard.format.sum_type == type)) {
       sum.narrow = shard.format.sum_type != type;

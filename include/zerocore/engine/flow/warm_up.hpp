@@ -1,7 +1,7 @@
 #pragma once
 
 #include <set>
-#include <vector>
+#include <utility>
 
 #include <zerocore/engine/context.hpp>
 #include <zerocore/engine/ranks/division.hpp>
@@ -10,8 +10,8 @@ namespace zerocore::detail {
 
 /// Makes one tiny transfer of each kind, with each rank that training will exchange with. NCCL connects two ranks at
 /// their first transfer and takes GPU memory for that, which a placement would otherwise have counted as free. Any two
-/// ranks may exchange matrices.
-ZEROCORE_DETAIL_RARE inline void warm_up_links(Context& context, bool has_matrices) {
+/// ranks of a team may exchange matrices.
+ZEROCORE_DETAIL_RARE inline void warm_up_links(Context& context) {
   const int ranks = context.peers.size();
   if (!context.queues.accelerated() || ranks == 1) return;
   constexpr std::int64_t share = grain * sizeof(float);
@@ -28,23 +28,25 @@ ZEROCORE_DETAIL_RARE inline void warm_up_links(Context& context, bool has_matric
                           [&](Launch) { context.peers.run(exchange, {scratch}, {"connect its GPU to the others"}); });
   };
 
-  std::set<int> shard_counts;
-  for (const Chunk& chunk : context.layout.chunks()) shard_counts.insert(chunk.shards);
-  if (has_matrices) shard_counts.insert(ranks);
-  for (const int shards : shard_counts) {
-    Chunk tiny;
-    tiny.shards = shards;
-    tiny.replicas = ranks / shards;
+  std::set<std::pair<std::size_t, int>> done;
+  for (const Chunk& chunk : context.layout.chunks()) {
+    if (!chunk.held() || !done.emplace(chunk.team->number, chunk.shards).second) continue;
+    Chunk tiny = chunk;
     tiny.shard_size = grain;
     tiny.stripes = {{0, 0, grain}};
-    const Division among_shards = Division::among_shards(tiny, context.peers.rank());
+    const Division among_shards = context.groups.among_shards(tiny);
     tiny.shard_size = grain * tiny.replicas;
-    for (const Division& division : {among_shards, Division::among_replicas(tiny, context.peers.rank())}) {
+    for (const Division& division : {among_shards, context.groups.among_replicas(tiny)}) {
       run(division.scatter(whole, rest, sizeof(float), {}));
       run(division.gather(whole, rest, sizeof(float), {}));
+      if (context.policies.transport->sums())
+        run({.collective = division.collective(Collective::Kind::reduce_scatter, whole, rest, sizeof(float))});
     }
+    if (!context.formats.has_matrix_rule()) continue;
+    tiny.shards = chunk.team->members();
+    tiny.shard_size = grain;
+    run(Division::among_shards(tiny).scatter(whole, rest, sizeof(float), {}));
   }
-  if (context.policies.transport->sums()) run({.collective = {{Collective::Kind::reduce_scatter, whole, rest, share}}});
   context.queues.order(Queue::host, *scratch);
 }
 

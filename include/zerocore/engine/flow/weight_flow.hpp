@@ -37,8 +37,14 @@ class WeightFlow {
     return !std::ranges::all_of(context_.layout.chunks(unit), &Chunk::weights_resident);
   }
 
+  /// No other rank has the elements that this one has.
+  [[nodiscard]] bool is_on_this_rank_alone(UnitId unit) const {
+    return std::ranges::all_of(context_.layout.chunks(unit), &Chunk::alone);
+  }
+
   /// Finds room for a unit and for those likely to follow it, and returns up to `most` units that have to be fetched.
-  std::vector<UnitId> reserve(UnitId unit, std::size_t most) {
+  /// `by_itself` keeps to those that need no other rank.
+  std::vector<UnitId> reserve(UnitId unit, std::size_t most, bool by_itself) {
     std::vector<UnitId> fetch;
     const bool first = order_.is_at_start();
     std::erase(ahead_, unit);
@@ -50,7 +56,8 @@ class WeightFlow {
     if (!is_sharded(unit)) return {unit};
     std::erase_if(ahead_, [&](UnitId guess) { return !is_upcoming(guess) && drop(guess); });
     for (const UnitId next : upcoming()) {
-      if (fetch.size() == most || (first && backlog_.owes_update(next))) break;  // the device has nothing to do yet
+      if (fetch.size() == most || (by_itself && !is_on_this_rank_alone(next))) break;
+      if (first && backlog_.owes_update(next)) break;  // the device has nothing to do yet
       if (!units_[next.index()].chunks.empty() || !is_sharded(next)) continue;
       if (!find_room(next, false)) break;
       ahead_.push_back(next);
@@ -65,7 +72,7 @@ class WeightFlow {
     const bool wanted_here = wanting[to_size(context_.peers.rank())];
     for (std::size_t i = 0; i < context_.layout.chunks(unit).size(); ++i) {
       Shard& shard = shards_[context_.layout.first_chunk(unit) + i];
-      if (!shard.chunk.weights_resident())
+      if (shard.chunk.held() && !shard.chunk.weights_resident())
         serve(shard, wanted_here ? units_[unit.index()].chunks[i] : nullptr, wanting);
     }
   }
@@ -124,13 +131,14 @@ class WeightFlow {
 
   /// Spreads a shard's new weights over the resident copies. All ranks call it, at a meeting.
   void publish(const Shard& shard) {
+    if (!shard.chunk.held()) return;
     homes_.upload_weights(shard, 0, shard.chunk.shard_size);
     all_gather(shard);
   }
 
   /// The same, once they are in this rank's copy.
   void all_gather(const Shard& shard) {
-    if (!shard.chunk.weights_resident() || shard.chunk.shards == 1) return;
+    if (!shard.chunk.held() || !shard.chunk.weights_resident() || shard.chunk.shards == 1) return;
     context_.transfers.start(
         {Activity::gather, context_.unit_name(shard.chunk),
          shard.among_shards.gather(shard.whole->data, shard.in_whole().data(), shard.weight_bytes(), {}), nullptr,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include <zerocore/comm/communicator.hpp>
@@ -16,23 +17,37 @@ using RankSet = std::vector<bool>;
 /// engine has: `gather`, and `scatter`, after which the owner of each share sums what it has received.
 class Division {
  public:
-  /// A chunk, among the consecutive ranks that hold one copy of it.
-  static Division among_shards(const Chunk& chunk, int rank) {
-    const int own = rank % chunk.shards;
-    return {
-        chunk.shards * chunk.replicas, rank - own, 1, chunk.shards, own, chunk.stripes, chunk.shard_size, chunk.size()};
+  /// A chunk, among the ranks that hold one copy of it. `group` is for their collectives, if they have any.
+  static Division among_shards(const Chunk& chunk, std::optional<int> group = {}) {
+    return {chunk,
+            group,
+            chunk.own_replica() * chunk.shards,
+            1,
+            chunk.shards,
+            chunk.own_shard(),
+            chunk.stripes,
+            chunk.shard_size,
+            chunk.size()};
   }
 
   /// A shard, among the ranks that hold it.
-  static Division among_replicas(const Chunk& chunk, int rank) {
+  static Division among_replicas(const Chunk& chunk, std::optional<int> group = {}) {
     const std::int64_t slice = chunk.replica_slice();
-    return {chunk.shards * chunk.replicas, rank % chunk.shards, chunk.shards, chunk.replicas,
-            rank / chunk.shards,           {{0, 0, slice}},     slice,        chunk.shard_size};
+    return {chunk,           group, chunk.own_shard(), chunk.shards, chunk.replicas, chunk.own_replica(),
+            {{0, 0, slice}}, slice, chunk.shard_size};
   }
 
+  /// Nothing unless these ranks have collectives, and the shares lie end to end.
+  [[nodiscard]] std::optional<Collective> collective(Collective::Kind kind, std::byte* whole, std::byte* own_share,
+                                                     std::int64_t element_bytes) const {
+    if (!has_collectives() || share_ == 0) return std::nullopt;
+    return Collective{kind, whole, own_share, share_ * element_bytes, *group_, members_};
+  }
+
+  [[nodiscard]] bool has_collectives() const { return group_ && contiguous(); }
   [[nodiscard]] int members() const { return members_; }
   [[nodiscard]] int own() const { return own_; }
-  [[nodiscard]] int rank_of(int member) const { return first_rank_ + member * rank_stride_; }
+  [[nodiscard]] int rank_of(int member) const { return team_->rank_of(team_->own_part(), first_ + member * stride_); }
   [[nodiscard]] bool includes(const RankSet& set, int member) const {
     return set.empty() || set[to_size(rank_of(member))];
   }
@@ -69,10 +84,9 @@ class Division {
       if (includes(wanting, member)) add_share(exchange.sends, member, own_share, element_bytes);
       if (includes(wanting, own_)) add_slices(exchange.receives, member, whole, element_bytes);
     }
-    const bool even = contiguous() && share_ > 0 && share_ * members_ == total_;
-    if (members_ > 1 && members_ == ranks_ && even && std::ranges::count(wanting, false) == 0) {
-      exchange.collective = {Collective::Kind::all_gather, whole, own_share, share_ * element_bytes};
-    }
+    bool by_all = share_ * members_ == total_;
+    for (int member = 0; member < members_; ++member) by_all = by_all && includes(wanting, member);
+    if (by_all) exchange.collective = collective(Collective::Kind::all_gather, whole, own_share, element_bytes);
     return exchange;
   }
 
@@ -92,11 +106,12 @@ class Division {
   }
 
  private:
-  Division(int ranks, int first_rank, int rank_stride, int members, int own, std::vector<Stripe> stripes,
-           std::int64_t share, std::int64_t total)
-      : ranks_(ranks),
-        first_rank_(first_rank),
-        rank_stride_(rank_stride),
+  Division(const Chunk& chunk, std::optional<int> group, int first, int stride, int members, int own,
+           std::vector<Stripe> stripes, std::int64_t share, std::int64_t total)
+      : team_(chunk.team.get()),
+        group_(group),
+        first_(first),
+        stride_(stride),
         members_(members),
         own_(own),
         stripes_(std::move(stripes)),
@@ -117,9 +132,10 @@ class Division {
     });
   }
 
-  int ranks_;
-  int first_rank_;
-  int rank_stride_;
+  const Team* team_;
+  std::optional<int> group_;
+  int first_;  ///< Among the members of the team's part.
+  int stride_;
   int members_;
   int own_;
   std::vector<Stripe> stripes_;

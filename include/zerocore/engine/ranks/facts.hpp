@@ -57,4 +57,10 @@ class Facts {
   std::string words_;
 };
 
+inline std::uint64_t hash_of(const std::function<void(Facts&)>& state) {
+  Facts hashed(false);
+  state(hashed);
+  return hashed.hash();
+}
+
 }  // namespace zerocore::detail

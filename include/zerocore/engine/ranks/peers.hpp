@@ -38,6 +38,9 @@ class Peers {
     transport.connect({timeout, network});
   }
 
+  /// Some of the ranks, whose transport numbers them anew. They wait as all do, and errors give their usual numbers.
+  Peers(const Peers& all, Transport& some) : transport_(some), rank_(some.rank()), size_(some.size()), all_(&all) {}
+
   ZEROCORE_DETAIL_RARE static Seconds positive_timeout(Seconds timeout) {
     if (is_finite(timeout.count()) && timeout.count() > 0) return timeout;
     throw UsageError(text("the timeout is ", timeout.count(), " s, but must be positive and finite"));
@@ -73,6 +76,7 @@ class Peers {
   /// The one place where a rank waits for another: until `awaited()` names none.
   __attribute__((noinline)) void wait_for(const std::function<std::optional<int>()>& awaited,
                                           const Awaiting& awaiting) const {
+    if (all_ != nullptr) return all_->wait_for(awaited, awaiting);
     const auto action = [&] {
       return text(awaiting.action, awaiting.name.empty() ? "" : " " + in_quotes(awaiting.name));
     };
@@ -178,9 +182,7 @@ class Peers {
   /// Throws a UsageError on every rank, naming the first difference, unless all state the same facts.
   ZEROCORE_DETAIL_RARE void require_same(const std::function<void(Facts&)>& state, std::string_view remedy) {
     const Awaiting awaiting{"compare its settings with the others'"};
-    Facts hashed(false);
-    state(hashed);
-    const std::vector<std::uint64_t> hashes = all_gather_one(hashed.hash(), awaiting);
+    const std::vector<std::uint64_t> hashes = all_gather_one(hash_of(state), awaiting);
     const auto other = std::ranges::find_if(hashes, [&](auto hash) { return hash != hashes[0]; }) - hashes.begin();
     if (other == size_) return;
 
@@ -269,9 +271,10 @@ class Peers {
   }
 
   Transport& transport_;
-  Seconds timeout_;
+  Seconds timeout_{};
   int rank_;
   int size_;
+  const Peers* all_ = nullptr;
 };
 
 }  // namespace zerocore::detail

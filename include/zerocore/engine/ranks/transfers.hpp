@@ -37,7 +37,7 @@ class Transfers {
     job.exchange.memory = queues_.device_memory();
     std::int64_t sent = 0;
     for (const Message& message : job.exchange.sends) sent += message.bytes;
-    if (job.exchange.collective) sent = job.exchange.collective->share_bytes * (peers_.size() - 1);
+    if (job.exchange.collective) sent = job.exchange.collective->share_bytes * (job.exchange.collective->ranks - 1);
     Flight flight{std::move(job), nullptr, {}};
     Job& started = flight.job;
     flight.scope = reporter_.begin(started.activity, started.unit, sent);

@@ -44,9 +44,13 @@ class Homes {
     any_disk_ = std::ranges::max(disks) != 0;
   }
 
-  /// On all ranks. It costs nothing unless one of them has state on a disk.
-  void require_sound() {
-    if (any_disk_) compare_failures();
+  [[nodiscard]] bool any_disk() const { return any_disk_; }
+  [[nodiscard]] bool has_failed() const { return !backing_.failure.empty(); }
+
+  /// On all ranks, or all of a circle. It costs nothing unless one of them has state on a disk.
+  void require_sound() { require_sound(context_.peers); }
+  void require_sound(Peers& peers) {
+    if (any_disk_) compare_failures(peers);
   }
 
   /// For work within Peers::together.
@@ -175,10 +179,10 @@ class Homes {
     }
   }
 
-  ZEROCORE_DETAIL_RARE void compare_failures() {
+  ZEROCORE_DETAIL_RARE void compare_failures(Peers& peers) {
     const std::string own =
         backing_.failure.empty() ? "" : text("on rank ", context_.peers.rank(), ", ", backing_.failure);
-    const std::string failure = context_.peers.first_text(own, {"say whether its disk works"});
+    const std::string failure = peers.first_text(own, {"say whether its disk works"});
     if (failure.empty()) return;
     context_.transfers.finish_all();  // so that no rank fails for want of another's transfer, and misses this cause
     throw DiskError(failure + remedy);

@@ -20,7 +20,7 @@ struct HomeBuffers {
   Buffer moments;
 };
 
-/// This rank's part of one chunk.
+/// This rank's part of one chunk. It has no pieces and no memory if the chunk lives on other ranks.
 struct Shard : PlacedChunk {
   std::size_t index;
   std::uint32_t squared;  ///< See StateArrays.
@@ -41,9 +41,10 @@ struct Shard : PlacedChunk {
       : PlacedChunk(placed),
         index(number),
         squared(squared_bits(context.moments(chunk))),
-        among_shards(Division::among_shards(chunk, context.peers.rank())),
-        among_replicas(Division::among_replicas(chunk, context.peers.rank())),
-        pieces(context.layout.pieces(chunk, among_shards.own())) {
+        among_shards(context.groups.among_shards(chunk)),
+        among_replicas(context.groups.among_replicas(chunk)) {
+    if (!chunk.held()) return;
+    pieces = context.layout.pieces(chunk, chunk.own_shard());
     for (const ParamId param : chunk.params)
       keys.push_back(parameter_key(context.settings.seed, context.manifest.name(param)));
     const std::int64_t first = among_replicas.own_offset();
@@ -141,7 +142,8 @@ class Shards {
     PlacedChunk there = static_cast<const PlacedChunk&>(shard);
     there.residence.memory = memory;
     for (std::size_t slot = 0; slot < gradient_staging_.size(); ++slot) {
-      if (gradient_staging_[slot] || !there.residence.behind_bus() || !shard.chunk.trainable) continue;
+      if (gradient_staging_[slot] || !there.residence.behind_bus() || !shard.chunk.trainable || !shard.chunk.held())
+        continue;
       gradient_staging_[slot] = context_.allocator.allocate(
           Memory::host, MemoryKind::buffers, reserves_.gradients_on_host.bytes[slot], "downloading gradients");
     }

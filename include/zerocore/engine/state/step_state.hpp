@@ -31,12 +31,14 @@ struct StepState {
   float loss_scale;
   std::vector<SumState> sums;
   BitSet present;          ///< The parameters with a gradient: on this rank, until the ranks have met at the step.
+  BitSet given;            ///< Those to which this rank has given one.
   bool committed = false;  ///< This rank has committed an opening.
   bool spoiled = false;    ///< A pass or an opening was dropped unfinished.
   std::string objection;   ///< Why this step must not be taken. All ranks then throw it, as a UsageError.
   std::string objection_if_empty;  ///< The same, but only if no rank has any gradient.
 
-  StepState(float scale, std::size_t chunks, std::size_t params) : loss_scale(scale), sums(chunks), present(params) {}
+  StepState(float scale, std::size_t chunks, std::size_t params)
+      : loss_scale(scale), sums(chunks), present(params), given(params) {}
 };
 
 /// What training has made of the parameters, besides their values.

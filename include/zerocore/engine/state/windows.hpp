@@ -23,6 +23,7 @@ class Windows {
   ZEROCORE_DETAIL_RARE Windows(Context& context, Shards& shards, Homes& homes) : context_(context), homes_(homes) {
     std::int64_t bytes = 0;
     for (std::size_t index = 0; index < shards.size() && context.queues.accelerated(); ++index) {
+      if (!shards[index].chunk.held()) continue;
       const std::int64_t elements = std::min(size, shards[index].chunk.shard_size);
       const ChunkFormat& format = shards[index].format;
       bytes = std::max({bytes, 4 * elements, format.average_offset(elements) + format.average_bytes(elements),

@@ -46,8 +46,6 @@ class Executor {
     };
   }
 
-  [[nodiscard]] bool has_matrices() const { return transform_.has_matrices(); }
-
   /// On all ranks. Under Options::defer_update it leaves most of the work in the backlog.
   void run(Decision decision) {
     decision_ = std::move(decision);
@@ -56,7 +54,7 @@ class Executor {
     unchecked_ = true;
     measure_.run(updater_, decision_);
     apply_and_publish();
-    if (has_matrices()) transform_.run(updater_, decision_);
+    transform_.run(updater_, decision_);
     context_.transfers.finish_all();
   }
 
@@ -82,8 +80,8 @@ class Executor {
     };
     for (const std::size_t chunk : decision_.chunks) {
       const Shard& shard = shards_[chunk];
-      if (context_.formats.rule_of(shard.chunk).on_matrices) continue;
-      if (context_.settings.defer_update) {
+      if (!shard.chunk.held() || context_.formats.rule_of(shard.chunk).on_matrices) continue;
+      if (context_.settings.defer_update && may_defer(context_.manifest, shard.chunk)) {
         backlog_.add(chunk);
         continue;
       }

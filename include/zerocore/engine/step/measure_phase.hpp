@@ -47,7 +47,7 @@ class MeasurePhase {
   /// After `run`, for a parameter that was measured.
   [[nodiscard]] ParamNorms norms_of(ParamId param) const {
     const std::size_t count = norm_count(context_.layout.locate(param).chunk);
-    return {std::span(norms_).subspan(first_norm_[param.index()], count), context_.layout.size(param)};
+    return {std::span(norms_).subspan(first_norm_[param.index()], count), context_.manifest.whole_size(param)};
   }
 
  private:

@@ -46,22 +46,38 @@ ZEROCORE_DETAIL_RARE inline void state_manifest(Facts& facts, const Manifest& ma
     }
     facts.add({"parameter '", spec.name, "' has group = ", spec.group, ", trainable = ", spec.trainable,
                " and keep_fp32 = ", spec.keep_fp32});
+    const TensorPart& part = spec.part;
+    facts.add({"parameter '", spec.name, "' has ", part.parts, " parts"});
+    if (part.parts > 1) {
+      facts.add({"'", spec.name, "' is cut along axis ", part.axis, ", with segments = ", part.segments,
+                 " and grouping = ", part.grouping});
+    }
     for (const auto& [rows, columns, count] : spec.matrices)
       facts.add({"'", spec.name, "' holds ", count, " matrices of ", rows, " x ", columns});
     for (const std::string& alias : manifest.aliases(param))
       facts.add({"'", spec.name, "' has the alias '", alias, "'"});
   }
   facts.add({"the model has ", manifest.parameter_count(), " parameters"});
-  for (std::size_t index = 0; index < manifest.unit_count(); ++index) {
-    facts.add({"unit ", index, " is '", manifest.name(UnitId(index)), "'"});
+  for (std::size_t index = 0, lists = 1; index < manifest.unit_count(); ++index) {
+    const UnitId unit(index);
+    const std::string& name = manifest.name(unit);
+    facts.add({"unit ", index, " is '", name, "'"});
+    facts.add({"unit '", name, "' has max_stage = ", manifest.max_stage(unit)});
+    const std::size_t list = owner_list(manifest, unit);
+    if (list == 0) facts.add({"unit '", name, "' lives on all ranks"});
+    if (list > 0 && list < lists)
+      facts.add({"unit '", name, "' lives on the ranks of an earlier unit, their list number ", list});
+    if (list < lists) continue;
+    ++lists;
+    for (const int rank : manifest.owners(unit)) facts.add({"unit '", name, "' lives on rank ", rank});
+    facts.add({"unit '", name, "' lives on no further rank"});
   }
   facts.add({"the model has ", manifest.unit_count(), " units"});
   facts.add({"initialize_on_rank_0() was ", manifest.initializes_on_rank_0() ? "called" : "not called"});
 }
 
-/// What is fixed at construction. Placement, threads, prefetch, overlap and timeouts may differ between ranks.
+/// What else is fixed at construction. Placement, threads, prefetch, overlap and timeouts may differ between ranks.
 ZEROCORE_DETAIL_RARE inline void state_construction(Facts& facts, const Context& context) {
-  state_manifest(facts, context.manifest);
   const Settings& settings = context.settings;
   facts.add({"the precision is ", name_of(context.formats.precision), " with sums in ",
              name_of(context.formats.mixed.sum_type)});
@@ -75,6 +91,7 @@ ZEROCORE_DETAIL_RARE inline void state_construction(Facts& facts, const Context&
   settings.max_grad_norm ? facts.add({"max_grad_norm is ", *settings.max_grad_norm})
                          : facts.add({"max_grad_norm is unset"});
   facts.add({"reduce_scatter is ", context.policies.transport->sums() ? "on" : "off"});
+  facts.add({"the communicator ", context.policies.transport->splits() ? "splits" : "does not split"});
   facts.add({"chunk_bytes is ", settings.chunk_bytes});
   facts.add({"seed is ", text(settings.seed)});
   facts.add({"stochastic_sums is ", settings.stochastic_sums ? "on" : "off"});

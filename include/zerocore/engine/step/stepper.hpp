@@ -36,7 +36,8 @@ struct StepParts {
 /// ranks' verdict, hands it to the executor, and replaces the step's state.
 class Stepper : StepParts {
  public:
-  explicit Stepper(const StepParts& parts) : StepParts(parts), survey_(context, shards, windows, sums, step) {}
+  explicit Stepper(const StepParts& parts)
+      : StepParts(parts), survey_(context, shards, windows, sums, step, progress) {}
 
   [[nodiscard]] bool is_prepared() const { return prepared_.has_value(); }
   [[nodiscard]] const StepRecord& record() const { return prepared_->record; }
@@ -48,16 +49,25 @@ class Stepper : StepParts {
   /// Makes the prepared step clip by another norm than its own.
   void set_grad_norm(double norm) { prepared_->record.grad_norm = norm; }
 
-  /// Whether `conclude` is a meeting. An overflow or a discard stands whatever the ranks wish, so it needs none.
+  /// Whether the step may yet be applied. An overflow or a discard stands whatever the ranks wish.
   [[nodiscard]] bool needs_verdict() const { return prepared_->record.outcome == StepOutcome::applied; }
 
-  ZEROCORE_DETAIL_RARE void prepare(const StepOptions& options, bool discarding) {
+  /// `in_halves` says that the caller may veto the step.
+  ZEROCORE_DETAIL_RARE void prepare(const StepOptions& options, bool discarding, bool in_halves) {
     Prepared prepared{{context.shared_manifest, step.loss_scale}, context.reporter.begin(Activity::step)};
-    const Agreement::Flags flags =
-        agreement.meet("step()", flags_for(options, discarding) | (executor.has_left_bad_masters() ? bad_masters : 0));
+    prepared.unscale = options.gradient_factor / static_cast<double>(step.loss_scale);
+    const Agreement::Flags own = flags_for(options, discarding) | (in_halves ? may_veto : 0) |
+                                 (executor.has_left_bad_masters() ? bad_masters : 0);
+    const bool tallying =
+        tally_on_arrival_ && (own & discard) == 0 && is_finite(prepared.unscale) && prepared.unscale > 0;
+    const Agreement::Flags flags = agreement.meet("step()", own, [&] {
+      const Arrival arrival{hash_of(settings(options.gradient_factor)),
+                            tallying ? tally(filled_chunks(), prepared.unscale) : Tally{}};
+      return Agreement::Baggage{bit_cast<Words>(arrival), &step.present};
+    });
     StepRecord& record = prepared.record;
     std::exception_ptr refusal;
-    prepared.tally.discarded = 1;
+    prepared.tally.discarded = true;
     try {
       agreement.settle_edits();
       if ((flags & bad_masters) != 0) require_mended();
@@ -67,13 +77,15 @@ class Stepper : StepParts {
     } catch (const TrainingStalled&) {
       refusal = std::current_exception();
     }
-    if (Peers* others = context.connection->norm_peers.get()) prepared.tally = survey_.merge(*others, prepared.tally);
+    prepared.tally.in_halves = (flags & may_veto) != 0;
+    if (Peers* others = context.connection->norm_peers.get())
+      prepared.tally = survey_.merge(others->all_gather_one(prepared.tally, Survey::awaiting));
 
-    if (prepared.tally.discarded != 0) {
+    if (prepared.tally.discarded) {
       prepared.chunks.clear();
       record = {context.shared_manifest, step.loss_scale};
       record.unfinished = (flags & unfinished) != 0;
-    } else if (prepared.tally.non_finite != 0) {
+    } else if (prepared.tally.non_finite) {
       record.outcome = StepOutcome::overflowed;
       record.grad_norm = std::numeric_limits<double>::infinity();
       // Looked for now, while the ranks are together, in case this turns out to be the skip that is one too many.
@@ -98,7 +110,7 @@ class Stepper : StepParts {
 
   ZEROCORE_DETAIL_RARE StepResult conclude(bool vetoing) {
     const bool holds_sums = needs_verdict();
-    if (holds_sums) take_verdict(vetoing);
+    if (holds_sums && prepared_->tally.in_halves) take_verdict(vetoing);
     Prepared prepared = std::move(*prepared_);
     prepared_.reset();
     const StepOutcome outcome = prepared.record.outcome;
@@ -116,8 +128,8 @@ class Stepper : StepParts {
     step.loss_scale = context.policies.scaler->scale();
     if (!finite) throw explain_bad_update(context, find_bad_masters(context, shards, windows));
     if (outcome == StepOutcome::overflowed && progress.futile_skips >= context.settings.skip_limit) {
-      throw explain_stall(prepared.record, progress.futile_skips, prepared.tally.has_nan != 0,
-                          context.formats.precision, prepared.bad_weight);
+      throw explain_stall(prepared.record, progress.futile_skips, prepared.tally.has_nan, context.formats.precision,
+                          prepared.bad_weight);
     }
     return StepResult(std::move(prepared.record));
   }
@@ -138,7 +150,15 @@ class Stepper : StepParts {
   static constexpr Agreement::Flags objected = 8;
   static constexpr Agreement::Flags objected_if_empty = 16;
   static constexpr Agreement::Flags bad_masters = 32;
+  static constexpr Agreement::Flags may_veto = 64;
   static constexpr Agreement::Flags veto = 1;
+
+  /// What a rank brings to the step's meetings.
+  struct Arrival {
+    std::uint64_t settings_hash = 0;
+    Tally tally{};
+  };
+  using Words = decltype(Agreement::Baggage::words);
 
   struct Prepared {
     StepRecord record;
@@ -169,14 +189,23 @@ class Stepper : StepParts {
     if (!bad.empty()) throw explain_bad_update(context, bad);
   }
 
-  /// Once the ranks are known to hold the same settings, they find the same faults in them.
+  [[nodiscard]] std::function<void(Facts&)> settings(double gradient_factor) const {
+    return [this, gradient_factor](Facts& facts) {
+      facts.add({"the gradient factor is ", gradient_factor});
+      state_step_settings(facts, context.policies, context.manifest, progress.frozen);
+    };
+  }
+
+  static Arrival arrival_in(const Request& request) { return bit_cast<Arrival>(request.units); }
+
+  /// After a meeting. Once the ranks are known to hold the same settings, they find the same faults in them.
   ZEROCORE_DETAIL_RARE void require_settings(double gradient_factor) {
-    context.peers.require_same(
-        [&](Facts& facts) {
-          facts.add({"the gradient factor is ", gradient_factor});
-          state_step_settings(facts, context.policies, context.manifest, progress.frozen);
-        },
-        "Make each change on all ranks. This step's gradients were dropped");
+    const auto differ = [](const Request& a, const Request& b) {
+      return arrival_in(a).settings_hash != arrival_in(b).settings_hash;
+    };
+    if (std::ranges::adjacent_find(agreement.arrivals(), differ) != agreement.arrivals().end())
+      context.peers.require_same(settings(gradient_factor),
+                                 "Make each change on all ranks. This step's gradients were dropped");
     check_step_settings(context.policies);
     positive("the gradient factor", gradient_factor);
   }
@@ -193,7 +222,7 @@ class Stepper : StepParts {
   void measure(Prepared& prepared, const StepOptions& options, Agreement::Flags flags) {
     if ((flags & objected) != 0) refuse(step.objection);
     require_settings(options.gradient_factor);
-    context.peers.unite(step.present, {"say which gradients it has"});
+    agreement.unite(step.present);
     if ((flags & objected_if_empty) != 0 && step.present.list<ParamId>().empty()) refuse(step.objection_if_empty);
     std::vector<ParamId>& missing = prepared.record.without_gradient;
     for (std::size_t index = 0; index < context.manifest.parameter_count(); ++index) {
@@ -212,16 +241,42 @@ class Stepper : StepParts {
     for (std::size_t chunk = 0; chunk < shards.size(); ++chunk) {
       if (std::ranges::any_of(shards[chunk].chunk.params, has_gradient)) prepared.chunks.push_back(chunk);
     }
-    sums.complete(prepared.chunks);
-    homes.require_sound();
-    prepared.unscale = options.gradient_factor / static_cast<double>(step.loss_scale);
-    with_no_way_back(
-        [&] { prepared.tally = survey_.tally(prepared.chunks, prepared.unscale, prepared.record.non_finite); });
+    std::vector<std::size_t> held;
+    std::ranges::copy_if(prepared.chunks, std::back_inserter(held),
+                         [&](std::size_t chunk) { return shards[chunk].chunk.held(); });
+    std::vector<Tally> tallies;
+    if (tally_on_arrival_) {
+      sums.complete(held);  // A tensor-parallel part gets zeros if only other parts had a gradient.
+      for (const Request& request : agreement.arrivals()) tallies.push_back(arrival_in(request).tally);
+    } else {
+      tallies = context.peers.all_gather_one(tally(held, prepared.unscale), Survey::awaiting);
+    }
+    with_no_way_back([&] { prepared.tally = survey_.merge(tallies); });
+    if (prepared.tally.disk_failed) homes.require_sound();
+    if (prepared.tally.non_finite) prepared.record.non_finite = survey_.list_non_finite(held, prepared.unscale);
+  }
+
+  [[nodiscard]] std::vector<std::size_t> filled_chunks() const {
+    std::vector<std::size_t> chunks;
+    for (std::size_t chunk = 0; chunk < shards.size(); ++chunk) {
+      if (step.sums[chunk].filled) chunks.push_back(chunk);
+    }
+    return chunks;
+  }
+
+  /// Completes these sums, and gives this rank's part of the norm.
+  Tally tally(std::span<const std::size_t> chunks, double unscale) {
+    sums.complete(chunks);
+    Tally own;
+    with_no_way_back([&] { own = survey_.tally(chunks, unscale); });
+    own.disk_failed = homes.has_failed();
+    return own;
   }
 
   ZEROCORE_DETAIL_RARE void take_verdict(bool vetoing) {
     const Agreement::Flags flags =
-        agreement.meet("the end of the step", (vetoing ? veto : 0) | (step.objection.empty() ? 0 : objected));
+        agreement.meet("the end of the step", (vetoing ? veto : 0) | (step.objection.empty() ? 0 : objected),
+                       [&] { return Agreement::Baggage{bit_cast<Words>(Arrival{hash_of(settings(1))})}; });
     bool vetoed = (flags & veto) != 0;
     std::exception_ptr refusal;
     try {
@@ -253,16 +308,26 @@ class Stepper : StepParts {
     Decision decision{prepared.chunks, step.present, factor};
     for (std::size_t chunk = 0; chunk < shards.size(); ++chunk) decision.sum_types.push_back(sums.type_of(chunk));
     executor.run(std::move(decision));
-    homes.require_sound();
-    if (context.settings.defer_update) return true;
-    char finite = executor.has_left_bad_masters() ? 0 : 1;
-    for (Peers* ranks : {&context.peers, context.connection->norm_peers.get()}) {
-      if (ranks != nullptr) finite = std::ranges::min(ranks->all_gather_one(finite, {"end its update"}));
+    if (context.settings.defer_update) {
+      homes.require_sound();
+      return true;
     }
-    return finite != 0;
+    enum : char { sound, bad, disk_failed };
+    char worst = homes.has_failed() ? disk_failed : executor.has_left_bad_masters() ? bad : sound;
+    if (!replicated_ || homes.any_disk())
+      worst = std::ranges::max(context.peers.all_gather_one(worst, {"end its update"}));
+    if (worst == disk_failed) homes.require_sound();
+    if (Peers* others = context.connection->norm_peers.get())
+      worst = std::ranges::max(others->all_gather_one(worst, {"end its update"}));
+    return worst == sound;
   }
 
   Survey survey_;
+  /// Every sum is complete once its commits have been served, so one exchange is both the meeting and the norm.
+  bool tally_on_arrival_ = std::ranges::none_of(context.layout.chunks(), &Chunk::reduces_at_step);
+  /// Every rank makes the same update, and so finds the same faults in it.
+  bool replicated_ = std::ranges::all_of(context.layout.chunks(),
+                                         [&](const Chunk& chunk) { return chunk.replicas == context.peers.size(); });
   std::optional<Prepared> prepared_;
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <limits>
 #include <span>
@@ -16,62 +17,69 @@ namespace zerocore::detail {
 struct Tally {
   double partial_norm = 0;
   double largest = 0;  ///< Still scaled.
-  std::uint32_t non_finite = 0;
-  std::uint16_t has_nan = 0;
-  std::uint16_t discarded = 0;
+  bool non_finite = false;
+  bool has_nan = false;
+  bool discarded = false;
+  bool in_halves = false;  ///< A rank has called prepare_step, and so may yet veto.
+  bool disk_failed = false;
+  std::array<bool, 3> unused{};  ///< So that no byte which is sent is padding.
 };
 
 /// Turns the statistics of the completed sums into what a step decides by, and reports.
 class Survey {
  public:
-  Survey(Context& context, Shards& shards, Windows& windows, const Sums& sums, const StepState& step)
-      : context_(context), shards_(shards), windows_(windows), sums_(sums), step_(step) {}
+  static constexpr Awaiting awaiting{"report on its gradients"};
 
-  /// Over the data-parallel ranks. `unscale` is what the sums are to be multiplied by, before clipping.
-  Tally tally(std::span<const std::size_t> chunks, double unscale, std::vector<ParamId>& non_finite) {
+  Survey(Context& context, Shards& shards, Windows& windows, const Sums& sums, const StepState& step,
+         const Progress& progress)
+      : context_(context), shards_(shards), windows_(windows), sums_(sums), step_(step), progress_(progress) {}
+
+  /// This rank's. `unscale` is what the sums are to be multiplied by, before clipping.
+  Tally tally(std::span<const std::size_t> chunks, double unscale) {
     Tally own;
-    BitSet bad(context_.manifest.parameter_count());
-    for_each_piece(chunks, [&](const Shard&, const Piece& piece, const GradientStats& stats) {
-      // A denormal can only be one that was copied, not summed. The update takes it as zero.
-      const bool counts = stats.finite() && (stats.largest_bits & float_infinity) != 0;
-      const double largest = counts ? static_cast<double>(bit_cast<float>(stats.largest_bits)) : 0;
-      if (!stats.finite() || largest * unscale > static_cast<double>(std::numeric_limits<float>::max())) {
-        bad.insert(piece.param.index());
-        own.non_finite = 1;
-        if (stats.has_nan()) own.has_nan = 1;
+    for_each_piece(chunks, unscale, [&](const Shard&, const Piece& piece, const GradientStats& stats, double factor) {
+      if (overflows(stats, factor)) {
+        own.non_finite = true;
+        own.has_nan |= stats.has_nan();
         return;
       }
-      own.largest = std::max(own.largest, largest);
-      const double part = context_.policies.norm->measure(
-          {piece.param, piece.size, stats.squares * unscale * unscale, stats.magnitudes * unscale, largest * unscale});
+      own.largest = std::max(own.largest, largest(stats));
+      const double part = context_.policies.norm->measure({piece.param, piece.size, stats.squares * factor * factor,
+                                                           stats.magnitudes * factor, largest(stats) * factor});
       own.partial_norm = context_.policies.norm->combine(own.partial_norm, part);
     });
-    const Tally total = merge(context_.peers, own);
-    if (total.non_finite != 0) {
-      context_.peers.unite(bad, awaiting);
-      non_finite = bad.list<ParamId>();
+    return own;
+  }
+
+  /// In rank order, so that all ranks get the same bits.
+  [[nodiscard]] Tally merge(std::span<const Tally> tallies) const {
+    Tally total;
+    for (const Tally& tally : tallies) {
+      total.partial_norm = context_.policies.norm->combine(total.partial_norm, tally.partial_norm);
+      total.largest = std::max(total.largest, tally.largest);
+      for (const auto flag :
+           {&Tally::non_finite, &Tally::has_nan, &Tally::discarded, &Tally::in_halves, &Tally::disk_failed})
+        total.*flag |= tally.*flag;
     }
     return total;
   }
 
-  /// In rank order, so that all ranks get the same bits.
-  Tally merge(Peers& peers, const Tally& own) const {
-    Tally total;
-    for (const Tally& tally : peers.all_gather_one(own, awaiting)) {
-      total.partial_norm = context_.policies.norm->combine(total.partial_norm, tally.partial_norm);
-      total.largest = std::max(total.largest, tally.largest);
-      total.non_finite |= tally.non_finite;
-      total.has_nan |= tally.has_nan;
-      total.discarded |= tally.discarded;
-    }
-    return total;
+  /// On all ranks.
+  ZEROCORE_DETAIL_RARE std::vector<ParamId> list_non_finite(std::span<const std::size_t> chunks, double unscale) {
+    BitSet bad(context_.manifest.parameter_count());
+    for_each_piece(chunks, unscale, [&](const Shard&, const Piece& piece, const GradientStats& stats, double factor) {
+      if (overflows(stats, factor)) bad.insert(piece.param.index());
+    });
+    context_.peers.unite(bad, awaiting);
+    return bad.list<ParamId>();
   }
 
   ZEROCORE_DETAIL_RARE std::vector<ParamDiagnosis> diagnose(std::span<const std::size_t> chunks, double unscale) {
     std::vector<ParamDiagnosis> params(context_.manifest.parameter_count());
-    for_each_piece(chunks, [&](const Shard& shard, const Piece& piece, const GradientStats& stats) {
-      params[piece.param.index()] = {stats.squares * unscale * unscale, count_zeros(shard, piece), piece.size};
-    });
+    for_each_piece(
+        chunks, unscale, [&](const Shard& shard, const Piece& piece, const GradientStats& stats, double factor) {
+          params[piece.param.index()] = {stats.squares * factor * factor, count_zeros(shard, piece), piece.size};
+        });
     const auto add = [](const ParamDiagnosis& a, const ParamDiagnosis& b) {
       return ParamDiagnosis{a.squares + b.squares, a.zeros + b.zeros, a.elements + b.elements};
     };
@@ -79,13 +87,28 @@ class Survey {
   }
 
  private:
-  static constexpr Awaiting awaiting{"report on its gradients"};
+  /// A denormal can only be one that was copied, not summed. The update takes it as zero.
+  static double largest(const GradientStats& stats) {
+    const bool counts = stats.finite() && (stats.largest_bits & float_infinity) != 0;
+    return counts ? static_cast<double>(bit_cast<float>(stats.largest_bits)) : 0;
+  }
 
+  static bool overflows(const GradientStats& stats, double factor) {
+    return !stats.finite() || largest(stats) * factor > static_cast<double>(std::numeric_limits<float>::max());
+  }
+
+  /// Before the ranks have met, one knows that another has given a gradient only by its values. Where no other rank
+  /// adds to the sum, statistics are kept only of what this one has given.
   template <class Visit>
-  void for_each_piece(std::span<const std::size_t> chunks, const Visit& visit) {
+  void for_each_piece(std::span<const std::size_t> chunks, double unscale, const Visit& visit) {
     for (const std::size_t chunk : chunks) {
-      for (const Piece& piece : shards_[chunk].measured) {
-        if (step_.present.contains(piece.param.index())) visit(shards_[chunk], piece, *sums_.stats(piece.param));
+      const Shard& shard = shards_[chunk];
+      for (const Piece& piece : shard.measured) {
+        const std::size_t param = piece.param.index();
+        const GradientStats stats =
+            !shard.chunk.alone() || step_.given.contains(param) ? *sums_.stats(piece.param) : GradientStats{};
+        if (step_.present.contains(param) || (stats.largest_bits != 0 && !progress_.frozen.contains(param)))
+          visit(shard, piece, stats, unscale * shard.chunk.team->share);
       }
     }
   }
@@ -106,6 +129,7 @@ class Survey {
   Windows& windows_;
   const Sums& sums_;
   const StepState& step_;
+  const Progress& progress_;
 };
 
 }  // namespace zerocore::detail

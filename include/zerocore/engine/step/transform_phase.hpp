@@ -21,17 +21,17 @@ class TransformPhase {
       : context_(context),
         shards_(shards),
         weights_(weights),
-        schedule_(context.manifest, context.layout, context.formats, context.peers.rank(), context.peers.size(),
-                  MatrixSchedule::Sizes::of(context.queues.accelerated(), context.settings.fp32_matrices,
-                                            context.settings.chunk_bytes)) {
-    if (schedule_.waves().empty()) return;
+        schedules_(context.manifest, context.layout, context.formats,
+                   MatrixSchedule::Sizes::of(context.queues.accelerated(), context.settings.fp32_matrices,
+                                             context.settings.chunk_bytes)) {
+    if (schedules_.slots == 0) return;
     kernels_ = context.policies.arithmetic->make_matrix_kernels();
     const auto reserve = [&](Memory memory, std::int64_t bytes) {
       return context.allocator.allocate(memory, MemoryKind::buffers, bytes, "the update rule's whole matrices");
     };
     const Memory device = context.queues.device_memory();
-    const MatrixSchedule::Needs& needs = schedule_.needs();
-    while (slots_.size() < schedule_.slots()) {
+    const MatrixSchedule::Needs& needs = schedules_.needs;
+    while (slots_.size() < schedules_.slots) {
       slots_.push_back({reserve(device, needs.pieces), reserve(Memory::host, may_be_offloaded() ? needs.pieces : 0),
                         reserve(device, needs.matrices)});
     }
@@ -39,15 +39,16 @@ class TransformPhase {
     stats_ = reserve(device, needs.stats);
   }
 
-  [[nodiscard]] bool has_matrices() const { return !slots_.empty(); }
-
   /// On all ranks. While one wave is transformed, the next is on its way to its owners and the last on its way back.
   void run(Updater& updater, const Decision& decision) {
-    const std::size_t waves = schedule_.waves().size(), lag = schedule_.lag();
-    for (std::size_t turn = 0; turn < waves + 2 * lag; ++turn) {
-      if (turn < waves) send_directions(turn, updater, decision.present);
-      if (turn >= lag && turn - lag < waves) transform(turn - lag, decision.present);
-      if (turn >= 2 * lag) apply(turn - 2 * lag, updater, decision);
+    for (const MatrixSchedule& schedule : schedules_.each) {
+      schedule_ = &schedule;
+      const std::size_t waves = schedule.waves().size(), lag = schedule.lag();
+      for (std::size_t turn = 0; turn < waves + 2 * lag; ++turn) {
+        if (turn < waves) send_directions(turn, updater, decision.present);
+        if (turn >= lag && turn - lag < waves) transform(turn - lag, decision.present);
+        if (turn >= 2 * lag) apply(turn - 2 * lag, updater, decision);
+      }
     }
   }
 
@@ -61,22 +62,25 @@ class TransformPhase {
   };
 
   [[nodiscard]] bool may_be_offloaded() const {
-    const auto offloaded = [&](std::size_t chunk) { return shards_[chunk].residence.behind_bus(); };
-    return (context_.queues.accelerated() && context_.policies.placement->adapts()) ||
-           std::ranges::any_of(schedule_.waves(),
-                               [&](const Wave& wave) { return std::ranges::any_of(wave.completed, offloaded); });
+    for (std::size_t index = 0; index < shards_.size(); ++index) {
+      const Shard& shard = shards_[index];
+      const bool on_matrices =
+          shard.chunk.held() && shard.chunk.trainable && context_.formats.rule_of(shard.chunk).on_matrices;
+      if (on_matrices && shard.residence.behind_bus()) return true;
+    }
+    return context_.queues.accelerated() && context_.policies.placement->adapts();
   }
 
   Slot& slot(std::size_t wave) { return slots_[wave % slots_.size()]; }
-  [[nodiscard]] std::int64_t bytes(std::int64_t elements) const { return elements * bytes_of(schedule_.type()); }
+  [[nodiscard]] std::int64_t bytes(std::int64_t elements) const { return elements * bytes_of(schedule_->type()); }
 
   std::vector<UpdatePart> parts_of(std::size_t wave, const BitSet& present) {
     std::vector<UpdatePart> parts;
-    for (const Segment& segment : schedule_.waves()[wave].segments) {
+    for (const Segment& segment : schedule_->waves()[wave].segments) {
       if (segment.own.size == 0 || !present.contains(segment.own.param.index())) continue;
       const std::size_t chunk = context_.layout.locate(segment.own.param).chunk;
       const Buffer& buffer = shards_[chunk].residence.behind_bus() ? slot(wave).pieces_on_host : slot(wave).pieces;
-      parts.push_back({chunk, {&segment.own, 1}, {}, {buffer, bytes(segment.staged)}, schedule_.type()});
+      parts.push_back({chunk, {&segment.own, 1}, {}, {buffer, bytes(segment.staged)}, schedule_->type()});
     }
     return parts;
   }
@@ -98,10 +102,10 @@ class TransformPhase {
   void transform(std::size_t wave, const BitSet& present) {
     context_.transfers.finish(slot(wave).exchange);
     std::vector<ScheduledMatrix> owned;
-    std::ranges::copy_if(schedule_.waves()[wave].matrices, std::back_inserter(owned),
-                         [&](const ScheduledMatrix& matrix) {
-                           return matrix.owner == context_.peers.rank() && present.contains(matrix.param.index());
-                         });
+    std::ranges::copy_if(
+        schedule_->waves()[wave].matrices, std::back_inserter(owned), [&](const ScheduledMatrix& matrix) {
+          return matrix.owner == schedule_->team().own_member() && present.contains(matrix.param.index());
+        });
     std::byte* data = slot(wave).matrices->data;
     for (auto first = owned.begin(); first != owned.end();) {
       const auto end =
@@ -109,7 +113,7 @@ class TransformPhase {
       const MatrixBatch batch{data, first->rows, first->columns, end - first};
       const Chunk& chunk = context_.layout.chunk_of(first->param);
       const auto scope = context_.reporter.begin(Activity::transform, context_.unit_name(chunk));
-      QueuedMatrixWork work(context_.queues, *kernels_, {slot(wave).matrices, scratch_, stats_}, schedule_.type(),
+      QueuedMatrixWork work(context_.queues, *kernels_, {slot(wave).matrices, scratch_, stats_}, schedule_->type(),
                             batch, context_.formats.rule_of(chunk).scratch_count, !context_.settings.fp32_matrices);
       work.finish(context_.rule(chunk).transform(to_size(first->group), work, work.given()));
       data += bytes(batch.count * batch.stride());
@@ -123,16 +127,17 @@ class TransformPhase {
     const std::vector<UpdatePart> parts = parts_of(wave, decision.present);
     for (const UpdatePart& part : parts) cross_the_bus(wave, part, false);
     updater.run(Phase::apply, parts);
-    for (const std::size_t chunk : schedule_.waves()[wave].completed) {
+    for (const std::size_t chunk : schedule_->waves()[wave].completed) {
       if (std::ranges::binary_search(decision.chunks, chunk)) weights_.all_gather(shards_[chunk]);
     }
   }
 
   /// Starts moving a wave from the pieces to the owners' matrices, or back.
   void exchange(std::size_t index, const BitSet& present, bool to_owners) {
-    const Wave& wave = schedule_.waves()[index];
+    const Wave& wave = schedule_->waves()[index];
     Slot& buffers = slot(index);
-    const int rank = context_.peers.rank();
+    const Team& team = schedule_->team();
+    const int rank = team.own_member();
     Exchange exchange;
     std::vector<Message>& as_holder = to_owners ? exchange.sends : exchange.receives;
     std::vector<Message>& as_owner = to_owners ? exchange.receives : exchange.sends;
@@ -143,18 +148,18 @@ class TransformPhase {
       const Piece own = matrix.part_of(segment.own);
       const Place staged{buffers.pieces, bytes(segment.staged + own.in_param - segment.own.in_param)};
       if (matrix.owner != rank) {
-        if (own.size > 0 && (!to_owners || schedule_.supplies(matrix)))
-          as_holder.push_back({matrix.owner, staged.data(), bytes(own.size)});
+        if (own.size > 0 && (!to_owners || schedule_->supplies(matrix)))
+          as_holder.push_back({team.rank_of(0, matrix.owner), staged.data(), bytes(own.size)});
         continue;
       }
       const int shards = context_.layout.chunk_of(matrix.param).shards;
-      const int first = to_owners ? rank - rank % shards : 0, end = to_owners ? first + shards : context_.peers.size();
+      const int first = to_owners ? rank - rank % shards : 0, end = to_owners ? first + shards : team.members();
       for (int holder = first; holder < end; ++holder) {
         const Piece part = matrix.part_of(context_.layout.piece(matrix.param, holder % shards));
         if (part.size == 0) continue;
         const Place in_whole = whole + bytes(part.in_param - matrix.in_param);
         if (holder != rank) {
-          as_owner.push_back({holder, in_whole.data(), bytes(part.size)});
+          as_owner.push_back({team.rank_of(0, holder), in_whole.data(), bytes(part.size)});
         } else {
           context_.queues.copy(to_owners ? in_whole : staged, to_owners ? staged : in_whole, bytes(part.size));
         }
@@ -170,7 +175,8 @@ class TransformPhase {
   Context& context_;
   Shards& shards_;
   WeightFlow& weights_;
-  MatrixSchedule schedule_;
+  MatrixSchedules schedules_;
+  const MatrixSchedule* schedule_ = nullptr;  ///< The one that is running.
   std::unique_ptr<MatrixKernels> kernels_;
   std::vector<Slot> slots_;
   Buffer scratch_;

@@ -166,6 +166,7 @@ class Updater {
     update.narrow = decision_.sum_types[part.chunk] != DataType::f32;
     update.average = shard.format.averages ? reinterpret_cast<float*>(span.average_at(span.origin).data()) : nullptr;
     update.stats = stats;
+    update.share = shard.chunk.team->share;
     update.matrix = {nullptr, part.matrix_type == DataType::bf16};
     if (part.matrix.buffer)
       update.matrix.data = part.matrix.data() + std::max<std::int64_t>(span.begin - part.pieces.front().in_shard, 0) *
@@ -176,9 +177,10 @@ class Updater {
       if (!has_gradient(piece)) return;
       const std::int64_t step = progress_.steps[piece.param.index()];
       const std::uint64_t key = shard.keys[context_.layout.locate(piece.param).in_list];
-      update.rows.push_back({piece.in_shard - job.span.origin, piece.size, context_.manifest.spec(piece.param).group,
-                             step, counter_of(key, step, piece.in_param),
-                             needs_norms ? norms_of(piece.param) : ParamNorms{}});
+      update.rows.push_back(
+          {piece.in_shard - job.span.origin, piece.size, context_.manifest.spec(piece.param).group, step,
+           counter_of(key, step, shard.chunk.team->own_part() * context_.layout.size(piece.param) + piece.in_param),
+           needs_norms ? norms_of(piece.param) : ParamNorms{}});
     });
   }
 
