@@ -25,7 +25,6 @@ if(ZEROCORE_RUNTIME_CUDA)
 endif()
 
 set(zerocore_include_dir ${PROJECT_SOURCE_DIR}/include)
-set(zerocore_kernels_dir ${PROJECT_SOURCE_DIR}/kernels)
 set(zerocore_runtime_dir ${PROJECT_SOURCE_DIR}/kernels/runtime)
 set(zerocore_target_scope GLOBAL)
 include(cmake/zerocore-targets.cmake)

@@ -1,4 +1,4 @@
-// DiskPlacement against plain I/O of the same bytes. The files go under TMPDIR. bench/disk.py sets DeepSpeed beside it.
+// DiskPlacement against plain I/O of the same bytes. The files go under TMPDIR.
 #include <sys/resource.h>
 
 #include <filesystem>

@@ -92,7 +92,7 @@ class MemoryLimit {
   }
 
  private:
-  /// Keeps the arrays from meeting in the same cache sets, which would flatter us.
+  /// Keeps the arrays from collective call in the same cache sets, which would flatter us.
   static constexpr std::int64_t skew = std::int64_t{5} * 64;
 
   std::int64_t size_;

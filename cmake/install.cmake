@@ -9,7 +9,7 @@ configure_package_config_file(${CMAKE_CURRENT_LIST_DIR}/zerocore-config.cmake.in
                               NO_CHECK_REQUIRED_COMPONENTS_MACRO)
 write_basic_package_version_file(zerocore-config-version.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 
-install(DIRECTORY include/zerocore kernels/zerocore TYPE INCLUDE)
+install(DIRECTORY include/zerocore TYPE INCLUDE)
 install(DIRECTORY kernels/runtime/ DESTINATION ${runtime_sources})
 install(FILES ${CMAKE_CURRENT_LIST_DIR}/zerocore-targets.cmake ${CMAKE_CURRENT_LIST_DIR}/zerocore-runtime.cmake
               ${PROJECT_BINARY_DIR}/zerocore-config.cmake ${PROJECT_BINARY_DIR}/zerocore-config-version.cmake DESTINATION ${destination})

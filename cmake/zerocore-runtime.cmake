@@ -14,7 +14,7 @@ option(ZEROCORE_RUNTIME_CUDA "Give zerocore::runtime the GPU's kernels. It then 
 # Adds to a target the files that instantiate each rule's kernels, for the host (void) or for CudaDevice.
 function(zerocore_add_rule_sources target gpu extension)
   if(NOT gpu STREQUAL "void")
-    set(prelude "#include <zerocore/gpu/cuda_device.cuh>")
+    set(prelude "#include <zerocore/kernels/cuda/cuda_device.cuh>")
   endif()
   get_target_property(rules zerocore_runtime ZEROCORE_RULES)
   foreach(rule IN LISTS rules)

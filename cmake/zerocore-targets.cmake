@@ -1,7 +1,7 @@
 # The library's targets, for the source tree and for an installed copy alike. Dependencies are looked for by the project
 # that uses the library, so an installed copy holds nothing of the machine that made it.
 #
-# The caller sets zerocore_include_dir, zerocore_kernels_dir and zerocore_runtime_dir,
+# The caller sets zerocore_include_dir and zerocore_runtime_dir,
 # and calls zerocore_provide for each component.
 
 set(zerocore_components checkpoint cuda disk mpi muon nccl runtime torch trace)
@@ -58,7 +58,7 @@ function(zerocore_provide name)
     set(needs "the CUDA Toolkit")
     find_package(CUDAToolkit QUIET)
     if(CUDAToolkit_FOUND)
-      zerocore_add_target(cuda INCLUDES ${zerocore_kernels_dir} LINKS zerocore::zerocore CUDA::cudart)
+      zerocore_add_target(cuda LINKS zerocore::zerocore CUDA::cudart)
       # CMake has no C++20 feature for nvcc before 3.25.2, and passes OpenMP's flag to C++ files only.
       target_compile_options(zerocore::cuda INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>)
       if(ZEROCORE_OPENMP AND OpenMP_CXX_FLAGS)

@@ -1,4 +1,4 @@
-// What both examples train, and what they must arrive at. Two layers each multiply by a vector of weights, the loss is
+// What the examples train, and what they must arrive at. Two layers each multiply by a vector of weights, the loss is
 // the sum of (second * first * input - 1)² / 2, and each of two ranks has its own input.
 #pragma once
 

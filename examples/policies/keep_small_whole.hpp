@@ -4,8 +4,8 @@
 
 #include <zerocore/sharding/shard_strategy.hpp>
 
-/// A shard strategy that is stage 3 for large chunks only. Small ones, such as norms and biases, keep their weights on
-/// every rank: they take little memory, and a message for each would cost more than it saves.
+/// A shard strategy that is stage 3 for large chunks only. Small ones, such as a unit of norms and biases, keep their
+/// weights on every rank: they take little memory, and a message for each would cost more than it saves.
 struct KeepSmallWhole {
   std::int64_t fewest_sharded = 100'000;
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// CudaDevice, and the placement that adapts to it. Compile with nvcc, and with kernels/ on the include path too.
+// CudaDevice, and the placement that adapts to it. Compile with nvcc.
 
-#include <zerocore/gpu/cuda_device.cuh>
+#include <zerocore/kernels/cuda/cuda_device.cuh>
 #include <zerocore/placement/auto_placement.hpp>
 #include <zerocore/zerocore.hpp>

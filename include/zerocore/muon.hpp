@@ -6,7 +6,7 @@
 #include <zerocore/update/muon.hpp>
 
 #if defined(__CUDACC__)
-#include <zerocore/gpu/cublas.cuh>
+#include <zerocore/kernels/cuda/cublas.cuh>
 #else
 #include <zerocore/matrices/onednn.hpp>
 #endif

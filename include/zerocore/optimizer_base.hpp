@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include <zerocore/engine/interfaces/calls.hpp>
 #include <zerocore/handles/gradients.hpp>
 #include <zerocore/handles/prepared_step.hpp>
 #include <zerocore/handles/weights.hpp>
@@ -28,8 +29,9 @@ ZEROCORE_DETAIL_ENTRY std::shared_ptr<Calls> create_engine(std::shared_ptr<Compo
 /// An optimizer of any model and any policies. It has all that a training loop needs, so code that takes a reference to
 /// it, or owns it through a std::unique_ptr, need not be a template.
 ///
-/// A *meeting* is a call that all ranks must make: it serves the others until all have arrived. Calls may come from any
-/// thread, one at a time: a call that overlaps another thread's throws a UsageError.
+/// All ranks must make a call that is marked *collective*. While a rank waits in one, it takes part in the all-gathers
+/// and reductions that the others still ask for. Calls may come from any thread, one at a time: a call that overlaps
+/// another thread's throws a UsageError.
 class OptimizerBase {
  public:
   OptimizerBase(const OptimizerBase&) = delete;
@@ -72,9 +74,9 @@ class OptimizerBase {
 
   [[nodiscard]] Pass begin_pass() { return Pass(engine()); }
 
-  /// A meeting. Takes the sum over passes and the mean over ranks, then unscales, clips and updates.
+  /// Collective. Takes the sum over passes and the mean over ranks, then unscales, clips and updates.
   StepResult step(const StepOptions& options = {}) {
-    const detail::Occupancy::Call inside(engine()->occupancy());
+    const detail::ThreadGate::Call inside(engine()->gate());
     return prepare("step()", options, false, false).apply();
   }
 
@@ -86,7 +88,7 @@ class OptimizerBase {
   /// Stands in for `step` on this rank, as after an exception in a backward pass. All ranks drop their sums.
   /// Right after an exception has dropped a PreparedStep, it ends that step instead, as a skip.
   StepResult discard_gradients() {
-    const detail::Occupancy::Call inside(engine()->occupancy());
+    const detail::ThreadGate::Call inside(engine()->gate());
     if (std::optional<StepResult> skipped = engine_->end_interrupted_step()) return *std::move(skipped);
     return prepare("discard_gradients()", {}, true, false).skip();
   }
@@ -99,36 +101,36 @@ class OptimizerBase {
   /// How many updates a parameter has had. Steps in which it had no gradient do not count.
   [[nodiscard]] std::int64_t step_count(ParamId param) const { return engine()->step_count(param); }
 
-  /// A meeting. The whole fp32 master, whichever ranks hold it or its parts; for an untrainable parameter, its weight.
+  /// Collective. The whole fp32 master, whichever ranks hold it or its parts; for an untrainable parameter, its weight.
   [[nodiscard]] std::vector<float> read(ParamId param) { return engine()->read(param); }
 
-  /// A meeting. One of a parameter's moments, whole and in fp32, by the name that its rule gives it: "exp_avg".
+  /// Collective. One of a parameter's moments, whole and in fp32, by the name that its rule gives it: "exp_avg".
   [[nodiscard]] std::vector<float> read_moment(ParamId param, std::string_view name) {
     return engine()->read_moment(param, name);
   }
 
-  /// A meeting, after `prepare_step` and before its `apply` or `skip`. The whole gradient: reduced over passes and
+  /// Collective, after `prepare_step` and before its `apply` or `skip`. The whole gradient: reduced over passes and
   /// ranks and unscaled, but not clipped. It is empty if no rank gave the parameter one.
   [[nodiscard]] std::vector<float> read_gradient(ParamId param) { return engine()->read_gradient(param); }
 
-  /// A meeting, between steps. While true, gathers, `read` and `export_weights` give the moving average in place of the
-  /// weights, and training, `write`, `save` and `load` are refused. Meanwhile the masters are kept in host memory.
+  /// Collective, between steps. While true, gathers, `read` and `export_weights` give the moving average in place of
+  /// the weights, and training, `write`, `save` and `load` are refused. Meanwhile the masters are kept in host memory.
   void use_average(bool using_average) { engine()->use_average(using_average); }
 
-  /// A meeting, between steps, at which all ranks give the same values. Sets the master and the weight.
+  /// Collective, between steps, at which all ranks give the same values. Sets the master and the weight.
   /// The values must be finite, but for infinities in an untrainable parameter.
   void write(ParamId param, std::span<const float> values) { engine()->write(param, values); }
 
-  /// A meeting, between steps. Gives back the device's memory, and keeps the state in host memory meanwhile. Until
+  /// Collective, between steps. Gives back the device's memory, and keeps the state in host memory meanwhile. Until
   /// `wake` the optimizer refuses all work but `barrier`, and `gather` if it has kept the weights.
   void sleep(const SleepOptions& options = {}) { engine()->sleep(options); }
 
-  /// A meeting. Training goes on to the same bits, but weights that were not kept may be at other addresses. If any
+  /// Collective. Training goes on to the same bits, but weights that were not kept may be at other addresses. If any
   /// rank has no room, all throw OutOfMemory and stay asleep. It does nothing to an optimizer that is awake.
   void wake() { engine()->wake(); }
   [[nodiscard]] bool asleep() const { return engine()->asleep(); }
 
-  /// A meeting. Ranks that have made different calls need one before any collective of their own.
+  /// Collective. Ranks that have made different calls need one before any collective of their own.
   void barrier(std::optional<Seconds> timeout = {}) { engine()->barrier(timeout); }
 
   [[nodiscard]] std::size_t group_count() const { return policies().update->group_count(); }
@@ -231,16 +233,12 @@ void OptimizerBase::attach([[maybe_unused]] M& model) {
 
 namespace detail {
 
-class Engine;
-
 /// The way in for the opt-in headers.
 struct Access {
   static Calls& calls(const OptimizerBase& optimizer) { return *optimizer.engine(); }
-
-  /// For a file that includes the engine.
-  template <class Whole = Engine>
-  static std::shared_ptr<Whole> engine(const OptimizerBase& optimizer) {
-    return std::static_pointer_cast<Whole>(optimizer.engine());
+  static AdapterAccess& adapter(const OptimizerBase& optimizer) { return calls(optimizer).adapter_access(); }
+  static std::shared_ptr<StateAccess> state(const OptimizerBase& optimizer) {
+    return {optimizer.engine(), &calls(optimizer).state_access()};
   }
 };
 

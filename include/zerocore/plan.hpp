@@ -33,16 +33,17 @@ inline void choose_first_homes(std::vector<PlacedChunk>& chunks, AnyPlacement& p
 
 /// The first of those that hold the most state.
 inline int fullest_rank(const Layout& layout, const Formats& formats, int ranks) {
-  if (layout.teams().size() == 1) return std::ranges::min(layout.teams().front()->ranks);
-  std::vector<std::int64_t> by_team(layout.teams().size()), by_rank(to_size(ranks));
+  if (layout.rank_groups().size() == 1) return std::ranges::min(layout.rank_groups().front()->ranks);
+  std::vector<std::int64_t> by_group(layout.rank_groups().size()), by_rank(to_size(ranks));
   for (const Chunk& chunk : layout.chunks()) {
     const ChunkFormat format = formats.of(chunk);
-    by_team[chunk.team->number] += (chunk.weights_resident() ? chunk.size() : chunk.shard_size) * bytes_of(chunk.type) +
-                                   chunk.sum_size() * bytes_of(format.sum_type) +
-                                   chunk.shard_size * (format.master_bytes + format.moments * format.moment_bytes);
+    by_group[chunk.holders->number] +=
+        (chunk.weights_resident() ? chunk.size() : chunk.shard_size) * bytes_of(chunk.type) +
+        chunk.sum_size() * bytes_of(format.sum_type) +
+        chunk.shard_size * (format.master_bytes + format.moments * format.moment_bytes);
   }
-  for (const std::shared_ptr<const Team>& team : layout.teams()) {
-    for (const int rank : team->ranks) by_rank[to_size(rank)] += by_team[team->number];
+  for (const std::shared_ptr<const RankGroup>& holders : layout.rank_groups()) {
+    for (const int rank : holders->ranks) by_rank[to_size(rank)] += by_group[holders->number];
   }
   return static_cast<int>(std::ranges::max_element(by_rank) - by_rank.begin());
 }
@@ -50,7 +51,7 @@ inline int fullest_rank(const Layout& layout, const Formats& formats, int ranks)
 inline Plan make_plan(const Manifest& manifest, int ranks, const Formats& policies, const Settings& settings,
                       const AnySharding& sharding, AnyPlacement& placement, bool accelerated) {
   positive("the number of ranks", ranks);
-  settings.check();
+  check_settings(settings);
   if (policies.rules.size() != 1) check_groups(manifest, policies.rule_of_group.size());
   const Formats formats = policies.with_average(settings.average_decay.has_value());
   const auto seen_from = [&](int rank) {
@@ -68,16 +69,16 @@ inline Plan make_plan(const Manifest& manifest, int ranks, const Formats& polici
   const auto slots = static_cast<std::int64_t>(matrices.slots);
 
   const Memory device = accelerated ? Memory::device : Memory::host;
-  Ledger ledger;
-  for (const PlacedChunk& placed : chunks) ledger.add(MemoryKind::weights, device, placed.whole_bytes());
-  ledger.add(
+  MemoryCounter counter;
+  for (const PlacedChunk& placed : chunks) counter.add(MemoryKind::weights, device, placed.whole_bytes());
+  counter.add(
       MemoryKind::buffers, device,
       reserves.where_the_model_computes() + slots * (needs.pieces + needs.matrices) + needs.scratch + needs.stats);
   if (may_move && placement.budget()) {
     choose_first_homes(chunks, placement,
-                       ledger.usage().bytes(device) + reserves.pool_bytes(layout, settings.prefetch_depth));
+                       counter.usage().bytes(device) + reserves.pool_bytes(layout, settings.prefetch_depth));
   }
-  ledger.add(MemoryKind::buffers, device, usual_loans(layout, settings.prefetch_depth) + reserves.downloading);
+  counter.add(MemoryKind::buffers, device, usual_loans(layout, settings.prefetch_depth) + reserves.downloading);
 
   StepCosts costs;
   costs.deferred = settings.defer_update;
@@ -86,19 +87,19 @@ inline Plan make_plan(const Manifest& manifest, int ranks, const Formats& polici
     if (!placed.chunk.held()) continue;
     for (const ParamId param : placed.chunk.params) costs.parameters += manifest.size(param);
     for (const Array array : all_arrays)
-      ledger.add(kind_of[array], placed.residence.memory, placed.bytes_at_home()[array]);
+      counter.add(kind_of[array], placed.residence.memory, placed.bytes_at_home()[array]);
     costs.add(placed);
     if (!placed.residence.behind_bus() || !placed.chunk.trainable) continue;
     sums_offloaded = true;
     matrices_offloaded |= formats.rule_of(placed.chunk).on_matrices;
   }
-  ledger.add(MemoryKind::buffers, Memory::host,
-             reserves.cast_on_host.total() + reserves.page_memory() +
-                 (sums_offloaded ? reserves.gradients_on_host.total() : 0) +
-                 (matrices_offloaded ? slots * needs.pieces : 0));
+  counter.add(MemoryKind::buffers, Memory::host,
+              reserves.cast_on_host.total() + reserves.page_memory() +
+                  (sums_offloaded ? reserves.gradients_on_host.total() : 0) +
+                  (matrices_offloaded ? slots * needs.pieces : 0));
   costs.update_after_one.sent += matrices.sent_bytes;
   costs.update_after_several.sent += matrices.sent_bytes;
-  return {ledger.usage(), 2 * costs.gathers.sent + costs.first_commits.sent + costs.update_after_one.sent, costs};
+  return {counter.usage(), 2 * costs.gathers.sent + costs.first_commits.sent + costs.update_after_one.sent, costs};
 }
 
 }  // namespace detail
@@ -112,7 +113,7 @@ Plan plan(const Manifest& manifest, int ranks, const Options<typename P::Update:
   const auto sharding = detail::instance<typename P::Sharding>(instances...);
   auto placement = detail::instance<typename P::Placement>(instances...);
   detail::BoundPlacement bound(placement);
-  return detail::make_plan(manifest, ranks, detail::formats_of<P>(options.groups), detail::Settings(options),
+  return detail::make_plan(manifest, ranks, detail::formats_of<P>(options.groups), detail::settings_of(options),
                            detail::BoundSharding(sharding), bound, detail::HasOwnMemory<typename P::Device>);
 }
 

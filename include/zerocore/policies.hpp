@@ -156,10 +156,12 @@ class Policies {
   static_assert(detail::StoresMasterOf<Master, Weight>,
                 "This master storage cannot hold weights of this precision. SplitMaster is for bf16 only, as are "
                 "Split24Master and NoMaster.");
+  static_assert(detail::check_device_members<Device>());
   static_assert(detail::HasOwnMemory<Device> || !detail::NeedsAccelerator<Placement>,
                 "This placement needs a device with memory of its own: add Device<CudaDevice>.");
   static_assert(!detail::HasOwnMemory<Device> || detail::MovesDeviceMemory<Comm>,
-                "This communicator cannot send from a GPU's memory: use Comm<NcclComm>.");
+                "This communicator cannot send from a GPU's memory: use Comm<NcclComm>, or for a device of your own a "
+                "communicator with moves_device_memory.");
   static_assert(detail::HasOwnMemory<Device> || std::same_as<Comm, SingleRank> || !detail::MovesDeviceMemory<Comm>,
                 "This communicator is for a GPU's memory: add Device<CudaDevice>.");
 };

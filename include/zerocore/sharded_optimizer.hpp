@@ -33,7 +33,7 @@ class ShardedOptimizer : public OptimizerBase {
   template <class... Instances>
   explicit ShardedOptimizer(M& model, const Options& options = {}, Instances&&... instances)
       : OptimizerBase(detail::create_engine(detail::compose<P>(options.groups, std::forward<Instances>(instances)...),
-                                            detail::Settings(options), detail::hooks_of(model))) {
+                                            detail::settings_of(options), detail::hooks_of(model))) {
     attach(model);
   }
 

@@ -37,8 +37,8 @@ inline void share_norm(const Optimizers& optimizers) {
 
 }  // namespace detail
 
-/// A meeting of each optimizer: steps them as if they were one, and returns their results in order. Each clips to its
-/// own `max_grad_norm` by the norm of all their gradients together, and reports that norm. If one overflows, is
+/// A collective call of each optimizer: steps them as if they were one, and returns their results in order. Each clips
+/// to its own `max_grad_norm` by the norm of all their gradients together, and reports that norm. If one overflows, is
 /// discarded or refuses its step, the others' steps are vetoed.
 inline std::vector<StepResult> step_together(const std::vector<std::reference_wrapper<OptimizerBase>>& optimizers,
                                              const StepOptions& options = {}) {

@@ -10,18 +10,16 @@
 #include <string>
 #include <vector>
 
-#include <zerocore/engine/engine.hpp>
+#include <zerocore/engine/interfaces/state_access.hpp>
 #include <zerocore/observer/chrome_trace.hpp>
 #include <zerocore/zerocore.hpp>
 
 namespace zerocore {
 namespace detail {
 
-inline void write_trace(Engine& engine, const TraceLog& log, const std::filesystem::path& file) {
-  Peers& peers = engine.context.peers;
+inline void write_trace(Peers& peers, const TraceLog& log, const std::filesystem::path& file) {
   const Awaiting awaiting{"send its trace"};
-  engine.agreement.meet("write_trace(" + in_quotes(file.string()) + ")");
-  // Machines' clocks differ, but all ranks leave a meeting at about the same moment.
+  // Machines' clocks differ, but all ranks leave a collective call at about the same moment.
   const auto now = TraceLog::Clock::now();
   const double oldest = std::ranges::max(peers.all_gather_one(log.age(now), awaiting));
   const std::vector<std::string> ranks = peers.all_gather_text(log.to_json(peers.rank(), now, oldest), awaiting, 0);
@@ -39,13 +37,14 @@ inline void write_trace(Engine& engine, const TraceLog& log, const std::filesyst
 
 }  // namespace detail
 
-/// A meeting. Rank 0 writes all ranks' events so far to one file, in the JSON trace format that Perfetto opens.
+/// Collective. Rank 0 writes all ranks' events so far to one file, in the JSON trace format that Perfetto opens.
 /// The optimizer's observer must be a ChromeTrace.
 template <class = void>  // so that a function of the program's own with this name wins
 void write_trace(OptimizerBase& optimizer, const std::filesystem::path& file) {
   const detail::TraceLog& log = log_of(optimizer.policy<ChromeTrace>());
-  detail::Engine& engine = *detail::Access::engine(optimizer);
-  engine.run([&] { detail::write_trace(engine, log, file); });
+  detail::StateAccess& state = *detail::Access::state(optimizer);
+  state.collectively("write_trace(" + detail::in_quotes(file.string()) + ")", detail::Purpose::other,
+                     [&] { detail::write_trace(state.peers(), log, file); });
 }
 
 }  // namespace zerocore

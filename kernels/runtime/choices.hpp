@@ -6,7 +6,7 @@
 #include <vector>
 
 #include <zerocore/engine/binding/formats.hpp>
-#include <zerocore/engine/kernels/state_kernels.hpp>
+#include <zerocore/kernels/state_kernels.hpp>
 #include <zerocore/storage/cast_on_gather.hpp>
 #include <zerocore/storage/compact_moments.hpp>
 #include <zerocore/storage/int8_moments.hpp>

@@ -143,13 +143,13 @@ std::shared_ptr<Calls> create_engine(const Config& config, Given given, ModelHoo
   choose_scaler_and_norm(*given.policies, config);
   choose_arithmetic(*given.policies, config);
   choose_device(given, config);
-  return detail::create_engine(std::move(given.policies), Settings(config.options), std::move(model));
+  return detail::create_engine(std::move(given.policies), settings_of(config.options), std::move(model));
 }
 
 Plan plan(const Manifest& manifest, int ranks, const Config& config, const Given& given) {
   Composition& c = *given.policies;
   choose_layout(c, config);
-  return make_plan(manifest, ranks, formats_of(config), Settings(config.options), *c.sharding, *c.placement,
+  return make_plan(manifest, ranks, formats_of(config), settings_of(config.options), *c.sharding, *c.placement,
                    on_gpu(config));
 }
 

@@ -35,7 +35,7 @@ inline std::size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
-/// A key whose value is not a block of further keys.
+/// A key whose value is not a section of further keys.
 struct Entry {
   DeepSpeedFile::Key key;
   Json value;
@@ -78,7 +78,7 @@ class Ledger {
     if (Entry* entry = find(path); entry != nullptr && entry->is_auto()) entry->value = value;
   }
 
-  /// Claims what is left in a block, whatever its names.
+  /// Claims what is left in a section, whatever its names.
   void claim_block(const std::string& block, Treatment treatment, std::string_view note) {
     find(block);
     for (Entry& entry : entries_) {
@@ -149,7 +149,8 @@ class Ledger {
     }
   }
 
-  /// Names are compared without their blocks, so that a key in the wrong block is found too. Its own block wins a tie.
+  /// Names are compared without their sections, so that a key in the wrong section is found too. Its own section wins a
+  /// tie.
   [[nodiscard]] std::string suggestion(std::string_view path) const {
     const auto start = [](std::string_view whole) { return whole.rfind('.') + 1; };
     if (path.ends_with('"')) path.remove_suffix(1);

@@ -13,14 +13,14 @@ enum class Verdict {
   needless,
   for_caller,
   refused,             ///< Unless it is null.
-  refused_if_enabled,  ///< A flag that is true, or a block in which an "enabled" is.
+  refused_if_enabled,  ///< A flag that is true, or a section in which an "enabled" is.
   refused_above_one,
 };
 
 struct OtherKeys {
   Verdict verdict;
   const char* blocks;  ///< Separated by spaces, as the names are. "." is the top level.
-  const char* names;   ///< One that ends in * stands for a block with any keys.
+  const char* names;   ///< One that ends in * stands for a section with any keys.
   const char* note;
 };
 

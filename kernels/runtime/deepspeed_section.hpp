@@ -1,4 +1,4 @@
-// Typed and checked reads of the keys in one block of a DeepSpeed file.
+// Typed and checked reads of the keys in one section of a DeepSpeed file.
 #pragma once
 
 #include <array>
@@ -15,8 +15,8 @@
 
 namespace zerocore::detail::deepspeed {
 
-/// DeepSpeed validates some blocks with Pydantic, which takes "true" or 1 for true and "5e8" for a number. In those it
-/// also takes "auto" for any key's default.
+/// DeepSpeed validates some sections with Pydantic, which takes "true" or 1 for true and "5e8" for a number. In those
+/// it also takes "auto" for any key's default.
 inline Json loosened(const Entry& entry) {
   const bool is_loose =
       entry.is_in("zero_optimization") || entry.is_in("fp16") || entry.is_in("bf16") || entry.is_in("bfloat16");
@@ -36,7 +36,7 @@ class Section {
   Section(Ledger& ledger, std::string prefix, Treatment treatment = Treatment::honoured, std::string_view note = "")
       : ledger_(&ledger), prefix_(std::move(prefix)), treatment_(treatment), note_(note) {}
 
-  /// The same block, read under another treatment.
+  /// The same section, read under another treatment.
   [[nodiscard]] Section as(Treatment treatment, std::string_view note) const {
     return {*ledger_, prefix_, treatment, note};
   }

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include <zerocore/comm/nccl_comm.hpp>
-#include <zerocore/gpu/cublas.cuh>
+#include <zerocore/kernels/cuda/cublas.cuh>
 
 #include "kernels.hpp"
 

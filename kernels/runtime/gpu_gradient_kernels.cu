@@ -1,4 +1,4 @@
-#include <zerocore/gpu/cuda_device.cuh>
+#include <zerocore/kernels/cuda/cuda_device.cuh>
 
 #include "kernel_definitions.hpp"
 

@@ -50,7 +50,7 @@ void on(const Spread& spread, const std::function<void(harness::Twin&)>& body, b
   });
 }
 
-/// A meeting.
+/// Collective.
 std::vector<harness::Values> state_of(harness::Rig& rig) {
   std::vector<harness::Values> all;
   for (std::size_t p = 0; p < rig.model().tensors.size(); ++p) {

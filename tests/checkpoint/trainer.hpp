@@ -14,7 +14,7 @@
 
 #include <zerocore/checkpoint.hpp>
 #include <zerocore/checkpoint/series.hpp>
-#include <zerocore/engine/engine.hpp>
+#include <zerocore/engine/interfaces/state_access.hpp>
 
 #include "checkpoint/files.hpp"
 #include "support/rig.hpp"

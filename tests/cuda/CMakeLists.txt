@@ -1,14 +1,14 @@
 # cuda_compositions defines harness::compositions() as CudaDevice and NcclComm under each placement.
 add_library(cuda_compositions STATIC gpus.cpp)
-target_link_libraries(cuda_compositions PUBLIC test_harness)
 
 if(ZEROCORE_GPU)
+  target_link_libraries(cuda_compositions PUBLIC test_harness)
   include(on_gpu.cmake)
   return()
 endif()
 
 add_subdirectory(stand_in)
-target_link_libraries(cuda_compositions PUBLIC cuda_stand_in)
+target_link_libraries(cuda_compositions PUBLIC cuda_stand_in test_harness)
 
 zerocore_add_test(cuda LEVEL 0 LIBRARIES cuda_compositions
                   SOURCES stand_in_runtime_test.cpp stand_in_nccl_test.cpp training_test.cpp placement_test.cpp

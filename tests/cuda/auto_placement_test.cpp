@@ -1,6 +1,6 @@
 #include <stdexcept>
 
-#include <zerocore/device/cuda_handles.hpp>
+#include <zerocore/kernels/cuda/cuda_handles.hpp>
 
 #include "cuda/workloads.hpp"
 

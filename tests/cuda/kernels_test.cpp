@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <zerocore/cuda.cuh>
+#include <zerocore/testing/check_device.hpp>
 
 #include "../../examples/policies/ada_belief.hpp"
 #include "../../examples/policies/bf16_moments.hpp"
@@ -116,6 +117,13 @@ TEST_CASE("a user's rule, moments and one-byte master give the host's bits on a 
   check_update<bf16, zc::SplitMaster, zc::Fp32Moments, AdaBelief>();
   check_update<bf16, zc::SplitMaster, Bf16Moments, zc::AdamW>();
   check_update<bf16, ByteMaster, zc::Fp32Moments, zc::AdamW>();
+}
+
+TEST_CASE("CudaDevice passes the check that users' devices take") {
+  gpus::launch(1, [](const zc::ThreadComm&) {
+    zc::CudaDevice device;
+    CHECK_NOTHROW(zc::testing::check_device(device));
+  });
 }
 
 }  // namespace kernels

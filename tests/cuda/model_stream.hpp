@@ -4,7 +4,7 @@
 #include <memory>
 #include <span>
 
-#include <zerocore/device/cuda_handles.hpp>
+#include <zerocore/kernels/cuda/cuda_handles.hpp>
 
 namespace gpus {
 

@@ -105,8 +105,8 @@ TEST_CASE("pinned memory is taken, and host threads work, on the cores nearest t
   NearOneCore gpu{{}, static_cast<std::size_t>(sched_getcpu())};
   zc::detail::BoundHardware<NearOneCore> hardware(gpu);
   const zc::detail::HostLoops loops(zc::InstructionSet::portable, 2, hardware.nearest_cores());
-  zc::detail::Queues queues(hardware.accelerator(), loops, zc::Seconds(1));
-  zc::detail::Allocator(hardware, queues, {}, 0).allocate(zc::Memory::host, zc::MemoryKind::buffers, 256, "a test");
+  zc::detail::Streams streams(hardware.accelerator(), loops, zc::Seconds(1));
+  zc::detail::Allocator(hardware, streams, {}, 0).allocate(zc::Memory::host, zc::MemoryKind::buffers, 256, "a test");
   CHECK(*gpu.widths == std::set{1});
   std::vector<int> cores(64);
   loops.for_each(cores.size(), 1 << 20, [&](std::size_t i) { cores[i] = sched_getcpu(); });

@@ -2,7 +2,7 @@
 #if defined(__CUDACC__)
 #include <zerocore/muon.hpp>
 #else
-#include <zerocore/gpu/cublas.cuh>
+#include <zerocore/kernels/cuda/cublas.cuh>
 #endif
 
 #include <zerocore/cuda.cuh>

@@ -69,7 +69,7 @@ inline Twin::Edit poison(int in_rank, std::size_t in_param, float value) {
   };
 }
 
-/// A meeting. The bits of a parameter's master, then of its weights.
+/// Collective. The bits of a parameter's master, then of its weights.
 inline std::vector<std::uint32_t> bits_of(Rig& rig, std::size_t param) {
   std::vector<std::uint32_t> bits;
   for (const Values& values : {rig.read(param), rig.weights(param)}) {

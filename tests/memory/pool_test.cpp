@@ -14,8 +14,8 @@ namespace {
 TEST_CASE("a loan that a failed transfer may yet write to keeps its memory after the pool has gone") {
   zc::HostDevice device;
   zc::detail::BoundHardware hardware(device);
-  zc::detail::Queues queues(nullptr, {zc::InstructionSet::portable, 1}, zc::Seconds(1));
-  zc::detail::Allocator allocator(hardware, queues, std::nullopt, 0);
+  zc::detail::Streams streams(nullptr, {zc::InstructionSet::portable, 1}, zc::Seconds(1));
+  zc::detail::Allocator allocator(hardware, streams, std::nullopt, 0);
   {
     zc::detail::Pool pool(allocator, zc::Memory::host, {1024, 1024});
     zc::detail::Owners owners{pool.try_lend(256)};

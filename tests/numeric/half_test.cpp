@@ -10,7 +10,7 @@ struct Convert {
   To* to;
 
   template <class V>
-  ZEROCORE_KERNEL void block(const Row&, std::int64_t at) const {
+  ZEROCORE_KERNEL void apply(const Row&, std::int64_t at) const {
     V::load(from + at).store(to + at);
   }
 };

@@ -5,8 +5,8 @@
 #include <random>
 #include <utility>
 
-#include <zerocore/engine/kernels/gradient_kernels.hpp>
-#include <zerocore/engine/kernels/state_kernels.hpp>
+#include <zerocore/kernels/gradient_kernels.hpp>
+#include <zerocore/kernels/state_kernels.hpp>
 #include <zerocore/storage/compact_moments.hpp>
 #include <zerocore/storage/fp32.hpp>
 #include <zerocore/storage/int8_moments.hpp>

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include <zerocore/device/host_threads.hpp>
-#include <zerocore/engine/ranks/division.hpp>
+#include <zerocore/engine/ranks/partition.hpp>
 #include <zerocore/layout/reserves.hpp>
 
 namespace zc = zerocore;
@@ -79,7 +79,7 @@ TEST_CASE("a parameter of more than 2^31 elements has the right pieces, bytes an
         18 * half + 512);  // each moment is 20 GiB, and so is followed by 256 spare bytes
 
   std::vector<std::int64_t> slice;
-  const auto division = zc::detail::Division::among_shards(layout.chunk(0));
+  const auto division = zc::detail::Partition::among_shards(layout.chunk(0));
   division.for_each_slice(1, [&](std::int64_t at, std::int64_t, std::int64_t size) { slice = {at, size}; });
   CHECK(slice == std::vector<std::int64_t>{half, half});
   std::byte start{};

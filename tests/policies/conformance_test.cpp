@@ -5,6 +5,7 @@
 #include <zerocore/testing.hpp>
 #include <zerocore/trace.hpp>
 
+#include "../../examples/policies/threaded_device.hpp"
 #include "policies/flat_model.hpp"
 
 #define CHECK_REJECTED(call, words) CHECK_THROWS_WITH_AS(call, doctest::Contains(words), zc::testing::NonConforming)
@@ -47,6 +48,31 @@ TEST_CASE("every built-in policy conforms") {
 }
 
 namespace broken {
+
+struct NeverWaits : ThreadedDevice {
+  void wait(zc::StreamRole, zc::StreamRole, zc::EventId) {}
+  void copy(zc::StreamRole role, void* to, const void* from, std::int64_t bytes) {
+    if (role == zc::StreamRole::upload)
+      enqueue(role, [] { std::this_thread::sleep_for(std::chrono::milliseconds(2)); });
+    ThreadedDevice::copy(role, to, from, bytes);
+  }
+};
+
+struct RunsOneTask : ThreadedDevice {
+  void launch(zc::StreamRole role, auto kernels) {
+    enqueue(role, [kernels = std::move(kernels)] { kernels.run(0); });
+  }
+};
+
+struct WrongForNorms {
+  static zc::ShardPlan plan(const zc::ShardContext& chunk) {
+    return {.stage = chunk.manifest->name(chunk.parameters.front()).ends_with("norm") ? 7 : 3};
+  }
+};
+
+struct ReusesEvents : ThreadedDevice {
+  static zc::EventId record(zc::StreamRole) { return 0; }
+};
 
 /// SplitMaster, but for the care that it takes over NaN.
 struct SplitThatLosesNan : zc::SplitMaster {
@@ -181,6 +207,12 @@ TEST_CASE("each check rejects a subtly broken policy") {
                  "out of order");
   broken::AlignsTo128 device;
   CHECK_REJECTED(check_device(device), "not 256-byte aligned");
+  CHECK_REJECTED(check_device(broken::NeverWaits{ThreadedDevice(64 << 20)}), "wrong or late");
+  CHECK_REJECTED(check_device(broken::RunsOneTask{ThreadedDevice(64 << 20)}), "wrong or late");
+  CHECK_REJECTED(check_device(broken::ReusesEvents{ThreadedDevice(64 << 20)}), "must rise from 1");
+  zc::Manifest named;
+  named.add(named.add_unit("last"), {.name = "last.norm", .shape = {8}});
+  CHECK_REJECTED(check_shard_strategy(broken::WrongForNorms{}, {2}, named), "stage 7");
   broken::ExpectsNesting observer;
   CHECK_REJECTED(check_observer(observer), "unbalanced");
 }

@@ -25,7 +25,8 @@ TEST_CASE("on GPT-2's shapes, no rank has a tenth more than its share of the mul
     for (const auto type : {zc::detail::DataType::f32, zc::detail::DataType::bf16}) {
       const zc::detail::Layout layout(manifest, formats.precision, ranks, 32 << 20,
                                       [](const auto&) { return zc::ShardPlan{2}; });
-      const zc::detail::MatrixSchedule schedule(manifest, layout, formats, *layout.teams().front(), {type, 32 << 20});
+      const zc::detail::MatrixSchedule schedule(manifest, layout, formats, *layout.rank_groups().front(),
+                                                {type, 32 << 20});
       Exact work(static_cast<std::size_t>(ranks));
       std::size_t matrices = 0;
       for (const zc::detail::Wave& wave : schedule.waves()) {

@@ -5,7 +5,7 @@ target_compile_definitions(runtime_test PRIVATE RUNTIME_TEST_FOLDER="${CMAKE_CUR
 # The library's GPU files, on the stand-in. A program that links them first does not take the library's refusal.
 add_library(runtime_on_stand_in OBJECT on_stand_in.cpp)
 zerocore_add_rule_sources(runtime_on_stand_in CudaDevice cpp)
-target_include_directories(runtime_on_stand_in PRIVATE $<TARGET_PROPERTY:zerocore_runtime,INCLUDE_DIRECTORIES>)
+target_include_directories(runtime_on_stand_in PRIVATE ../cuda/stand_in $<TARGET_PROPERTY:zerocore_runtime,INCLUDE_DIRECTORIES>)
 target_link_libraries(runtime_on_stand_in PUBLIC cuda_stand_in zerocore::runtime)
 target_compile_options(runtime_on_stand_in PRIVATE -O0)
 set_target_properties(runtime_on_stand_in PROPERTIES UNITY_BUILD ON)

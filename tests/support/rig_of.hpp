@@ -74,7 +74,7 @@ Composition composition_of(std::string name, decltype(Composition::make) make, P
            std::same_as<typename P::Master, zc::SplitMaster>, int8},
           std::move(name),
           Composition{}.tolerance,
-          !zc::detail::Accelerator<typename P::Device>,
+          !zc::AcceleratorDevice<typename P::Device>,
           std::move(make),
           [=](const Description& description, const Setup& setup) -> zc::MemoryUsage {
             zc::Manifest manifest;

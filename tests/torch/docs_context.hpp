@@ -1,4 +1,4 @@
-// What the snippets of docs/libtorch.md take for granted.
+// What the snippets of the README and docs/libtorch.md take for granted.
 #pragma once
 
 #include <cstdint>

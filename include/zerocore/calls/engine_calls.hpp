@@ -7,22 +7,48 @@
 #include <string>
 #include <utility>
 
-#include <zerocore/calls/kept_weights.hpp>
+#include <zerocore/calls/engine_adapter.hpp>
+#include <zerocore/calls/engine_state.hpp>
+#include <zerocore/engine/flow/first_values.hpp>
+#include <zerocore/engine/flow/warm_up.hpp>
 
 namespace zerocore::detail {
 
 /// Checks each call from outside, and hands it to the engine's parts.
-class EngineCalls final : public Engine, public std::enable_shared_from_this<EngineCalls> {
+class EngineCalls final : public Engine {
  public:
   using Engine::Engine;
+
+  /// The end of construction, on all ranks: checks that they agree, connects them, and fills the state.
+  ZEROCORE_DETAIL_RARE void start(ModelHooks hooks, const char* remedy) {
+    run([&] {
+      context.peers.require_same(
+          [&](Fingerprint& fingerprint) {
+            add_construction(fingerprint, context);
+            add_step_settings(fingerprint, context.policies, context.manifest, progress.frozen);
+          },
+          remedy);
+      agreement.rounds().join_family();
+      context.splits.connect();
+      warm_up_links(context);
+      context.peers.together("construct its optimizer", [&] { mover.settle(); });
+      homes.connect();
+      FirstValues(context, shards, windows, hooks.initialize).fill(weights);
+      homes.require_sound();
+    });
+    model = std::move(hooks);
+  }
+
+  StateAccess& state_access() override { return state_; }
+  AdapterAccess& adapter_access() override { return adapter_; }
 
   [[nodiscard]] const Manifest& manifest() const override { return context.manifest; }
   [[nodiscard]] int rank() const override { return context.peers.rank(); }
   [[nodiscard]] int ranks() const override { return context.peers.size(); }
   [[nodiscard]] Composition& policies() const override { return context.policies; }
-  Occupancy& occupancy() override { return context.occupancy; }
+  ThreadGate& gate() override { return context.gate; }
   [[nodiscard]] MemoryUsage memory() const override { return context.allocator.usage(); }
-  [[nodiscard]] Memory device_memory() const override { return context.queues.device_memory(); }
+  [[nodiscard]] Memory device_memory() const override { return context.streams.device_memory(); }
   [[nodiscard]] float loss_scale() const override { return step.loss_scale; }
   [[nodiscard]] bool resident(UnitId unit) const override { return !weights.is_sharded(checked(unit)); }
 
@@ -34,23 +60,25 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
     return manifest().spec(param).trainable ? progress.steps[param.index()] : 0;
   }
 
-  Weights gather(UnitId unit) override { return detail::gather(shared_from_this(), unit); }
+  Weights gather(UnitId unit) override { return KeptWeights(*this).gather(unit); }
 
   void keep_gathered(UnitId unit) override {
-    const Occupancy::Call inside(context.occupancy);
-    pin(shared_from_this(), unit);
+    const ThreadGate::Call inside(context.gate);
+    KeptWeights(*this).pin(unit);
     if (std::ranges::count(kept, unit) == 0) kept.push_back(unit);
   }
 
   void stop_keeping(UnitId unit) override {
-    const Occupancy::Call inside(context.occupancy);
-    if (std::erase(kept, unit) > 0) unpin(*this, unit);
+    const ThreadGate::Call inside(context.gate);
+    if (std::erase(kept, unit) > 0) KeptWeights(*this).unpin(unit);
   }
 
   ZEROCORE_DETAIL_RARE void set_frozen(const char* call, ParamId param, bool freezing) override {
     if (!manifest().spec(param).trainable) {
       if (freezing) return;
-      throw UsageError("parameter " + quoted_name(param) + " has trainable = false, so it cannot be unfrozen");
+      throw UsageError("parameter " + quoted_name(param) +
+                       " has trainable = false, so it cannot be unfrozen: declare it trainable, and freeze() it until "
+                       "it is to train");
     }
     run([&] {
       require_not_prepared(call);
@@ -61,7 +89,7 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
   }
 
   ZEROCORE_DETAIL_RARE std::vector<float> read(ParamId param) override {
-    return read_at_meeting("read(" + quoted_name(param) + ")", param, [&](const Values& values) {
+    return read_collectively("read(" + quoted_name(param) + ")", param, [&](const Values& values) {
       agreement.settle_edits();
       masters.read(param, values);
     });
@@ -77,19 +105,19 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
       throw UsageError(text(call, " names no moment of that parameter: it has ", names.empty() ? "none" : names));
     }
     const StateField field{static_cast<int>(found - moments.begin())};
-    return read_at_meeting(call, param, [&](const Values& values) { masters.read(param, values, field); });
+    return read_collectively(call, param, [&](const Values& values) { masters.read(param, values, field); });
   }
 
   ZEROCORE_DETAIL_RARE std::vector<float> read_gradient(ParamId param) override {
     const std::string call = "read_gradient(" + quoted_name(param) + ")";
-    const Occupancy::Call inside(context.occupancy);
+    const ThreadGate::Call inside(context.gate);
     const auto require_gradient = [&] {
       if (!stepper.is_prepared()) throw UsageError(call + " must come between prepare_step() and apply() or skip()");
       if (!stepper.needs_verdict())
         throw UsageError(call + " was called in a step that overflowed or was discarded: see its preview()");
     };
     run(require_gradient);
-    return read_at_meeting(call, param, [&](const Values& values) {
+    return read_collectively(call, param, [&](const Values& values) {
       if (!step.present.contains(param.index())) return values->clear();
       masters.read_gradient(param, values, sums.type_of(context.layout.locate(param).chunk), stepper.unscale());
     });
@@ -102,11 +130,11 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
       require_not_prepared(call);
       require_no_pass(call);
       require_no_weights(call);
-      meet_between_steps(call);
+      rendezvous_between_steps(call);
       average.use(using_average);
       homes.require_sound();
     };
-    changing_weights(shared_from_this(), [&] { run(change); });
+    KeptWeights(*this).changing([&] { run(change); });
   }
 
   ZEROCORE_DETAIL_RARE void write(ParamId param, std::span<const float> values) override {
@@ -117,11 +145,11 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
     }
     const auto change = [&] {
       require_at_rest(call);
-      meet_between_steps(call);
+      rendezvous_between_steps(call);
       masters.require_same_and_finite(param, values, call);
       masters.write(param, values);
     };
-    changing_weights(shared_from_this(), [&] { run(change); });
+    KeptWeights(*this).changing([&] { run(change); });
   }
 
   ZEROCORE_DETAIL_RARE void sleep(const SleepOptions& options) override {
@@ -130,34 +158,34 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
       require_not_prepared(call);
       require_no_pass(call);
       require_no_weights(call);
-      meet_between_steps(call);
+      rendezvous_between_steps(call);
       sleeper.begin(options.keep_weights);
     };
-    changing_weights(shared_from_this(), [&] { run(change); });
+    KeptWeights(*this).changing([&] { run(change); });
   }
 
   ZEROCORE_DETAIL_RARE void wake() override {
     if (!asleep()) return;
     const auto change = [&] {
       require_no_weights("wake()");
-      agreement.meet("wake()");
+      agreement.rendezvous("wake()");
       sleeper.end();
     };
-    changing_weights(shared_from_this(), [&] { run(change, Wakefulness::asleep); });
+    KeptWeights(*this).changing([&] { run(change, SleepState::asleep); });
   }
 
-  [[nodiscard]] bool asleep() const override { return context.wakefulness != Wakefulness::awake; }
+  [[nodiscard]] bool asleep() const override { return context.sleep_state != SleepState::awake; }
 
   ZEROCORE_DETAIL_RARE void barrier(std::optional<Seconds> timeout) override {
-    const Occupancy::Call inside(context.occupancy);
-    const Peers::Patience patience(context.peers, timeout);
-    run([&] { agreement.meet("barrier()"); }, Wakefulness::asleep);
+    const ThreadGate::Call inside(context.gate);
+    const Peers::ScopedTimeout limit(context.peers, timeout);
+    run([&] { agreement.rendezvous("barrier()"); }, SleepState::asleep);
   }
 
   ZEROCORE_DETAIL_RARE void forget_model() noexcept override {
-    const Occupancy::Call inside(context.occupancy, {});
+    const ThreadGate::Call inside(context.gate, {});
     if (model.detaching) model.detaching();
-    for (const UnitId unit : std::exchange(kept, {})) unpin(*this, unit);
+    for (const UnitId unit : std::exchange(kept, {})) KeptWeights(*this).unpin(unit);
     model = {};
     context.adapter = {};
   }
@@ -167,7 +195,7 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
       agreement.gather(known);
       weights.acquire(known);
     };
-    run(fetch, Wakefulness::asleep_with_weights);
+    run(fetch, SleepState::asleep_with_weights);
   }
 
   [[nodiscard]] const std::byte* address(UnitId unit, ParamId param, DataType type) const override {
@@ -178,7 +206,7 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
 
   void release(UnitId unit) noexcept override {
     if (model.weights_left && weights.is_only_handle(unit)) model.weights_left(unit);
-    quietly([&] { weights.release(unit); });
+    without_throwing([&] { weights.release(unit); });
   }
 
   void begin_pass() override {
@@ -197,55 +225,56 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
   }
 
   void drop_pass() noexcept override {
-    step.spoiled = true;
+    step.abandoned = true;
     --open_passes;
   }
 
-  std::shared_ptr<Opening> open(UnitId unit) override {
+  std::shared_ptr<OpenGradients> open(UnitId unit) override {
     return run([this, known = own(unit)] {
-      auto opening = std::make_shared<Opening>(gradients.open(known));
+      auto opened = std::make_shared<OpenGradients>(gradients.open(known));
       ++open_gradients;
-      return opening;
+      return opened;
     });
   }
 
-  std::byte* view(Opening& opening, ParamId param, DataType type) override {
-    require_gradient(opening, param, type);
-    return run([&] { return gradients.view(opening, param); });
+  std::byte* view(OpenGradients& opened, ParamId param, DataType type) override {
+    require_gradient(opened, param, type);
+    return run([&] { return gradients.view(opened, param); });
   }
 
-  void add(Opening& opening, std::span<const GivenGradient> given) override {
+  void add(OpenGradients& opened, std::span<const GivenGradient> given) override {
     for (const auto& [param, data, size, type] : given) {
-      require_gradient(opening, param, type);
+      require_gradient(opened, param, type);
       if (size == context.layout.size(param)) continue;
       throw UsageError(text("parameter ", quoted_name(param), " has ", context.layout.size(param),
-                            " elements, but add() was given ", size));
+                            " elements, but add() was given ", size,
+                            ": pass its whole gradient, or this rank's tensor-parallel part"));
     }
     run([&] {
       for (const GivenGradient& gradient : given) {
-        if (gradient.size == 0 || context.queues.can_read(gradient.data)) continue;
+        if (gradient.size == 0 || context.streams.can_read(gradient.data)) continue;
         throw UsageError("add() was given a gradient for " + quoted_name(gradient.param) +
-                         " that is not in the memory of the optimizer's GPU");
+                         " that is not in the memory of the optimizer's GPU: copy it there, or write it into view()");
       }
-      gradients.add(opening, given);
+      gradients.add(opened, given);
     });
   }
 
-  void mark_unused(Opening& opening, ParamId param) override {
-    require_in_unit(param, opening.unit);
-    run([&] { gradients.mark_unused(opening, param); });
+  void mark_unused(OpenGradients& opened, ParamId param) override {
+    require_in_unit(param, opened.unit);
+    run([&] { gradients.mark_unused(opened, param); });
   }
 
-  void commit(Opening& opening) override {
+  void commit(OpenGradients& opened) override {
     run([&] {
-      agreement.commit(opening);
-      close(opening);
+      agreement.commit(opened);
+      close(opened);
     });
   }
 
-  void drop(Opening& opening) noexcept override {
-    quietly([&] { gradients.drop(opening); });
-    close(opening);
+  void drop(OpenGradients& opened) noexcept override {
+    without_throwing([&] { gradients.drop(opened); });
+    close(opened);
   }
 
   ZEROCORE_DETAIL_RARE StepResult prepare_step(const char* call, const StepOptions& options, bool discarding,
@@ -262,7 +291,7 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
   ZEROCORE_DETAIL_RARE StepResult conclude_step(const char* call, bool vetoing) override {
     require_no_weights(call);
     const auto act = [&] { return run([&] { return stepper.conclude(vetoing); }); };
-    return stepper.needs_verdict() ? changing_weights(shared_from_this(), act) : act();
+    return stepper.needs_verdict() ? KeptWeights(*this).changing(act) : act();
   }
 
   [[nodiscard]] double partial_norm() const override { return stepper.partial_norm(); }
@@ -271,9 +300,10 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
  private:
   using Values = std::shared_ptr<std::vector<float>>;
 
-  /// Finds room for a whole parameter before the meeting, so that a rank which has none leaves the others in step.
-  ZEROCORE_DETAIL_RARE std::vector<float> read_at_meeting(const std::string& call, ParamId param,
-                                                          const std::function<void(const Values&)>& fill) {
+  /// Finds room for a whole parameter before the collective call, so that a rank which has none fails before the others
+  /// wait for it.
+  ZEROCORE_DETAIL_RARE std::vector<float> read_collectively(const std::string& call, ParamId param,
+                                                            const std::function<void(const Values&)>& fill) {
     const auto values = std::make_shared<std::vector<float>>();
     try {
       values->resize(to_size(manifest().whole_size(param)));
@@ -281,7 +311,7 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
       throw context.allocator.shortage(Memory::host, 4 * manifest().whole_size(param), "the result of " + call);
     }
     run([&] {
-      agreement.meet(call);
+      agreement.rendezvous(call);
       fill(values);
     });
     return std::move(*values);
@@ -304,18 +334,19 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
     if (manifest().unit(param) == unit) return;
     throw UsageError(text("parameter ", quoted_name(param), " belongs to unit ",
                           in_quotes(manifest().name(manifest().unit(param))), ", but this handle is for unit ",
-                          in_quotes(manifest().name(unit))));
+                          in_quotes(manifest().name(unit)), ": gather or open the parameter's own unit"));
   }
 
   void require_type(ParamId param, DataType type) const {
     const DataType actual = context.layout.chunk(context.layout.locate(param).chunk).type;
     if (type == actual) return;
     throw UsageError(text("parameter ", quoted_name(param), " has the type ", name_of(actual),
-                          manifest().spec(param).keep_fp32 ? " (keep_fp32)" : "", ", but was used as ", name_of(type)));
+                          manifest().spec(param).keep_fp32 ? " (keep_fp32)" : "", ", but was used as ", name_of(type),
+                          ": change the type in view() or add()"));
   }
 
-  void require_gradient(const Opening& opening, ParamId param, DataType type) const {
-    require_in_unit(param, opening.unit);
+  void require_gradient(const OpenGradients& opened, ParamId param, DataType type) const {
+    require_in_unit(param, opened.unit);
     if (!manifest().spec(param).trainable) {
       throw UsageError("parameter " + quoted_name(param) +
                        " has trainable = false, so it has no gradient; use freeze() for one that may train later");
@@ -323,10 +354,13 @@ class EngineCalls final : public Engine, public std::enable_shared_from_this<Eng
     require_type(param, type);
   }
 
-  void close(Opening& opening) noexcept {
-    opening.parts.clear();
+  void close(OpenGradients& opened) noexcept {
+    opened.parts.clear();
     --open_gradients;
   }
+
+  EngineState state_{*this};
+  EngineAdapter adapter_{*this};
 };
 
 }  // namespace zerocore::detail

@@ -1,5 +1,5 @@
-// The calls of <zerocore/checkpoint.hpp>. One that takes an optimizer is a meeting: all ranks name the same path, on a
-// file system that they share, and if it fails on one it throws on all.
+// The calls of <zerocore/checkpoint.hpp>. One that takes an optimizer is a collective call: all ranks name the same
+// path, on a file system that they share, and if it fails on one it throws on all.
 #pragma once
 
 #include <cstddef>
@@ -22,7 +22,7 @@ class PendingSave {
  public:
   virtual ~PendingSave() = default;
   /// The part of `wait` after which the save is over, one way or the other.
-  virtual void meet() = 0;
+  virtual void rendezvous() = 0;
   virtual void conclude() = 0;
 };
 
@@ -46,10 +46,10 @@ class [[nodiscard]] BackgroundSave {
   BackgroundSave() = default;
   explicit BackgroundSave(std::unique_ptr<detail::checkpoint::PendingSave> running) : running_(std::move(running)) {}
 
-  /// A meeting. Returns once the checkpoint is durable, or throws on all ranks. Later calls do nothing.
+  /// Collective. Returns once the checkpoint is durable, or throws on all ranks. Later calls do nothing.
   void wait() {
     if (!running_) return;
-    running_->meet();
+    running_->rendezvous();
     const auto running = std::move(running_);
     running->conclude();
   }
@@ -101,7 +101,7 @@ ZEROCORE_DETAIL_ENTRY std::optional<NewestLoad> load_newest(OptimizerBase& optim
 /// file that zerocore did not write.
 ZEROCORE_DETAIL_ENTRY void keep_last_checkpoints(const std::filesystem::path& root, std::int64_t count);
 
-/// The same as a meeting, at which rank 0 alone prunes. It also keeps the checkpoint that the optimizer last
+/// The same as a collective call, at which rank 0 alone prunes. It also keeps the checkpoint that the optimizer last
 /// loaded or saved.
 ZEROCORE_DETAIL_ENTRY void keep_last_checkpoints(OptimizerBase& optimizer, const std::filesystem::path& root,
                                                  std::int64_t count);

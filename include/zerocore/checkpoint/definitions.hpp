@@ -1,7 +1,6 @@
 // Defines what calls.hpp declares.
 #pragma once
 
-#include <zerocore/calls/kept_weights.hpp>
 #include <zerocore/checkpoint/background_save.hpp>
 #include <zerocore/checkpoint/calls.hpp>
 #include <zerocore/checkpoint/export_weights.hpp>
@@ -14,30 +13,37 @@
 namespace zerocore {
 namespace detail::checkpoint {
 
+/// Makes a call that overwrites weights, and returns its result.
+template <class Call>
+auto overwriting(OptimizerBase& optimizer, const Call& call) {
+  const std::shared_ptr<StateAccess> state = Access::state(optimizer);
+  std::optional<decltype(call(*state))> result;
+  state->changing_weights([&] { result.emplace(call(*state)); });
+  return *std::move(result);
+}
+
 ZEROCORE_DETAIL_ENTRY void save(OptimizerBase& optimizer, Disk& disk, const Path& folder, const SaveOptions& options) {
-  save(*Access::engine(optimizer), disk, folder, options);
+  save(*Access::state(optimizer), disk, folder, options);
 }
 
 ZEROCORE_DETAIL_ENTRY std::unique_ptr<PendingSave> save_in_background(OptimizerBase& optimizer, Disk& disk,
                                                                       const Path& folder, const SaveOptions& options) {
-  return std::make_unique<RunningSave>(Access::engine(optimizer), disk, folder, options);
+  return std::make_unique<RunningSave>(Access::state(optimizer), disk, folder, options);
 }
 
 ZEROCORE_DETAIL_ENTRY LoadResult load(OptimizerBase& optimizer, Disk& disk, const Path& folder,
                                       const LoadOptions& options) {
-  const auto engine = Access::engine(optimizer);
-  return changing_weights(engine, [&] { return load(*engine, disk, folder, options); });
+  return overwriting(optimizer, [&](StateAccess& state) { return load(state, disk, folder, options); });
 }
 
 ZEROCORE_DETAIL_ENTRY void export_weights(OptimizerBase& optimizer, Disk& disk, const Path& path,
                                           const ExportOptions& options) {
-  export_weights(*Access::engine(optimizer), disk, path, options);
+  export_weights(*Access::state(optimizer), disk, path, options);
 }
 
 ZEROCORE_DETAIL_ENTRY ImportResult import_weights(OptimizerBase& optimizer, Disk& disk, const Path& path,
                                                   const ImportOptions& options) {
-  const auto engine = Access::engine(optimizer);
-  return changing_weights(engine, [&] { return import_weights(*engine, disk, path, options); });
+  return overwriting(optimizer, [&](StateAccess& state) { return import_weights(state, disk, path, options); });
 }
 
 }  // namespace detail::checkpoint
@@ -48,9 +54,9 @@ ZEROCORE_DETAIL_ENTRY std::vector<std::byte> read_user_data(const std::filesyste
 
 ZEROCORE_DETAIL_ENTRY std::optional<NewestLoad> load_newest(OptimizerBase& optimizer, const std::filesystem::path& root,
                                                             const LoadOptions& options) {
-  const auto engine = detail::Access::engine(optimizer);
-  return detail::changing_weights(
-      engine, [&] { return detail::checkpoint::load_newest(*engine, detail::checkpoint::real_disk(), root, options); });
+  return detail::checkpoint::overwriting(optimizer, [&](detail::StateAccess& state) {
+    return detail::checkpoint::load_newest(state, detail::checkpoint::real_disk(), root, options);
+  });
 }
 
 ZEROCORE_DETAIL_ENTRY std::vector<CheckpointInfo> list_checkpoints(const std::filesystem::path& root,
@@ -68,13 +74,12 @@ ZEROCORE_DETAIL_ENTRY void keep_last_checkpoints(const std::filesystem::path& ro
 
 ZEROCORE_DETAIL_ENTRY void keep_last_checkpoints(OptimizerBase& optimizer, const std::filesystem::path& root,
                                                  std::int64_t count) {
-  detail::Engine& engine = *detail::Access::engine(optimizer);
-  const std::string call = detail::checkpoint::meeting_name("keep_last_checkpoints", root, detail::text(", ", count));
-  engine.run([&] {
-    engine.agreement.meet(call);
-    engine.context.peers.together("remove old checkpoints", [&] {
+  detail::StateAccess& state = *detail::Access::state(optimizer);
+  const std::string call = detail::checkpoint::call_name("keep_last_checkpoints", root, detail::text(", ", count));
+  state.collectively(call, detail::Purpose::other, [&] {
+    state.peers().together("remove old checkpoints", [&] {
       if (optimizer.rank() != 0) return;
-      const std::vector<std::int64_t>& own = engine.progress.checkpoint_stamps;
+      const std::vector<std::int64_t>& own = state.progress().checkpoint_stamps;
       detail::checkpoint::keep_last(detail::checkpoint::real_disk(), root, count,
                                     own.empty() ? std::nullopt : std::optional(own.back()));
     });

@@ -24,11 +24,11 @@ namespace zerocore::detail::checkpoint {
 /// take turns. On a file system without locks, the one that began later removes the other's files, and the other fails.
 class ExportTarget {
  public:
-  ExportTarget(Disk& disk, Path path, Seconds patience) : disk_(disk), path_(std::move(path)), single_(path_) {
+  ExportTarget(Disk& disk, Path path, Seconds limit) : disk_(disk), path_(std::move(path)), single_(path_) {
     if (is_set()) single_ = path_.parent_path() / path_.stem().stem();
     claim_ = hidden(token_ + "-0.partial");
     make_folders(disk_, folder());
-    if (!poll_until(patience, [&] { return try_lock(); })) refuse(path_, "is being written by another export");
+    if (!poll_until(limit, [&] { return try_lock(); })) refuse(path_, "is being written by another export");
     const File claim(disk_, claim_, O_WRONLY | O_CREAT | O_EXCL);
     remove_matching(hidden("").filename().string(), ".partial", {claim_});
   }
@@ -103,12 +103,12 @@ class ExportTarget {
   }
 
   /// Removes the files whose names have only a number like 12-3 or 00001-of-00003 between these two.
-  void remove_matching(std::string_view opening, std::string_view ending, const std::vector<Path>& kept) {
+  void remove_matching(std::string_view opened, std::string_view ending, const std::vector<Path>& kept) {
     for (const Path& path : list_folder(folder())) {
       const std::string name = path.filename().string();
-      if (name.size() <= opening.size() + ending.size() || !name.starts_with(opening) || !name.ends_with(ending))
+      if (name.size() <= opened.size() + ending.size() || !name.starts_with(opened) || !name.ends_with(ending))
         continue;
-      std::string middle = name.substr(opening.size(), name.size() - opening.size() - ending.size());
+      std::string middle = name.substr(opened.size(), name.size() - opened.size() - ending.size());
       std::erase_if(middle, [](char c) { return c >= '0' && c <= '9'; });
       const bool is_kept =
           std::ranges::count(kept, path.filename(), [](const Path& own) { return own.filename(); }) > 0;

@@ -27,8 +27,8 @@ namespace zerocore::detail::checkpoint {
 /// its end. NFS and mounted object stores are safe only for that.
 class Export {
  public:
-  Export(Engine& engine, Disk& disk, Path path, const TensorNames& names, const ExportOptions& options)
-      : engine_(engine), disk_(disk), options_(options), path_(std::move(path)), names_(names) {}
+  Export(StateAccess& state, Disk& disk, Path path, const TensorNames& names, const ExportOptions& options)
+      : state_(state), disk_(disk), options_(options), path_(std::move(path)), names_(names) {}
 
   /// On rank 0. Divides the tensors among the files, and takes hold of the path.
   void plan(const std::vector<ModelBuffer>& buffers) {
@@ -46,7 +46,7 @@ class Export {
       parts_.back().items.push_back(item);
       filled += bytes;
     }
-    target_.emplace(disk_, path_, engine_.context.settings.timeout / 2);  // the other ranks wait meanwhile
+    target_.emplace(disk_, path_, state_.timeout() / 2);  // the other ranks wait meanwhile
     for (std::size_t i = 0; i < parts_.size(); ++i) lay_out(parts_[i], target_->part_path(i, parts_.size()));
     if (target_->is_set()) index_ = encode_set_index();
   }
@@ -95,8 +95,8 @@ class Export {
     std::string encoded;
   };
 
-  [[nodiscard]] Peers& peers() const { return engine_.context.peers; }
-  [[nodiscard]] const Manifest& manifest() const { return engine_.context.manifest; }
+  [[nodiscard]] Peers& peers() const { return state_.peers(); }
+  [[nodiscard]] const Manifest& manifest() const { return state_.manifest(); }
 
   static Path resolve(Path path, const ExportOptions& options) {
     std::error_code absent;
@@ -201,7 +201,7 @@ class Export {
       const auto take_part = [&](std::int64_t first, std::span<float> values) {
         take(cut.in_whole(part, first), values);
       };
-      for_each_slice(engine_.context.layout, param, part, [&](int rank, const Piece& slice) {
+      for_each_slice(state_.layout(), param, part, [&](int rank, const Piece& slice) {
         if (rank == 0) return share_.read(slice, {}, take_part);
         share_.for_each_window(slice, [&](std::int64_t first, std::span<float> values) {
           pass_on(rank, false, param, values);
@@ -212,7 +212,7 @@ class Export {
   }
 
   void receive_stretch(ParamId param, int part, std::int64_t first, std::span<float> values) {
-    for_each_slice(engine_.context.layout, param, part, [&](int rank, const Piece& slice) {
+    for_each_slice(state_.layout(), param, part, [&](int rank, const Piece& slice) {
       const Piece stretch = slice.within(first, first + std::ssize(values));
       if (stretch.size == 0) return;
       const std::span<float> out = values.subspan(to_size(stretch.in_param - first), to_size(stretch.size));
@@ -263,12 +263,12 @@ class Export {
     unless_failed([&] { file->sync(); });
   }
 
-  Engine& engine_;
+  StateAccess& state_;
   Disk& disk_;
   const ExportOptions& options_;
   Path path_;
   const TensorNames& names_;
-  Share share_{engine_};
+  Share share_{state_};
   Converter converter_;
   std::shared_ptr<std::vector<float>> in_transit_ = std::make_shared<std::vector<float>>();
   // The rest is rank 0's.
@@ -278,24 +278,22 @@ class Export {
   std::exception_ptr failure_;
 };
 
-inline void export_weights(Engine& engine, Disk& disk, const Path& path, const ExportOptions& options) {
-  const std::string call = meeting_name("export_weights", path,
-                                        text(", type ", static_cast<int>(options.type), ", max_file_bytes ",
-                                             options.max_file_bytes ? text(*options.max_file_bytes) : "unset"));
-  const TensorNames names = tensor_names(engine.context.manifest, options.rename);
-  const std::vector<ModelBuffer> buffers = renamed_buffers(engine.context, options.buffers, options.rename);
-  engine.run([&] {
-    engine.agreement.meet(call);
-    engine.agreement.settle_edits();
-    require_same_names(engine.context, names);
-    Peers& peers = engine.context.peers;
+inline void export_weights(StateAccess& state, Disk& disk, const Path& path, const ExportOptions& options) {
+  const std::string call = call_name("export_weights", path,
+                                     text(", type ", static_cast<int>(options.type), ", max_file_bytes ",
+                                          options.max_file_bytes ? text(*options.max_file_bytes) : "unset"));
+  const TensorNames names = tensor_names(state.manifest(), options.rename);
+  const std::vector<ModelBuffer> buffers = renamed_buffers(state, options.buffers, options.rename);
+  state.collectively(call, Purpose::read_weights, [&] {
+    require_same_names(state, names);
+    Peers& peers = state.peers();
     std::optional<Export> job;
     peers.together("create the files", [&] {
-      job.emplace(engine, disk, path, names, options);
+      job.emplace(state, disk, path, names, options);
       if (peers.rank() == 0) job->plan(buffers);
     });
     job->write();
-    engine.homes.require_sound();
+    state.require_sound(true);
     peers.together("write the files", [&] {
       if (peers.rank() == 0) job->publish();
       job.reset();

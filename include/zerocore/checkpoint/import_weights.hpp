@@ -21,9 +21,9 @@ namespace zerocore::detail::checkpoint {
 /// One rank's part in an import. Construction checks that the files fit the model, and changes nothing.
 class Import {
  public:
-  Import(Engine& engine, Disk& disk, const Path& path, const TensorNames& names,
+  Import(StateAccess& state, Disk& disk, const Path& path, const TensorNames& names,
          const std::vector<ModelBuffer>& buffers, const ImportOptions& options)
-      : manifest_(engine.context.manifest), files_(disk, path), share_(engine), sources_(names.size()) {
+      : manifest_(state.manifest()), files_(disk, path), share_(state), sources_(names.size()) {
     std::unordered_set<const Entry*> used;
     for (std::size_t p = 0; p < names.size(); ++p) {
       for (const std::string& name : names[p]) {
@@ -128,25 +128,25 @@ class Import {
   Unmatched unmatched_;
 };
 
-inline ImportResult import_weights(Engine& engine, Disk& disk, const Path& path, const ImportOptions& options) {
-  const std::string call = meeting_name("import_weights", path);
-  const TensorNames names = tensor_names(engine.context.manifest, options.rename);
-  const std::vector<ModelBuffer> buffers = renamed_buffers(engine.context, options.buffers, options.rename);
-  return engine.run([&] {
-    engine.require_at_rest(call);
-    engine.meet_between_steps(call);
-    require_same_names(engine.context, names);
+inline ImportResult import_weights(StateAccess& state, Disk& disk, const Path& path, const ImportOptions& options) {
+  const std::string call = call_name("import_weights", path);
+  const TensorNames names = tensor_names(state.manifest(), options.rename);
+  const std::vector<ModelBuffer> buffers = renamed_buffers(state, options.buffers, options.rename);
+  std::optional<ImportResult> result;
+  state.collectively(call, Purpose::overwrite, [&] {
+    require_same_names(state, names);
     std::optional<Import> checked;
-    Peers& peers = engine.context.peers;
+    Peers& peers = state.peers();
     Path file;
     peers.together("find the weights", [&] { file = WeightFiles::resolve(path); });
     require_shared(peers, path, identity_of(file).has_value());
-    peers.together("check the weights", [&] { checked.emplace(engine, disk, file, names, buffers, options); });
+    peers.together("check the weights", [&] { checked.emplace(state, disk, file, names, buffers, options); });
     // All ranks have opened the files by now. If none has been replaced, they have all opened the same.
     peers.together("check the weights", [&] { checked->files().require_unchanged(); });
-    replace_state(engine, call, [&] { checked->apply(); });
-    return ImportResult(checked->unmatched());
+    state.replace(call, [&] { checked->apply(); });
+    result.emplace(checked->unmatched());
   });
+  return *std::move(result);
 }
 
 }  // namespace zerocore::detail::checkpoint

@@ -177,9 +177,9 @@ inline SavedParameter decode_parameter(const std::string& name, const Json& json
 
 /// The index's first bytes, which hold the checksum of the `rest`.
 inline std::string index_opening(std::string_view rest) {
-  char opening[40];
-  std::snprintf(opening, sizeof opening, R"({"checksum":"%016)" PRIx64 R"(",)", checksum(text_bytes(rest)));
-  return opening;
+  char opened[40];
+  std::snprintf(opened, sizeof opened, R"({"checksum":"%016)" PRIx64 R"(",)", checksum(text_bytes(rest)));
+  return opened;
 }
 
 inline std::string encode_index(const Path& path, const Index& index) {

@@ -44,15 +44,14 @@ class Damaged : public CheckpointError {
 /// will read. Neither changes anything.
 class Load {
  public:
-  Load(Engine& engine, Disk& disk, const Path& folder, const LoadOptions& options)
-      : engine_(engine),
-        context_(engine.context),
+  Load(StateAccess& state, Disk& disk, const Path& folder, const LoadOptions& options)
+      : state_(state),
         disk_(disk),
         options_(options),
         path_(folder / index_name),
         index_(find_index(disk, folder)),
         reader_(disk, folder, index_.stamp),
-        share_(engine) {
+        share_(state) {
     check_moments();
     check_settings();
     match_parameters();
@@ -62,16 +61,16 @@ class Load {
   std::string verify() {
     const std::int64_t saved_ranks = std::ssize(index_.file_bytes);
     record_.saved_ranks = static_cast<int>(saved_ranks);
-    for (std::int64_t rank = context_.peers.rank(); rank < saved_ranks; rank += context_.peers.size()) {
+    for (std::int64_t rank = state_.peers().rank(); rank < saved_ranks; rank += state_.peers().size()) {
       check_file_size(disk_, path_.parent_path(), {index_.stamp, rank}, index_.file_bytes[to_size(rank)]);
     }
-    if (context_.peers.rank() < saved_ranks) read_own_extras(context_.peers.rank());
+    if (state_.peers().rank() < saved_ranks) read_own_extras(state_.peers().rank());
     std::string bad;
     for_each_field([&](const Piece& piece, StateField field, const auto& fill) {
       share_.for_each_window(piece, [&](std::int64_t first, std::span<float> values) {
         fill(first, values);
         if (field.is_master() && bad.empty())
-          bad = describe_non_finite(context_.manifest.spec(piece.param), first, values);
+          bad = describe_non_finite(state_.manifest().spec(piece.param), first, values);
       });
     });
     return bad;
@@ -84,8 +83,7 @@ class Load {
     for_each_field([&](const Piece& piece, StateField field, const auto& fill) { share_.write(piece, field, fill); });
     restore_progress();
     restore_settings();
-    engine_.step =
-        StepState(context_.policies.scaler->scale(), engine_.shards.size(), sources_.size());  // for the new scale
+    state_.restart_step();
   }
 
  private:
@@ -102,10 +100,10 @@ class Load {
 
   void check_moments() const {
     for (const SavedParameter& saved : index_.parameters) {
-      const auto param = context_.manifest.find(saved.name);
-      if (!param || !saved.trainable || !context_.manifest.spec(*param).trainable) continue;
+      const auto param = state_.manifest().find(saved.name);
+      if (!param || !saved.trainable || !state_.manifest().spec(*param).trainable) continue;
       const std::vector<std::string>& found = saved.moments ? *saved.moments : index_.moments;
-      const std::vector<std::string> wanted = names_of(context_.moments(context_.layout.chunk_of(*param)));
+      const std::vector<std::string> wanted = names_of(state_.moments(state_.layout().chunk_of(*param)));
       if (std::ranges::is_permutation(found, wanted)) continue;
       refuse(path_, "is of another update rule: its moments for ", in_quotes(saved.name), " are ", some_names(found),
              ", and this rule's are ", some_names(wanted), ". To change rules, export the weights and import them");
@@ -114,7 +112,7 @@ class Load {
 
   void check_settings() const {
     for (std::size_t group = 0; group < restored_groups(); ++group) {
-      if (const auto misfit = find_misfit(index_.groups[group], context_.policies.update->group_fields(group))) {
+      if (const auto misfit = find_misfit(index_.groups[group], state_.policies().update->group_fields(group))) {
         refuse(path_, "is of another update rule: this one has no setting like ", in_quotes(*misfit),
                " (see keep_group_settings)");
       }
@@ -122,11 +120,11 @@ class Load {
   }
 
   [[nodiscard]] std::size_t restored_groups() const {
-    return options_.keep_group_settings ? 0 : std::min(index_.groups.size(), context_.policies.update->group_count());
+    return options_.keep_group_settings ? 0 : std::min(index_.groups.size(), state_.policies().update->group_count());
   }
 
   void match_parameters() {
-    const Manifest& manifest = context_.manifest;
+    const Manifest& manifest = state_.manifest();
     sources_.resize(manifest.parameter_count());
     for (const SavedParameter& saved : index_.parameters) {
       const auto param = manifest.find(saved.name);
@@ -150,8 +148,9 @@ class Load {
     }
     record_.unmatched.require_allowed(path_, options_.allow_missing, options_.allow_extra);
     for (const auto* partial : {&record_.unmatched.missing, &record_.grown}) {
-      if (engine_.torn_by.empty() || partial->empty()) continue;
-      refuse(path_, "cannot repair what ", engine_.torn_by, " left: it lacks all or part of ", some_names(*partial));
+      if (state_.partly_loaded_by().empty() || partial->empty()) continue;
+      refuse(path_, "cannot repair what ", state_.partly_loaded_by(), " left: it lacks all or part of ",
+             some_names(*partial));
     }
   }
 
@@ -180,13 +179,13 @@ class Load {
     for (std::size_t p = 0; p < sources_.size(); ++p) {
       if (sources_[p] == nullptr) continue;
       const SavedParameter& saved = *sources_[p];
-      const Chunk& chunk = context_.layout.chunk_of(ParamId(p));
-      for (const StateField field : fields_in(context_.formats.of(chunk))) {
+      const Chunk& chunk = state_.layout().chunk_of(ParamId(p));
+      for (const StateField field : fields_in(state_.formats().of(chunk))) {
         // An average that was not saved starts from the weights.
         const bool from_master = field.is_master() || (field.is_average() && !(index_.has_average && saved.trainable));
-        const std::string name = tensor_name(context_.moments(chunk), from_master ? StateField{} : field, saved.name);
+        const std::string name = tensor_name(state_.moments(chunk), from_master ? StateField{} : field, saved.name);
         const Piece held = share_.held(ParamId(p));
-        const Interleaving& cut = interleaving(context_.manifest, ParamId(p));
+        const Interleaving& cut = interleaving(state_.manifest(), ParamId(p));
         const int part = share_.part(ParamId(p));
         const std::int64_t stored = from_master || saved.trainable ? cut.before(part, element_count(saved.shape)) : 0;
         visit(held, field, [&](std::int64_t first, std::span<float> values) {
@@ -227,11 +226,11 @@ class Load {
   }
 
   void restore_progress() {
-    Progress& progress = engine_.progress;
+    Progress& progress = state_.progress();
     progress.futile_skips = index_.futile_skips;
     progress.checkpoint_stamps.push_back(index_.stamp);
     for (std::size_t p = 0; p < sources_.size(); ++p) {
-      if (sources_[p] == nullptr || !context_.manifest.spec(ParamId(p)).trainable) continue;
+      if (sources_[p] == nullptr || !state_.manifest().spec(ParamId(p)).trainable) continue;
       progress.steps[p] = sources_[p]->steps;
       sources_[p]->frozen ? progress.frozen.insert(p) : progress.frozen.erase(p);
     }
@@ -240,9 +239,9 @@ class Load {
   /// Another precision has another scaler, so a policy that does not fit is no error.
   void restore_settings() {
     for (std::size_t group = 0; group < restored_groups(); ++group) {
-      restore(index_.groups[group], context_.policies.update->group_fields(group));
+      restore(index_.groups[group], state_.policies().update->group_fields(group));
     }
-    for (const PolicyState& policy : context_.policies.states()) {
+    for (const PolicyState& policy : state_.policies().states()) {
       const Scalars& values = index_.policies[std::string(policy.slot)];
       if (values.empty() != policy.fields.empty() || find_misfit(values, policy.fields)) {
         record_.unrestored_policies.emplace_back(policy.slot);
@@ -250,11 +249,10 @@ class Load {
         restore(values, policy.fields);
       }
     }
-    if (index_.has_average != context_.formats.averages) record_.unrestored_policies.emplace_back("average");
+    if (index_.has_average != state_.formats().averages) record_.unrestored_policies.emplace_back("average");
   }
 
-  Engine& engine_;
-  Context& context_;
+  StateAccess& state_;
   Disk& disk_;
   LoadOptions options_;
   Path path_;
@@ -271,15 +269,14 @@ inline std::string describe(const LoadOptions& options) {
               options.keep_group_settings ? ", keep_group_settings" : "", options.allow_grown ? ", allow_grown" : "");
 }
 
-inline LoadResult load(Engine& engine, Disk& disk, const Path& folder, const LoadOptions& options) {
-  const std::string call = meeting_name("load", folder, describe(options));
-  return engine.run_even_if_torn([&] {
-    engine.require_at_rest(call);
-    engine.meet_between_steps(call);
-    Peers& peers = engine.context.peers;
+inline LoadResult load(StateAccess& state, Disk& disk, const Path& folder, const LoadOptions& options) {
+  const std::string call = call_name("load", folder, describe(options));
+  std::optional<LoadResult> result;
+  state.collectively(call, Purpose::restore, [&] {
+    Peers& peers = state.peers();
     require_shared(peers, folder / index_name);
     std::optional<Load> job;
-    peers.together("read the index", [&] { job.emplace(engine, disk, folder, options); });
+    peers.together("read the index", [&] { job.emplace(state, disk, folder, options); });
     const std::vector<std::int64_t> stamps = peers.all_gather_one(job->stamp(), {"verify its share"});
     if (std::ranges::count(stamps, stamps.front()) != peers.size()) {
       refuse(folder,
@@ -291,10 +288,11 @@ inline LoadResult load(Engine& engine, Disk& disk, const Path& folder, const Loa
     } catch (const CheckpointError& error) {
       throw Damaged(error.what());
     }
-    replace_state(engine, call, [&] { job->apply(); });
+    state.replace(call, [&] { job->apply(); });
     if (!bad.empty()) warn(text(bad, " in the checkpoint ", folder, ", so training cannot go on from it"));
-    return LoadResult(job->record());
+    result.emplace(job->record());
   });
+  return *std::move(result);
 }
 
 }  // namespace zerocore::detail::checkpoint

@@ -29,20 +29,18 @@ inline std::vector<CheckpointInfo> list_together(Peers& peers, Disk& disk, const
   return all;
 }
 
-inline std::optional<NewestLoad> load_newest(Engine& engine, Disk& disk, const Path& root, const LoadOptions& options) {
-  const std::string call = meeting_name("load_newest", root, describe(options));
-  std::vector<CheckpointInfo> all = engine.run_even_if_torn([&] {
-    engine.require_at_rest(call);
-    engine.meet_between_steps(call);
-    return list_together(engine.context.peers, disk, root);
-  });
+inline std::optional<NewestLoad> load_newest(StateAccess& state, Disk& disk, const Path& root,
+                                             const LoadOptions& options) {
+  const std::string call = call_name("load_newest", root, describe(options));
+  std::vector<CheckpointInfo> all;
+  state.collectively(call, Purpose::restore, [&] { all = list_together(state.peers(), disk, root); });
   std::vector<CheckpointInfo> skipped;
   for (CheckpointInfo& info : all) {
     if (info.state == CheckpointState::newer_format) throw NewerVersion(info.problem);
     if (info.state == CheckpointState::unfinished) continue;
     try {
       if (info.state == CheckpointState::complete) {
-        LoadResult result = load(engine, disk, info.folder, options);
+        LoadResult result = load(state, disk, info.folder, options);
         return NewestLoad{info.folder, std::move(skipped), std::move(result)};
       }
     } catch (const Damaged& error) {
@@ -51,7 +49,7 @@ inline std::optional<NewestLoad> load_newest(Engine& engine, Disk& disk, const P
     skipped.push_back(info);
   }
   if (!skipped.empty()) refuse_to_start_afresh(root, skipped.front());
-  if (!all.empty() && engine.context.peers.rank() == 0) warn_of_fresh_start(all.front());
+  if (!all.empty() && state.peers().rank() == 0) warn_of_fresh_start(all.front());
   return std::nullopt;
 }
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include <zerocore/checkpoint/options.hpp>
-#include <zerocore/engine/engine.hpp>
+#include <zerocore/engine/interfaces/state_access.hpp>
 
 namespace zerocore::detail::checkpoint {
 
@@ -31,9 +31,9 @@ inline TensorNames tensor_names(const Manifest& manifest, const Rename& rename) 
 
 /// The model's buffers, under their names in the files. A hook that knows only the parameters may throw for a buffer,
 /// which then keeps its own name.
-inline std::vector<ModelBuffer> renamed_buffers(const Context& context, bool wanted, const Rename& rename) {
-  if (!wanted || !context.adapter.buffers) return {};
-  std::vector<ModelBuffer> buffers = context.adapter.buffers();
+inline std::vector<ModelBuffer> renamed_buffers(const StateAccess& state, bool wanted, const Rename& rename) {
+  if (!wanted) return {};
+  std::vector<ModelBuffer> buffers = state.model_buffers();
   for (ModelBuffer& buffer : buffers) {
     try {
       if (rename) buffer.name = rename(buffer.name);
@@ -45,13 +45,13 @@ inline std::vector<ModelBuffer> renamed_buffers(const Context& context, bool wan
   return buffers;
 }
 
-inline void require_same_names(Context& context, const TensorNames& names) {
-  context.peers.require_same(
-      [&](Facts& facts) {
+inline void require_same_names(StateAccess& state, const TensorNames& names) {
+  state.peers().require_same(
+      [&](Fingerprint& fingerprint) {
         for (std::size_t p = 0; p < names.size(); ++p) {
-          const std::string& own = context.manifest.name(ParamId(p));
-          for (const std::string& name : names[p]) facts.add({"'", own, "' is renamed to '", name, "'"});
-          facts.add({"'", own, "' has no further name"});
+          const std::string& own = state.manifest().name(ParamId(p));
+          for (const std::string& name : names[p]) fingerprint.add({"'", own, "' is renamed to '", name, "'"});
+          fingerprint.add({"'", own, "' has no further name"});
         }
       },
       "Give the same rename hook on all ranks");

@@ -23,20 +23,19 @@ namespace zerocore::detail::checkpoint {
 /// What a rank puts in its state file.
 class StateContents {
  public:
-  StateContents(Engine& engine, const SaveOptions& options)
-      : engine_(engine),
-        share_(engine),
+  StateContents(StateAccess& state, const SaveOptions& options)
+      : state_(state),
+        share_(state),
         user_data_(options.user_data.bytes()),
         allow_non_finite_(options.allow_non_finite),
-        policies_(encode_policies(values_of(engine.context.policies, false))
-                      .dump(-1, ' ', false, Json::error_handler_t::replace)) {}
+        policies_(
+            encode_policies(values_of(state.policies(), false)).dump(-1, ' ', false, Json::error_handler_t::replace)) {}
 
   [[nodiscard]] Header header(StateFileId id) const {
     Header header(id.metadata());
     for_each_tensor([&](const Piece& slice, StateField field, DataType type) {
-      const Context& context = engine_.context;
-      const std::span<const Moment> moments = context.moments(context.layout.chunk_of(slice.param));
-      header.add(tensor_name(moments, field, context.manifest.name(slice.param)), dtype_of(type), {slice.size});
+      const std::span<const Moment> moments = state_.moments(state_.layout().chunk_of(slice.param));
+      header.add(tensor_name(moments, field, state_.manifest().name(slice.param)), dtype_of(type), {slice.size});
     });
     header.add(policies_tensor, "U8", {std::ssize(policies_)});
     header.add(user_data_tensor, "U8", {std::ssize(user_data_)});
@@ -48,9 +47,8 @@ class StateContents {
     Converter converter;
     for_each_tensor([&](const Piece& slice, StateField field, DataType type) {
       share_.read(slice, field, [&](std::int64_t first, std::span<const float> values) {
-        engine_.homes.require_sound_here();
-        if (field.is_master() && !allow_non_finite_)
-          require_finite(engine_.context.manifest.spec(slice.param), first, values);
+        state_.require_sound(false);
+        if (field.is_master() && !allow_non_finite_) require_finite(state_.manifest().spec(slice.param), first, values);
         take(converter.narrow(values, type));
       });
     });
@@ -62,8 +60,8 @@ class StateContents {
   /// fp32 is exact for every storage. An untrainable parameter has only its weight, which needs no more than its type.
   template <class Visit>
   void for_each_tensor(const Visit& visit) const {
-    for (const Chunk& chunk : engine_.context.layout.chunks()) {
-      const std::vector<StateField> fields = fields_in(engine_.context.formats.of(chunk));
+    for (const Chunk& chunk : state_.layout().chunks()) {
+      const std::vector<StateField> fields = fields_in(state_.formats().of(chunk));
       for (const ParamId param : chunk.params) {
         const Piece slice = share_.written(param);
         if (slice.size == 0) continue;
@@ -72,7 +70,7 @@ class StateContents {
     }
   }
 
-  Engine& engine_;
+  StateAccess& state_;
   Share share_;
   Bytes user_data_;
   bool allow_non_finite_;
@@ -80,34 +78,33 @@ class StateContents {
 };
 
 /// All of the index but the stamp and the sizes of the files.
-inline Index describe_state(Engine& engine) {
-  const Context& context = engine.context;
+inline Index describe_state(StateAccess& state) {
   Index index;
-  index.futile_skips = engine.progress.futile_skips;
-  index.moments = all_moment_names(*context.policies.arithmetic);
-  index.has_average = context.formats.averages;
-  index.policies = values_of(context.policies, true);
-  for (std::size_t group = 0; group < context.policies.update->group_count(); ++group) {
-    index.groups.push_back(values_of(context.policies.update->group_fields(group)));
+  index.futile_skips = state.progress().futile_skips;
+  index.moments = all_moment_names(*state.policies().arithmetic);
+  index.has_average = state.formats().averages;
+  index.policies = values_of(state.policies(), true);
+  for (std::size_t group = 0; group < state.policies().update->group_count(); ++group) {
+    index.groups.push_back(values_of(state.policies().update->group_fields(group)));
   }
-  for (std::size_t p = 0; p < context.manifest.parameter_count(); ++p) {
+  for (std::size_t p = 0; p < state.manifest().parameter_count(); ++p) {
     const ParamId param(p);
-    const ParamSpec& spec = context.manifest.spec(param);
+    const ParamSpec& spec = state.manifest().spec(param);
     SavedParameter& saved = index.parameters.emplace_back(SavedParameter{spec.name,
                                                                          spec.shape,
                                                                          spec.group,
                                                                          spec.trainable,
-                                                                         engine.progress.frozen.contains(p),
-                                                                         engine.progress.steps[p],
+                                                                         state.progress().frozen.contains(p),
+                                                                         state.progress().steps[p],
                                                                          {}});
-    const Chunk& chunk = context.layout.chunk_of(param);
-    const std::vector<std::string> moments = names_of(context.moments(chunk));
+    const Chunk& chunk = state.layout().chunk_of(param);
+    const std::vector<std::string> moments = names_of(state.moments(chunk));
     if (spec.trainable && moments != index.moments) saved.moments = moments;
-    for (int part = 0; part < chunk.team->parts; ++part) {
-      for_each_slice(context.layout, param, part,
+    for (int part = 0; part < chunk.holders->parts; ++part) {
+      for_each_slice(state.layout(), param, part,
                      [&](std::int64_t rank, const Piece& slice) { saved.add_slice(rank, slice.size); });
     }
-    if (const Interleaving& cut = interleaving(context.manifest, param); cut.run < context.layout.size(param))
+    if (const Interleaving& cut = interleaving(state.manifest(), param); cut.run < state.layout().size(param))
       saved.cut = cut;
   }
   return index;
@@ -138,24 +135,15 @@ inline void require_savable(const Composition& policies) {
   }
 }
 
-inline BegunSave begin_save(Engine& engine, Disk& disk, const std::string& call, const Path& folder,
-                            const StateContents& contents) {
-  Context& context = engine.context;
-  Peers& peers = context.peers;
-  require_savable(context.policies);
-  engine.require_not_prepared(call);
-  engine.require_own_weights(call);
-  engine.meet_between_steps(call);
-  peers.require_same(
-      [&](Facts& facts) { state_step_settings(facts, context.policies, context.manifest, engine.progress.frozen); },
-      "Make each change on all ranks. Nothing was saved");
-
+/// In a collective call with Purpose::save.
+inline BegunSave begin_save(StateAccess& state, Disk& disk, const Path& folder, const StateContents& contents) {
+  Peers& peers = state.peers();
   BegunSave save;
-  std::vector<std::int64_t>& stamps = engine.progress.checkpoint_stamps;
+  std::vector<std::int64_t>& stamps = state.progress().checkpoint_stamps;
   peers.together("prepare the checkpoint's folder", [&] {
     if (peers.rank() != 0) return;
     save.draft = std::make_unique<Draft>(disk, folder, stamps.empty() ? 0 : std::ranges::max(stamps));
-    require_not_anothers(engine.progress, folder, save.draft->replaced());
+    require_not_anothers(state.progress(), folder, save.draft->replaced());
   });
   require_shared(peers, folder);
   const std::int64_t stamp = peers.all_gather_one(save.draft ? save.draft->stamp() : 0, {"begin the save"}).front();
@@ -166,21 +154,22 @@ inline BegunSave begin_save(Engine& engine, Disk& disk, const std::string& call,
   });
   std::vector<std::int64_t> file_bytes = peers.all_gather_one(save.writer->file_bytes(), {"begin the save"});
   peers.together("describe the checkpoint", [&] {
-    if (save.draft) save.draft->describe(describe_state(engine), std::move(file_bytes));
+    if (save.draft) save.draft->describe(describe_state(state), std::move(file_bytes));
   });
   return save;
 }
 
-inline void save(Engine& engine, Disk& disk, const Path& folder, const SaveOptions& options) {
-  const std::string call = meeting_name("save", folder);
-  engine.run([&] {
-    StateContents contents(engine, options);
-    BegunSave begun = begin_save(engine, disk, call, folder, contents);
-    engine.context.peers.together("write its share", [&] {
+inline void save(StateAccess& state, Disk& disk, const Path& folder, const SaveOptions& options) {
+  const std::string call = call_name("save", folder);
+  require_savable(state.policies());
+  state.collectively(call, Purpose::save, [&] {
+    StateContents contents(state, options);
+    BegunSave begun = begin_save(state, disk, folder, contents);
+    state.peers().together("write its share", [&] {
       contents.produce([&](Bytes bytes) { begun.writer->append(bytes); });
       begun.writer->finish();
     });
-    engine.context.peers.together("commit the checkpoint", [&] {
+    state.peers().together("commit the checkpoint", [&] {
       if (const auto draft = std::move(begun.draft)) draft->commit();
     });
   });

@@ -15,7 +15,7 @@
 #include <zerocore/checkpoint/index.hpp>
 #include <zerocore/engine/binding/arithmetic.hpp>
 #include <zerocore/engine/binding/composition.hpp>
-#include <zerocore/engine/kernels/state_kernels.hpp>
+#include <zerocore/kernels/state_kernels.hpp>
 #include <zerocore/update/update_rule.hpp>
 
 // Between the fields of groups and policies, and their saved values.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -11,7 +10,7 @@
 
 #include <zerocore/checkpoint/file.hpp>
 #include <zerocore/checkpoint/parts.hpp>
-#include <zerocore/engine/engine.hpp>
+#include <zerocore/engine/interfaces/state_access.hpp>
 
 // Which elements a rank writes to files, and how they pass between the engine and a file.
 
@@ -37,7 +36,7 @@ void for_each_slice(const Layout& layout, ParamId param, int part, const Visit& 
   for (int shard = 0; shard < layout.chunk_of(param).shards; ++shard) for_each_slice(layout, param, part, shard, visit);
 }
 
-inline std::string meeting_name(const char* function, const Path& path, const std::string& options = {}) {
+inline std::string call_name(const char* function, const Path& path, const std::string& options = {}) {
   if (path.empty()) throw UsageError(text(function, " was given an empty path"));
   return text(function, "(", path, options, ")");
 }
@@ -70,18 +69,18 @@ inline void require_finite(const ParamSpec& spec, std::int64_t first, std::span<
 /// Moves one rank's state through a buffer that stays in the processor's cache.
 class Share {
  public:
-  explicit Share(Engine& engine) : engine_(engine), layout_(engine.context.layout) {}
+  explicit Share(StateAccess& state) : state_(state), layout_(state.layout()) {}
 
   /// What this rank holds of a parameter, and so must read from files.
   [[nodiscard]] Piece held(ParamId param) const { return layout_.own_piece(param); }
-  [[nodiscard]] int part(ParamId param) const { return layout_.chunk_of(param).team->own_part(); }
+  [[nodiscard]] int part(ParamId param) const { return layout_.chunk_of(param).holders->own_part(); }
 
   /// What it writes to files.
   [[nodiscard]] Piece written(ParamId param) const {
     Piece own{param};
-    for_each_slice(layout_, param, part(param), shard(param).chunk.own_shard(),
+    for_each_slice(layout_, param, part(param), layout_.chunk_of(param).own_shard(),
                    [&](std::int64_t rank, const Piece& slice) {
-                     if (rank == engine_.context.peers.rank()) own = slice;
+                     if (rank == state_.peers().rank()) own = slice;
                    });
     return own;
   }
@@ -96,14 +95,15 @@ class Share {
   }
 
   void read_window(const Piece& piece, StateField field, std::int64_t first, std::span<float> values) {
-    engine_.windows.read(shard(piece.param), field, piece.in_shard + first - piece.in_param, values);
+    state_.read(piece, field, first, values);
   }
 
   /// The masters of any stretch of a slice. They are valid until the next call.
   std::span<float> read_within(const Piece& slice, const Piece& stretch) {
-    const std::int64_t skipped = stretch.in_param % grain;
+    const std::int64_t skipped = stretch.in_param % element_alignment;
     const std::int64_t first = stretch.in_param - skipped;
-    stretch_.resize(to_size(std::min(round_up(skipped + stretch.size, grain), slice.in_param + slice.size - first)));
+    stretch_.resize(
+        to_size(std::min(round_up(skipped + stretch.size, element_alignment), slice.in_param + slice.size - first)));
     read_window(slice, {}, first, stretch_);
     return std::span(stretch_).subspan(to_size(skipped), to_size(stretch.size));
   }
@@ -117,12 +117,12 @@ class Share {
     });
   }
 
-  /// The same, with what `fill` puts in the windows becoming the field's values. Only for use in `replace_state`.
+  /// The same, with what `fill` puts in the windows becoming the field's values. Only for use in StateAccess::replace.
   template <class Fill>
   void write(const Piece& piece, StateField field, const Fill& fill) {
     for_each_window(piece, [&](std::int64_t first, std::span<float> values) {
       fill(first, values);
-      engine_.windows.write(shard(piece.param), field, piece.in_shard + first - piece.in_param, values);
+      state_.write(piece, field, first, values);
     });
   }
 
@@ -131,34 +131,17 @@ class Share {
   void start_from(const Piece& piece, const Fill& fill) {
     for_each_window(piece, [&](std::int64_t first, std::span<float> values) {
       fill(first, values);
-      engine_.windows.start_from(shard(piece.param), piece.in_shard + first - piece.in_param, values);
+      state_.start_from(piece, first, values);
     });
   }
 
  private:
   static constexpr std::int64_t window = 1 << 16;
 
-  [[nodiscard]] const Shard& shard(ParamId param) const { return engine_.shards[layout_.locate(param).chunk]; }
-
-  Engine& engine_;
+  StateAccess& state_;
   const Layout& layout_;
   std::vector<float> buffer_;
   std::vector<float> stretch_;
 };
-
-/// Has every rank overwrite its state, and spreads the new weights. If any rank fails, all are left torn.
-inline void replace_state(Engine& engine, const std::string& call, const std::function<void()>& overwrite) {
-  engine.weights.forget();
-  engine.torn_by = call;
-  try {
-    engine.context.peers.together("read its share", overwrite);
-  } catch (const CheckpointError& error) {
-    throw CheckpointError(text(error.what(), ". The optimizer's state is partly replaced: load a checkpoint to go on"));
-  }
-  for (std::size_t chunk = 0; chunk < engine.shards.size(); ++chunk) engine.weights.publish(engine.shards[chunk]);
-  engine.context.transfers.finish_all();
-  engine.homes.require_sound();
-  engine.torn_by.clear();
-}
 
 }  // namespace zerocore::detail::checkpoint

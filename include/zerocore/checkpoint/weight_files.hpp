@@ -103,13 +103,13 @@ class WeightFiles {
   }
 
   const File& file(std::size_t number) {
-    bool opening = false;
+    bool opened = false;
     const File& file = files_.get(static_cast<std::int64_t>(number), [&] {
-      opening = true;
+      opened = true;
       return paths_[number];
     });
     if (number == identities_.size()) identities_.push_back(file.identity());
-    if (opening) require_identity(file.path(), file.identity(), identities_[number]);
+    if (opened) require_identity(file.path(), file.identity(), identities_[number]);
     return file;
   }
 

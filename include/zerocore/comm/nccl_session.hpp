@@ -17,7 +17,7 @@
 
 #include <zerocore/comm/communicator.hpp>
 #include <zerocore/comm/watchdog.hpp>
-#include <zerocore/device/cuda_marks.hpp>
+#include <zerocore/kernels/cuda/cuda_events.hpp>
 
 namespace zerocore::detail {
 
@@ -220,7 +220,7 @@ class NcclSession {
   /// Says whether all transfers have ended.
   bool note_ends() {
     const std::scoped_lock lock(launching_);
-    Mark ended = watchdog_.ended();
+    EventId ended = watchdog_.ended();
     while (ended < launches_.latest() && launches_.reached(ended + 1)) ++ended;
     watchdog_.note_ends(ended);
     return ended == launches_.latest();
@@ -229,10 +229,10 @@ class NcclSession {
   bool finalize() noexcept {
     try {
       check();
-      const Seconds patience = std::min(timeout_.load(), parting_time);
-      if (!timekeeper_.joinable() || !poll_until(patience, [&] { return note_ends(); })) return false;
+      const Seconds limit = std::min(timeout_.load(), parting_time);
+      if (!timekeeper_.joinable() || !poll_until(limit, [&] { return note_ends(); })) return false;
       call([&](ncclComm_t comm) {
-        for (ncclComm_t each : with_groups(comm)) settle(each, ncclCommFinalize(each), "shutting down", patience);
+        for (ncclComm_t each : with_groups(comm)) settle(each, ncclCommFinalize(each), "shutting down", limit);
       });
       return true;
     } catch (const std::exception&) {
@@ -265,7 +265,7 @@ class NcclSession {
   int device_ = 0;
   std::atomic<Seconds> timeout_{};
   std::mutex launching_;  ///< Guards `launches_`. It is held during CUDA calls.
-  CudaMarks launches_;
+  CudaEvents launches_;
   std::mutex calling_;                 ///< NCCL allows one thread at a time.
   std::deque<ncclComm_t> being_made_;  ///< NCCL may write to one after its split has timed out.
   mutable std::mutex failing_;         ///< Guards the next two.

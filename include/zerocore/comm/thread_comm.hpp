@@ -49,7 +49,9 @@ class ThreadComm {
       });
       if (lost_) {
         (*endpoint_->world)[endpoint_->rank].abandoned = true;
-        throw CommError(detail::text("rank ", *lost_, " has left"));
+        throw CommError(detail::text(
+            "rank ", *lost_,
+            " has left: its thread returned, threw or destroyed its optimizer while this rank waited for it"));
       }
       return pending_.empty() ? std::nullopt : std::optional(pending_.front().peer);
     }

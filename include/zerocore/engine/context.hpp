@@ -6,16 +6,16 @@
 #include <string>
 #include <utility>
 
-#include <zerocore/engine/adapter_hooks.hpp>
 #include <zerocore/engine/binding/arithmetic.hpp>
 #include <zerocore/engine/binding/composition.hpp>
+#include <zerocore/engine/interfaces/adapter_access.hpp>
 #include <zerocore/engine/memory/allocator.hpp>
 #include <zerocore/engine/memory/pool.hpp>
-#include <zerocore/engine/occupancy.hpp>
 #include <zerocore/engine/options.hpp>
-#include <zerocore/engine/ranks/circle.hpp>
-#include <zerocore/engine/ranks/groups.hpp>
+#include <zerocore/engine/ranks/connected_ranks.hpp>
+#include <zerocore/engine/ranks/splits.hpp>
 #include <zerocore/engine/ranks/transfers.hpp>
+#include <zerocore/engine/thread_gate.hpp>
 #include <zerocore/layout/layout.hpp>
 
 namespace zerocore::detail {
@@ -38,7 +38,7 @@ struct Connection {
 };
 
 /// In order of how much the optimizer can do.
-enum class Wakefulness { asleep, asleep_with_weights, awake };
+enum class SleepState { asleep, asleep_with_weights, awake };
 
 /// What every part of the engine works with. None of it knows of passes or steps.
 struct Context {
@@ -50,29 +50,29 @@ struct Context {
   const Manifest& manifest = *shared_manifest;
   const Formats formats = policies.arithmetic->formats.with_average(settings.average_decay.has_value());
   const Layout layout;
-  Groups groups{layout, *policies.transport};
-  Circle circle{peers, *policies.transport, manifest, layout, settings.defer_update};
+  Splits splits{layout, *policies.transport};
+  ConnectedRanks connected{peers, *policies.transport, manifest, layout, settings.defer_update};
   Reporter reporter{policies.listener.get(), peers.rank()};
-  Queues queues;
-  Allocator allocator{*policies.hardware, queues, policies.placement->budget(), peers.rank()};
-  Pool pool{allocator, queues.device_memory(), SlabSizes::of(layout)};
-  Transfers transfers{peers, queues, reporter, settings.overlap&& policies.transport->progresses_in_background()};
-  Occupancy occupancy;
+  Streams streams;
+  Allocator allocator{*policies.hardware, streams, policies.placement->budget(), peers.rank()};
+  Pool pool{allocator, streams.device_memory(), SlabSizes::of(layout)};
+  Transfers transfers{peers, streams, reporter, settings.overlap&& policies.transport->progresses_in_background()};
+  ThreadGate gate;
   AdapterHooks adapter;
-  Wakefulness wakefulness = Wakefulness::awake;
+  SleepState sleep_state = SleepState::awake;
   std::string failure;  ///< Why the optimizer can no longer be used, if so.
 
   ZEROCORE_DETAIL_RARE Context(std::shared_ptr<Connection> ranks, const Settings& options, Manifest model,
-                               const Seating& seating, int threads)
+                               const RankCoordinates& coordinates, int threads)
       : connection(std::move(ranks)),
         settings(options),
         shared_manifest(std::make_shared<const Manifest>(std::move(model))),
         layout(
             manifest, formats.precision, peers.size(), settings.chunk_bytes,
             [this](const ShardContext& chunk) { return policies.sharding->plan(chunk); }, formats.rule_of_group,
-            seating),
-        queues(policies.hardware->accelerator(),
-               HostLoops(settings.instruction_set, threads, policies.hardware->nearest_cores()), settings.timeout) {}
+            coordinates),
+        streams(policies.hardware->accelerator(),
+                HostLoops(*settings.instruction_set, threads, policies.hardware->nearest_cores()), settings.timeout) {}
 
   [[nodiscard]] const ChunkCode& code(const Chunk& chunk) const { return policies.arithmetic->of(chunk); }
   [[nodiscard]] const AnyRule& rule(const Chunk& chunk) const { return *policies.arithmetic->rules[chunk.rule].rule; }
@@ -85,7 +85,7 @@ struct Context {
   void copy(const Chunk& chunk, const Place& to, const Place& from, std::int64_t bytes) {
     const bool crosses = bytes > 0 && to.buffer->memory != from.buffer->memory;
     const auto scope = crosses ? reporter.begin(Activity::move, unit_name(chunk), bytes) : Reporter::Scope();
-    queues.copy(to, from, bytes);
+    streams.copy(to, from, bytes);
   }
 };
 

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <optional>
+#include <variant>
 #include <vector>
 
 #include <zerocore/deadline.hpp>
@@ -31,9 +32,9 @@ struct Options {
   int prefetch_depth = 1;
   /// For the host kernels. 0 shares a machine's cores evenly among its ranks.
   int threads = 0;
-  /// The longest wait for another rank. It starts again whenever a request is served.
+  /// How long a rank waits without progress from the others.
   Seconds timeout = std::chrono::minutes(10);
-  /// TrainingStalled is thrown after this many skips in a row that a lower scale cannot cure.
+  /// TrainingStalled is thrown after this many overflows in a row with a loss scale that can go no lower.
   std::int64_t skip_limit = 10;
   MissingGradient missing_gradient = MissingGradient::skip;
   /// If false, each transfer completes before the call that started it returns. No result changes.
@@ -72,56 +73,32 @@ struct StepOptions {
 
 namespace detail {
 
-/// The options that do not depend on the update rule.
-struct Settings {
-  std::optional<double> max_grad_norm;
-  std::int64_t chunk_bytes;
-  int prefetch_depth;
-  int threads;
-  Seconds timeout;
-  std::int64_t skip_limit;
-  MissingGradient missing_gradient;
-  bool overlap;
-  InstructionSet instruction_set;
-  std::uint64_t seed;
-  bool stochastic_sums;
-  std::optional<double> average_decay;
-  bool fp32_matrices;
-  bool defer_update;
+/// The options without the groups, whose type depends on the update rule. Its instruction set is always set.
+using Settings = Options<std::monostate>;
 
-  template <class Hyper>
-  explicit Settings(const Options<Hyper>& options)
-      : max_grad_norm(options.max_grad_norm),
-        chunk_bytes(options.chunk_bytes),
-        prefetch_depth(options.prefetch_depth),
-        threads(options.threads),
-        timeout(options.timeout),
-        skip_limit(options.skip_limit),
-        missing_gradient(options.missing_gradient),
-        overlap(options.overlap),
-        instruction_set(options.instruction_set.value_or(available_instruction_sets().back())),
-        seed(options.seed),
-        stochastic_sums(options.stochastic_sums),
-        average_decay(options.average_decay),
-        fp32_matrices(options.fp32_matrices),
-        defer_update(options.defer_update) {}
+/// A field that is added to Options and not here does not compile.
+template <class Hyper>
+Settings settings_of(const Options<Hyper>& options) {
+  const auto& [groups, a, b, c, d, e, f, g, h, i, j, k, l, m, n] = options;
+  Settings settings{{}, a, b, c, d, e, f, g, h, i, j, k, l, m, n};
+  if (!settings.instruction_set) settings.instruction_set = available_instruction_sets().back();
+  return settings;
+}
 
-  ZEROCORE_DETAIL_RARE void check() const {
-    if (max_grad_norm && !(*max_grad_norm > 0)) {
-      throw UsageError(text("max_grad_norm is ", *max_grad_norm, ", but must be positive; leave it unset not to clip"));
-    }
-    if (average_decay && !(*average_decay >= 0 && *average_decay < 1)) {
-      throw UsageError(text("average_decay is ", *average_decay, ", but must be at least 0 and below 1"));
-    }
-    positive("chunk_bytes", chunk_bytes);
-    positive("skip_limit", skip_limit);
-    if (prefetch_depth < 0) throw UsageError(text("prefetch_depth is ", prefetch_depth, ", but must be at least 0"));
-    if (threads < 0 || threads > 4096) throw UsageError(text("threads is ", threads, ", but must be 0 to 4096"));
-    if (std::ranges::count(available_instruction_sets(), instruction_set) == 0) {
-      throw UsageError(text("instruction_set is ", to_string(instruction_set), ", which this processor does not have"));
-    }
-  }
-};
+ZEROCORE_DETAIL_RARE inline void check_settings(const Settings& settings) {
+  if (const auto& norm = settings.max_grad_norm; norm && !(*norm > 0))
+    throw UsageError(text("max_grad_norm is ", *norm, ", but must be positive; leave it unset not to clip"));
+  if (const auto& decay = settings.average_decay; decay && !(*decay >= 0 && *decay < 1))
+    throw UsageError(text("average_decay is ", *decay, ", but must be at least 0 and below 1"));
+  positive("chunk_bytes", settings.chunk_bytes);
+  positive("skip_limit", settings.skip_limit);
+  if (settings.prefetch_depth < 0)
+    throw UsageError(text("prefetch_depth is ", settings.prefetch_depth, ", but must be at least 0"));
+  if (settings.threads < 0 || settings.threads > 4096)
+    throw UsageError(text("threads is ", settings.threads, ", but must be 0 to 4096"));
+  if (const auto& set = settings.instruction_set; set && std::ranges::count(available_instruction_sets(), *set) == 0)
+    throw UsageError(text("instruction_set is ", to_string(*set), ", which this processor does not have"));
+}
 
 }  // namespace detail
 }  // namespace zerocore

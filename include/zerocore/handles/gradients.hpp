@@ -30,12 +30,13 @@ class ParamGradient {
   detail::GivenGradient given_;
 };
 
-/// One opening of a unit's gradients. It starts at zeros. Dropping it without `commit` spoils the step.
+/// Buffers for one unit's gradients, which start at zeros. If it is dropped without `commit`, all ranks discard the
+/// step.
 class Gradients : detail::Handle<Gradients> {
  public:
   /// Use Pass::open.
-  Gradients(const std::shared_ptr<detail::Calls>& engine, UnitId unit)
-      : Handle(engine), unit_(unit), opening_(engine->open(unit)) {}
+  Gradients(const std::shared_ptr<detail::HandleCalls>& engine, UnitId unit)
+      : Handle(engine), unit_(unit), opened_(engine->open(unit)) {}
 
   Gradients(Gradients&&) noexcept = default;
   Gradients& operator=(Gradients&&) noexcept = default;
@@ -46,8 +47,8 @@ class Gradients : detail::Handle<Gradients> {
   /// A buffer to write a parameter's gradient into, valid until `commit`. The parameter now has a gradient.
   template <Number T>
   [[nodiscard]] std::span<T> view(ParamId param) {
-    detail::Calls& owner = *engine("view()");
-    return {reinterpret_cast<T*>(owner.view(*opening_, param, detail::data_type<T>)),
+    detail::HandleCalls& owner = *engine("view()");
+    return {reinterpret_cast<T*>(owner.view(*opened_, param, detail::data_type<T>)),
             detail::to_size(owner.manifest().size(param))};
   }
 
@@ -64,40 +65,40 @@ class Gradients : detail::Handle<Gradients> {
 
   /// Adds several at once, which on a GPU takes one launch and not one for each. If one is refused, none is added.
   void add(std::span<const ParamGradient> gradients) {
-    detail::Calls& owner = *engine("add()");
-    const detail::Occupancy::Call inside(owner.occupancy());
+    detail::HandleCalls& owner = *engine("add()");
+    const detail::ThreadGate::Call inside(owner.gate());
     given_.clear();
     for (const ParamGradient& gradient : gradients) given_.push_back(gradient.given_);
-    owner.add(*opening_, given_);
+    owner.add(*opened_, given_);
   }
 
   void add(std::initializer_list<ParamGradient> gradients) { add(std::span(gradients)); }
 
-  /// Drops what this opening holds for a parameter. Earlier commits stand.
-  void mark_unused(ParamId param) { engine("mark_unused()")->mark_unused(*opening_, param); }
+  /// Drops what this handle holds for a parameter. Earlier commits stand.
+  void mark_unused(ParamId param) { engine("mark_unused()")->mark_unused(*opened_, param); }
 
-  /// Adds this opening to the step's sum, and ends the handle.
+  /// Adds these gradients to the step's sum, and ends the handle.
   void commit() {
-    engine("commit()")->commit(*opening_);
+    engine("commit()")->commit(*opened_);
     detach();
   }
 
  private:
   friend Handle;
 
-  void drop(detail::Calls& owner) noexcept { owner.drop(*opening_); }
+  void drop(detail::HandleCalls& owner) noexcept { owner.drop(*opened_); }
 
   UnitId unit_;
-  std::shared_ptr<detail::Opening> opening_;
+  std::shared_ptr<detail::OpenGradients> opened_;
   std::vector<detail::GivenGradient> given_;  ///< Kept for its capacity.
 };
 
-/// One backward pass. A step may have any number, and ranks need not have the same. Dropping it without `finish`
-/// spoils the step.
+/// One backward pass. A step may have any number, and ranks need not have the same. If it is dropped without
+/// `finish`, all ranks discard the step.
 class Pass : detail::Handle<Pass> {
  public:
   /// Use ShardedOptimizer::begin_pass.
-  explicit Pass(const std::shared_ptr<detail::Calls>& engine) : Handle(engine) { engine->begin_pass(); }
+  explicit Pass(const std::shared_ptr<detail::HandleCalls>& engine) : Handle(engine) { engine->begin_pass(); }
 
   Pass(Pass&&) noexcept = default;
   Pass& operator=(Pass&&) noexcept = default;
@@ -115,7 +116,7 @@ class Pass : detail::Handle<Pass> {
  private:
   friend Handle;
 
-  static void drop(detail::Calls& owner) noexcept { owner.drop_pass(); }
+  static void drop(detail::HandleCalls& owner) noexcept { owner.drop_pass(); }
 };
 
 }  // namespace zerocore

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <utility>
 
-#include <zerocore/engine/calls.hpp>
+#include <zerocore/engine/interfaces/handle_calls.hpp>
 
 namespace zerocore::detail {
 
@@ -18,7 +18,7 @@ class Handle {
   Handle& operator=(const Handle&) = delete;
 
  protected:
-  explicit Handle(std::shared_ptr<Calls> engine) : engine_(std::move(engine)) {}
+  explicit Handle(std::shared_ptr<HandleCalls> engine) : engine_(std::move(engine)) {}
   Handle(Handle&&) noexcept = default;
   ~Handle() = default;
 
@@ -32,7 +32,7 @@ class Handle {
   void end() noexcept {
     if (!engine_) return;
     {
-      const Occupancy::Call inside(engine_->occupancy(), {});
+      const ThreadGate::Call inside(engine_->gate(), {});
       static_cast<Derived&>(*this).drop(*engine_);
     }
     engine_.reset();
@@ -41,13 +41,14 @@ class Handle {
   /// Ends the handle in good order.
   void detach() { engine_.reset(); }
 
-  [[nodiscard]] const std::shared_ptr<Calls>& engine(std::string_view call) const {
-    if (!engine_) throw UsageError(text(call, " was called on a handle that has ended, or was moved from"));
+  [[nodiscard]] const std::shared_ptr<HandleCalls>& engine(std::string_view call) const {
+    if (!engine_)
+      throw UsageError(text(call, " was called on a handle that has ended, or was moved from: take a new one"));
     return engine_;
   }
 
  private:
-  std::shared_ptr<Calls> engine_;
+  std::shared_ptr<HandleCalls> engine_;
 };
 
 }  // namespace handles

@@ -14,7 +14,7 @@ namespace zerocore {
 class PreparedStep : detail::Handle<PreparedStep> {
  public:
   /// Use ShardedOptimizer::prepare_step.
-  PreparedStep(const std::shared_ptr<detail::Calls>& engine, StepResult preview)
+  PreparedStep(const std::shared_ptr<detail::HandleCalls>& engine, StepResult preview)
       : Handle(engine), preview_(std::move(preview)) {}
 
   PreparedStep(PreparedStep&&) noexcept = default;
@@ -35,8 +35,8 @@ class PreparedStep : detail::Handle<PreparedStep> {
   friend Handle;
 
   StepResult conclude(const char* call, bool vetoing) {
-    const std::shared_ptr<detail::Calls> owner = engine(call);
-    const detail::Occupancy::Call inside(owner->occupancy());
+    const std::shared_ptr<detail::HandleCalls> owner = engine(call);
+    const detail::ThreadGate::Call inside(owner->gate());
     try {
       StepResult result = owner->conclude_step(call, vetoing);
       detach();
@@ -47,7 +47,9 @@ class PreparedStep : detail::Handle<PreparedStep> {
     }
   }
 
-  void drop(detail::Calls& owner) const noexcept { owner.drop_prepared_step(std::uncaught_exceptions() > exceptions_); }
+  void drop(detail::HandleCalls& owner) const noexcept {
+    owner.drop_prepared_step(std::uncaught_exceptions() > exceptions_);
+  }
 
   StepResult preview_;
   int exceptions_ = std::uncaught_exceptions();

@@ -12,7 +12,7 @@ namespace zerocore {
 class Weights : detail::Handle<Weights> {
  public:
   /// Use ShardedOptimizer::gather.
-  Weights(const std::shared_ptr<detail::Calls>& engine, UnitId unit) : Handle(engine), unit_(unit) {
+  Weights(const std::shared_ptr<detail::HandleCalls>& engine, UnitId unit) : Handle(engine), unit_(unit) {
     engine->acquire(unit);
   }
 
@@ -25,7 +25,7 @@ class Weights : detail::Handle<Weights> {
   /// A parameter of this unit: dense, and 256-byte aligned. `T` is float with `keep_fp32`, else the precision's type.
   template <Number T>
   [[nodiscard]] std::span<const T> view(ParamId param) const {
-    const detail::Calls& owner = *engine("view()");
+    const detail::HandleCalls& owner = *engine("view()");
     return {reinterpret_cast<const T*>(owner.address(unit_, param, detail::data_type<T>)),
             detail::to_size(owner.manifest().size(param))};
   }
@@ -36,7 +36,7 @@ class Weights : detail::Handle<Weights> {
  private:
   friend Handle;
 
-  void drop(detail::Calls& owner) const noexcept { owner.release(unit_); }
+  void drop(detail::HandleCalls& owner) const noexcept { owner.release(unit_); }
 
   UnitId unit_;
 };

@@ -11,8 +11,8 @@
 #include <utility>
 #include <vector>
 
+#include <zerocore/layout/rank_group.hpp>
 #include <zerocore/layout/shard_plan.hpp>
-#include <zerocore/layout/team.hpp>
 #include <zerocore/numeric/half.hpp>
 #include <zerocore/numeric/kernel.hpp>
 
@@ -25,7 +25,8 @@ struct Stripe {
   std::int64_t slice = 0;
 };
 
-/// Parameters of one unit, one type, one update rule and one team, laid end to end. Sizes and offsets are in elements.
+/// Parameters of one unit, one type, one update rule and one rank group, laid end to end. Sizes and offsets are in
+/// elements.
 struct Chunk {
   UnitId unit;
   DataType type = DataType::f32;
@@ -37,14 +38,14 @@ struct Chunk {
   int replicas = 1;  ///< How many ranks hold each shard.
   std::vector<Stripe> stripes;
   std::int64_t shard_size = 0;
-  std::shared_ptr<const Team> team;  ///< Each of its parts has `shards * replicas` members.
+  std::shared_ptr<const RankGroup> holders;  ///< Each of its parts has `shards * replicas` members.
 
   /// Whether this rank has a shard of it.
-  [[nodiscard]] bool held() const { return team->includes_this_rank(); }
-  [[nodiscard]] int own_shard() const { return team->own_member() % shards; }
-  [[nodiscard]] int own_replica() const { return team->own_member() / shards; }
+  [[nodiscard]] bool held() const { return holders->includes_this_rank(); }
+  [[nodiscard]] int own_shard() const { return holders->own_member() % shards; }
+  [[nodiscard]] int own_replica() const { return holders->own_member() / shards; }
   [[nodiscard]] int rank_of(int part, int replica, int shard) const {
-    return team->rank_of(part, replica * shards + shard);
+    return holders->rank_of(part, replica * shards + shard);
   }
   /// No other rank has the same elements.
   [[nodiscard]] bool alone() const { return shards * replicas == 1; }
@@ -54,7 +55,9 @@ struct Chunk {
   [[nodiscard]] bool reduces_at_commit() const { return trainable && stage >= 2 && shards > 1; }
   [[nodiscard]] std::int64_t sum_size() const { return !trainable ? 0 : stage >= 2 ? shard_size : size(); }
   /// The replicas of a shard each reduce and measure this much of it; the last ones may get less.
-  [[nodiscard]] std::int64_t replica_slice() const { return round_up(divide_up(shard_size, replicas), grain); }
+  [[nodiscard]] std::int64_t replica_slice() const {
+    return round_up(divide_up(shard_size, replicas), element_alignment);
+  }
 };
 
 /// Under Options::defer_update. The all-gather of a deferred update makes ranks wait for each other before the step.
@@ -68,7 +71,8 @@ struct Location {
   std::int64_t offset = 0;
 };
 
-/// The part of one parameter that lies in one shard. It is never empty, and starts at a multiple of the grain.
+/// The part of one parameter that lies in one shard. It is never empty, and starts at a multiple of
+/// `element_alignment`.
 struct Piece {
   ParamId param;
   std::int64_t in_param = 0;
@@ -87,13 +91,13 @@ struct Piece {
 using Planner = std::function<ShardPlan(const ShardContext&)>;
 
 /// The one immutable layout that weights, gradients, masters and moments share. It is the same on every rank, but for
-/// the rank's position in each team.
+/// the rank's position in each rank group.
 class Layout {
  public:
   /// `rule_of_group` may be empty where there is only one rule.
   ZEROCORE_DETAIL_RARE Layout(const Manifest& manifest, DataType precision, int ranks, std::int64_t chunk_bytes,
                               const Planner& planner, std::span<const std::size_t> rule_of_group = {},
-                              const Seating& seating = {})
+                              const RankCoordinates& coordinates = {})
       : ranks_(ranks), locations_(manifest.parameter_count()), sizes_(manifest.parameter_count()) {
     for (std::size_t p = 0; p < sizes_.size(); ++p) sizes_[p] = manifest.size(ParamId(p));
     for (std::size_t u = 0; u < manifest.unit_count(); ++u) {
@@ -101,18 +105,20 @@ class Layout {
       fill_chunks(manifest, UnitId(u), precision, chunk_bytes, rule_of_group);
     }
     first_chunk_.push_back(chunks_.size());
-    std::map<TeamKey, std::size_t> numbers;
+    std::map<RankGroupKey, std::size_t> numbers;
     for (Chunk& chunk : chunks_) {
-      const auto [entry, is_new] = numbers.try_emplace(team_key(manifest, chunk.params.front()), teams_.size());
+      const auto [entry, is_new] =
+          numbers.try_emplace(rank_group_key(manifest, chunk.params.front()), rank_groups_.size());
       if (is_new)
-        teams_.push_back(std::make_shared<Team>(teams_.size(), manifest, chunk.params.front(), ranks, seating));
-      chunk.team = teams_[entry->second];
+        rank_groups_.push_back(
+            std::make_shared<RankGroup>(rank_groups_.size(), manifest, chunk.params.front(), ranks, coordinates));
+      chunk.holders = rank_groups_[entry->second];
       cut(chunk, planner, manifest);
     }
   }
 
   [[nodiscard]] std::span<const Chunk> chunks() const { return chunks_; }
-  [[nodiscard]] std::span<const std::shared_ptr<const Team>> teams() const { return teams_; }
+  [[nodiscard]] std::span<const std::shared_ptr<const RankGroup>> rank_groups() const { return rank_groups_; }
   [[nodiscard]] const Chunk& chunk(std::size_t index) const { return chunks_[index]; }
   [[nodiscard]] const Location& locate(ParamId param) const { return locations_[param.index()]; }
   [[nodiscard]] const Chunk& chunk_of(ParamId param) const { return chunks_[locate(param).chunk]; }
@@ -156,13 +162,13 @@ class Layout {
       std::int64_t bytes = 0;
       bool exists = false;
     };
-    std::map<std::tuple<DataType, bool, std::size_t, TeamKey>, Open> open_by_kind;
+    std::map<std::tuple<DataType, bool, std::size_t, RankGroupKey>, Open> open_by_kind;
     for (const ParamId param : manifest.parameters(unit)) {
       const ParamSpec& spec = manifest.spec(param);
       const DataType type = spec.keep_fp32 ? DataType::f32 : precision;
-      const std::int64_t bytes = round_up(size(param), grain) * bytes_of(type);
+      const std::int64_t bytes = round_up(size(param), element_alignment) * bytes_of(type);
       const std::size_t rule = spec.trainable && !rule_of_group.empty() ? rule_of_group[to_size(spec.group)] : 0;
-      Open& open = open_by_kind[{type, spec.trainable, rule, team_key(manifest, param)}];
+      Open& open = open_by_kind[{type, spec.trainable, rule, rank_group_key(manifest, param)}];
       if (!open.exists || (bytes > 0 && open.bytes > 0 && open.bytes + bytes > chunk_bytes)) {
         open = {chunks_.size(), 0, true};
         Chunk& chunk = chunks_.emplace_back();
@@ -180,7 +186,7 @@ class Layout {
   ZEROCORE_DETAIL_RARE void cut(Chunk& chunk, const Planner& planner, const Manifest& manifest) {
     std::int64_t elements = 0;
     for (const ParamId param : chunk.params) elements += size(param);
-    const int members = chunk.team->members();
+    const int members = chunk.holders->members();
     ShardPlan plan = planner({members, chunk.unit, elements, chunk.trainable, &manifest, chunk.params});
     if (members < ranks_ && plan.shards > 0) plan.shards = std::gcd(plan.shards, members);
     check(plan, manifest.name(chunk.unit), members);
@@ -196,9 +202,10 @@ class Layout {
         Location& location = locations_[chunk.params[i].index()];
         location.stripe = chunk.stripes.size();
         location.offset = chunk.size() + length;
-        length += round_up(size(chunk.params[i]), grain);
+        length += round_up(size(chunk.params[i]), element_alignment);
       }
-      chunk.stripes.push_back({chunk.size(), chunk.shard_size, round_up(divide_up(length, chunk.shards), grain)});
+      chunk.stripes.push_back(
+          {chunk.size(), chunk.shard_size, round_up(divide_up(length, chunk.shards), element_alignment)});
       chunk.shard_size += chunk.stripes.back().slice;
     }
   }
@@ -217,7 +224,7 @@ class Layout {
   }
 
   int ranks_;
-  std::vector<std::shared_ptr<const Team>> teams_;
+  std::vector<std::shared_ptr<const RankGroup>> rank_groups_;
   std::vector<Chunk> chunks_;
   std::vector<std::size_t> first_chunk_;
   std::vector<Location> locations_;

@@ -16,7 +16,8 @@
 
 namespace zerocore::detail {
 
-/// Consecutive matrices of one parameter. It starts at a multiple of the grain, so a kernel can work on it alone.
+/// Consecutive matrices of one parameter. It starts at a multiple of `element_alignment`, so a kernel can work on it
+/// alone.
 struct Segment {
   Piece own;                ///< What this rank holds of it, which may be nothing.
   std::int64_t staged = 0;  ///< Where that lies among the wave's pieces.
@@ -29,7 +30,7 @@ struct ScheduledMatrix {
   std::int64_t columns = 0;
   int group = 0;
   std::size_t segment = 0;  ///< An index into its wave's.
-  int owner = 0;            ///< The team's member that transforms it.
+  int owner = 0;            ///< The rank group's member that transforms it.
 
   [[nodiscard]] std::int64_t size() const { return rows * columns; }
   [[nodiscard]] Piece part_of(const Piece& piece) const { return piece.within(in_param, in_param + size()); }
@@ -50,8 +51,8 @@ struct Wave {
   std::vector<std::size_t> completed;     ///< The chunks that have nothing in a later wave.
 };
 
-/// One team's matrices are cut into waves, so that the buffers do not grow with the model and one wave's exchange can
-/// overlap another's products.
+/// One rank group's matrices are cut into waves, so that the buffers do not grow with the model and one wave's exchange
+/// can overlap another's products.
 class MatrixSchedule {
  public:
   /// The bytes that this rank reserves.
@@ -72,17 +73,17 @@ class MatrixSchedule {
   };
 
   ZEROCORE_DETAIL_RARE MatrixSchedule(const Manifest& manifest, const Layout& layout, const Formats& formats,
-                                      const Team& team, const Sizes& sizes)
+                                      const RankGroup& holders, const Sizes& sizes)
       : layout_(layout),
         formats_(formats),
-        team_(team),
-        rank_(team.own_member()),
-        ranks_(team.members()),
+        holders_(holders),
+        rank_(holders.own_member()),
+        ranks_(holders.members()),
         type_(sizes.type),
         least_share_(sizes.share_bytes / bytes_of(sizes.type)) {
     for (std::size_t index = 0; index < layout.chunks().size(); ++index) {
       const Chunk& chunk = layout.chunk(index);
-      if (chunk.team.get() != &team || !chunk.trainable || !formats.rule_of(chunk).on_matrices) continue;
+      if (chunk.holders.get() != &holders || !chunk.trainable || !formats.rule_of(chunk).on_matrices) continue;
       for (const ParamId param : chunk.params) add(param, manifest.spec(param));
       if (!waves_.empty()) waves_.back().completed.push_back(index);
     }
@@ -94,7 +95,7 @@ class MatrixSchedule {
   }
 
   [[nodiscard]] std::span<const Wave> waves() const { return waves_; }
-  [[nodiscard]] const Team& team() const { return team_; }
+  [[nodiscard]] const RankGroup& holders() const { return holders_; }
   [[nodiscard]] DataType type() const { return type_; }
   /// How many waves later a wave takes its next phase. One rank has no exchange to overlap.
   [[nodiscard]] std::size_t lag() const { return ranks_ > 1 ? 1 : 0; }
@@ -129,7 +130,7 @@ class MatrixSchedule {
     std::int64_t at = 0, segment_start = 0;
     for (const MatrixShape& shape : matrices_of(spec)) {
       for (std::int64_t i = 0; i < shape.count && shape.rows * shape.columns > 0; ++i) {
-        if (at % grain == 0) {
+        if (at % element_alignment == 0) {
           segment_start = at;
           begin_segment();
         }
@@ -181,7 +182,7 @@ class MatrixSchedule {
     std::int64_t staged = 0, owned = 0, batch = 0;
     for (Segment& segment : wave.segments) {
       segment.staged = staged;
-      staged += round_up(segment.own.size, grain);
+      staged += round_up(segment.own.size, element_alignment);
     }
     const ScheduledMatrix* last = nullptr;
     for (const ScheduledMatrix& matrix : wave.matrices) {
@@ -194,7 +195,7 @@ class MatrixSchedule {
       sent_ += (matrix.size() * chunk.replicas - held) * bytes;
       batch = last != nullptr && last->kind() == matrix.kind() ? batch + 1 : 1;
       last = &matrix;
-      const std::int64_t stride = round_up(matrix.size(), grain) * bytes;
+      const std::int64_t stride = round_up(matrix.size(), element_alignment) * bytes;
       owned += stride;
       needs_.scratch = std::max(needs_.scratch, formats_.rule_of(chunk).scratch_count * batch * stride);
       needs_.stats = std::max(needs_.stats, batch * std::int64_t{sizeof(GradientStats)});
@@ -205,7 +206,7 @@ class MatrixSchedule {
 
   const Layout& layout_;
   const Formats& formats_;
-  const Team& team_;
+  const RankGroup& holders_;
   int rank_;
   int ranks_;
   DataType type_;
@@ -217,7 +218,7 @@ class MatrixSchedule {
   std::int64_t sent_ = 0;
 };
 
-/// The schedules of the teams that this rank is in. They run in turn, and share their buffers.
+/// The schedules of the rank groups that this rank is in. They run in turn, and share their buffers.
 struct MatrixSchedules {
   std::vector<MatrixSchedule> each;
   MatrixSchedule::Needs needs;
@@ -226,9 +227,9 @@ struct MatrixSchedules {
 
   ZEROCORE_DETAIL_RARE MatrixSchedules(const Manifest& manifest, const Layout& layout, const Formats& formats,
                                        const MatrixSchedule::Sizes& sizes) {
-    for (const std::shared_ptr<const Team>& team : layout.teams()) {
-      if (!team->includes_this_rank() || !formats.has_matrix_rule()) continue;
-      const MatrixSchedule& added = each.emplace_back(manifest, layout, formats, *team, sizes);
+    for (const std::shared_ptr<const RankGroup>& holders : layout.rank_groups()) {
+      if (!holders->includes_this_rank() || !formats.has_matrix_rule()) continue;
+      const MatrixSchedule& added = each.emplace_back(manifest, layout, formats, *holders, sizes);
       const MatrixSchedule::Needs& more = added.needs();
       needs = {std::max(needs.pieces, more.pieces), std::max(needs.matrices, more.matrices),
                std::max(needs.scratch, more.scratch), std::max(needs.stats, more.stats)};

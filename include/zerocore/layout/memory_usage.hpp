@@ -36,7 +36,7 @@ constexpr const char* to_string(MemoryKind kind) {
 }
 
 namespace detail {
-class Ledger;
+class MemoryCounter;
 }
 
 /// The bytes that one rank holds.
@@ -57,7 +57,7 @@ class MemoryUsage {
   [[nodiscard]] std::int64_t state_bytes() const { return total_bytes() - bytes(MemoryKind::buffers); }
 
  private:
-  friend detail::Ledger;
+  friend detail::MemoryCounter;
 
   template <class Enum>
   static std::size_t at(Enum value) {
@@ -70,7 +70,7 @@ class MemoryUsage {
 namespace detail {
 
 /// The writable side of a MemoryUsage.
-class Ledger {
+class MemoryCounter {
  public:
   void add(MemoryKind kind, Memory memory, std::int64_t bytes) {
     usage_.bytes_[MemoryUsage::at(memory)][MemoryUsage::at(kind)] += bytes;

@@ -42,7 +42,7 @@ struct SlabSizes {
 inline std::int64_t usual_loans(const Layout& layout, int prefetch_depth) {
   std::int64_t most = 0;
   std::int64_t lent = 0;
-  SlotSizes reducing;  // an opening is kept for as long as its reduction has a staging slot
+  SlotSizes reducing;  // committed gradients are kept while their reduction has a staging slot
   UnitId unit;
   const std::int64_t ahead = std::min<std::int64_t>(prefetch_depth, std::ssize(layout.chunks()) - 1);
   for (const Chunk& chunk : layout.chunks()) {
@@ -100,7 +100,7 @@ struct Reserves {
   /// If `may_move`, any chunk on the device may come to live on the host.
   ZEROCORE_DETAIL_RARE Reserves(std::span<const PlacedChunk> chunks, bool may_move, std::int64_t chunk_bytes,
                                 std::int64_t page_memory_bytes) {
-    device_windows.elements = round_up(divide_up(chunk_bytes, 16), grain);
+    device_windows.elements = round_up(divide_up(chunk_bytes, 16), element_alignment);
     std::int64_t staged = 0, opened = 0;
     for (std::size_t i = 0; i < chunks.size(); ++i) {
       PlacedChunk placed = chunks[i];
@@ -118,7 +118,7 @@ struct Reserves {
       opened = 0;
     }
     constexpr std::int64_t largest_page = 1 << 20;  // Larger ones were no faster.
-    for (std::int64_t elements = largest_page; elements >= grain; elements /= 2) {
+    for (std::int64_t elements = largest_page; elements >= element_alignment; elements /= 2) {
       pages = {elements};
       for (const PlacedChunk& placed : chunks) {
         if (placed.residence.memory == Memory::disk) pages.fit(placed);

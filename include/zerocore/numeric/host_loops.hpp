@@ -105,7 +105,7 @@ class HostLoops {
       using V = HostLanes<Isa, Kernel>;
       const Kernel kernel = shared_kernel;
       const typename Kernel::Row row = shared_row;
-      for (std::int64_t at = begin, last = end; at < last; at += V::size) kernel.template block<V>(row, at);
+      for (std::int64_t at = begin, last = end; at < last; at += V::size) kernel.template apply<V>(row, at);
     }
   };
 

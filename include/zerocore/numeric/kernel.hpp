@@ -9,10 +9,10 @@
 //
 //   using Row = ...;                                        // has `size`, in elements
 //   static constexpr int granule;                           // 1, or the one block size that it accepts
-//   template <class V> void block(const Row&, std::int64_t at) const;
+//   template <class V> void apply(const Row&, std::int64_t at) const;
 //
 // The library's arrays are padded to whole blocks, so a kernel may read and write past the end of its row. A kernel
-// that is measured returns its results from `block`, and reads them again in `result<V>(row, at)`.
+// that is measured returns its results from `apply`, and reads them again in `result<V>(row, at)`.
 
 namespace zerocore {
 
@@ -27,7 +27,7 @@ namespace zerocore::detail {
 
 /// Parameters and shards start at multiples of this many elements. It is a multiple of every block size, and keeps
 /// views 256-byte aligned.
-inline constexpr std::int64_t grain = 128;
+inline constexpr std::int64_t element_alignment = 128;
 
 /// A value type to check concepts with.
 using ProbeLanes = Lanes<Portable, 16>;
@@ -108,7 +108,7 @@ ZEROCORE_KERNEL GradientStats measure(const Kernel& kernel, const typename Kerne
   V magnitudes = 0.0F;
   typename V::Bits peaks = 0U;
   for (std::int64_t at = blocks.begin; at < blocks.end; at += blocks.step) {
-    V value = abs(kernel.template block<V>(row, at));
+    V value = abs(kernel.template apply<V>(row, at));
     clear_padding(value, row.size - at);
     squares = squares + value * value;
     magnitudes = magnitudes + value;

@@ -28,7 +28,8 @@ class UnnamedFile final : public StateFile {
     if (error) fail("create", error.value());
     if (std::cmp_greater(bytes, room)) {
       throw DiskError(text("the optimizer's state needs ", ByteCount{bytes}, " in ", folder_,
-                           ", but that disk has only ", ByteCount{static_cast<std::int64_t>(room)}, " free"));
+                           ", but that disk has only ", ByteCount{static_cast<std::int64_t>(room)},
+                           " free: make room, or choose another folder"));
     }
     std::string name = (folder_ / "zerocore-XXXXXX").string();
     file_.number = ::mkostemp(name.data(), O_CLOEXEC);

@@ -48,7 +48,8 @@ inline constexpr int granule_of<S> = S::granule;
 
 template <class S>
 inline constexpr bool has_valid_granule =
-    granule_of<S> == 1 ? std::is_void_v<typename ScaleOf<S>::Type> : granule_of<S> >= 16 && grain % granule_of<S> == 0;
+    granule_of<S> == 1 ? std::is_void_v<typename ScaleOf<S>::Type>
+                       : granule_of<S> >= 16 && element_alignment % granule_of<S> == 0;
 
 template <class S>
 inline constexpr bool keeps_weights = true;

@@ -17,14 +17,14 @@ namespace detail {
 template <class Rule>
 void transform_on_host(const Rule& rule, const typename Rule::Hyper& hyper, std::span<float> matrix,
                        std::int64_t rows) {
-  const auto buffer_of = [](auto* data) { return Buffer(new Block{reinterpret_cast<std::byte*>(data)}); };
+  const auto buffer_of = [](auto* data) { return Buffer(new Allocation{reinterpret_cast<std::byte*>(data)}); };
   std::vector<float> scratch(matrix.size() * Rule::scratch_count, std::numeric_limits<float>::quiet_NaN());
   GradientStats stats;
-  Queues queues(nullptr, HostLoops(InstructionSet::portable, 1), {});
+  Streams streams(nullptr, HostLoops(InstructionSet::portable, 1), {});
   // A dependent void, so that only a program which calls this needs the library of products.
   BoundMatrixKernels<std::enable_if_t<MatrixRule<Rule>>> kernels(nullptr);
-  const QueuedMatrixWork::Buffers buffers{buffer_of(matrix.data()), buffer_of(scratch.data()), buffer_of(&stats)};
-  QueuedMatrixWork work(queues, kernels, buffers, DataType::f32,
+  const StreamMatrixWork::Buffers buffers{buffer_of(matrix.data()), buffer_of(scratch.data()), buffer_of(&stats)};
+  StreamMatrixWork work(streams, kernels, buffers, DataType::f32,
                         {buffers.matrices->data, rows, std::ssize(matrix) / rows, 1}, Rule::scratch_count);
   try {
     work.finish(rule.transform(hyper, work, work.given()));

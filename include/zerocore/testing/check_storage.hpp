@@ -7,7 +7,7 @@
 #include <limits>
 #include <vector>
 
-#include <zerocore/engine/kernels/state_kernels.hpp>
+#include <zerocore/kernels/state_kernels.hpp>
 #include <zerocore/numeric/host_loops.hpp>
 #include <zerocore/storage/fp32.hpp>
 #include <zerocore/testing/non_conforming.hpp>
@@ -39,8 +39,9 @@ class StorageProbe {
     const std::vector<float> once = load();
     store(once);
     promise(load() == once, "storing what was loaded changes it, so a checkpoint would not resume exactly");
-    store(std::vector<float>(grain, 1.5F));
-    promise(std::equal(once.begin() + grain, once.end(), load().begin() + grain), "a store changes a later block");
+    store(std::vector<float>(element_alignment, 1.5F));
+    promise(std::equal(once.begin() + element_alignment, once.end(), load().begin() + element_alignment),
+            "a store changes a later block");
   }
 
  private:
@@ -112,7 +113,7 @@ void check_moment_storage(double tolerance = 0) {
       detail::StorageProbe<float, detail::WeightsAreMaster, S> probe({0}, squared);
       std::vector<float> moments = detail::probe_values(probe.size, top - (squared ? 45.0F : 20.0F), top);
       for (std::size_t i = 0; i < moments.size(); ++i) {
-        moments[i] = i < detail::grain || i % 50 == 0 ? 0 : squared ? std::abs(moments[i]) : moments[i];
+        moments[i] = i < detail::element_alignment || i % 50 == 0 ? 0 : squared ? std::abs(moments[i]) : moments[i];
       }
       probe.store(moments);
       const std::vector<float> loaded = probe.load();

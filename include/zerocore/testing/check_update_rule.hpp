@@ -10,7 +10,7 @@
 #include <variant>
 #include <vector>
 
-#include <zerocore/engine/kernels/state_kernels.hpp>
+#include <zerocore/kernels/state_kernels.hpp>
 #include <zerocore/numeric/host_loops.hpp>
 #include <zerocore/storage/fp32.hpp>
 #include <zerocore/testing/non_conforming.hpp>

@@ -37,9 +37,7 @@ class Attachment {
     }
     former.begin();
     for (std::size_t index = 0; index < blocks.size(); ++index) {
-      const bool gathered_late =
-          binding_.engine().context.settings.defer_update || !optimizer().resident(UnitId(index));
-      on_demand_.push_back(blocks[index] != nullptr && gathered_late);
+      on_demand_.push_back(blocks[index] != nullptr && binding_.engine().needs_gather_at_each_use(UnitId(index)));
     }
     for (std::size_t index = 0; index < blocks.size(); ++index) {
       on_demand_[index] ? connect(*blocks[index], calls_, UnitId(index)) : optimizer().keep_gathered(UnitId(index));
@@ -84,7 +82,7 @@ class Attachment {
     }
   }
 
-  /// A meeting.
+  /// Collective.
   void give_back_masters() {
     for (std::size_t index = 0; index < optimizer().manifest().unit_count(); ++index) {
       for_each_bound(UnitId(index), [&](ParamId param, Parameter& parameter) {
@@ -104,7 +102,8 @@ class Attachment {
       try {
         std::optional<Weights> weights;
         for_each_bound(unit, [&](ParamId, Parameter& parameter) {
-          if (!parameter.memory().is_present() && needs_no_other_rank(unit)) weights = optimizer().gather(unit);
+          if (!parameter.memory().is_present() && binding_.engine().can_gather_alone(unit))
+            weights = optimizer().gather(unit);
           parameter.memory().is_present() ? parameter.unbind(parameter.tensor()) : parameter.abandon();
         });
       } catch (...) {
@@ -117,17 +116,13 @@ class Attachment {
  private:
   [[nodiscard]] OptimizerBase& optimizer() const { return *binding_.optimizer; }
 
-  [[nodiscard]] bool needs_no_other_rank(UnitId unit) const {
-    return optimizer().ranks() == 1 || (optimizer().resident(unit) && !binding_.engine().backlog.owes_all_gather(unit));
-  }
-
   void note_touched_gradient(ParamId param) {
-    StepState& step = binding_.engine().step;
-    if (!step.objection.empty() || !step.present.contains(param.index())) return;
-    step.objection = binding_.parameters[param.index()].sentence(
-        "had zero_grad() or mutable_grad() called on it after model.backward(), but its gradient is in the optimizer "
-        "by "
-        "then. To drop gradients, call the optimizer's discard_gradients() on all ranks");
+    if (!binding_.engine().has_gradient(param)) return;
+    binding_.engine().refuse_step(false, [&] {
+      return binding_.parameters[param.index()].sentence(
+          "had zero_grad() or mutable_grad() called on it after model.backward(), but its gradient is in the "
+          "optimizer by then. To drop gradients, call the optimizer's discard_gradients() on all ranks");
+    });
   }
 
   template <class Visit>

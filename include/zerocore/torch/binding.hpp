@@ -7,7 +7,7 @@
 #include <mutex>
 #include <vector>
 
-#include <zerocore/engine/engine.hpp>
+#include <zerocore/engine/interfaces/adapter_access.hpp>
 #include <zerocore/optimizer_base.hpp>
 #include <zerocore/torch/parameter.hpp>
 
@@ -45,7 +45,7 @@ struct Binding {
   /// The thread that last ran the module. Autograd's own threads act for it.
   std::atomic<ThreadId> thread = this_thread_id();
 
-  [[nodiscard]] Engine& engine() const { return *Access::engine(*optimizer); }
+  [[nodiscard]] AdapterAccess& engine() const { return Access::adapter(*optimizer); }
 
   void require_stream() const {
     if (const c10::Stream current = current_stream(stream.device()); current != stream) {

@@ -1,11 +1,12 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include <zerocore/engine/ranks/peers.hpp>
 #include <zerocore/torch/binding.hpp>
 #include <zerocore/torch/former_values.hpp>
 
@@ -41,9 +42,9 @@ class Edits {
   }
 
   void settle() {
-    Engine& engine = binding_.engine();
+    Peers& peers = binding_.engine().peers();
     const Awaiting awaiting{"compare its writes to the module with the others'"};
-    const std::string refusal = engine.context.peers.first_text(std::exchange(refusal_, {}), awaiting);
+    const std::string refusal = peers.first_text(std::exchange(refusal_, {}), awaiting);
     if (!refusal.empty()) throw UsageError(refusal);
 
     BitSet edited(binding_.parameters.size());
@@ -51,11 +52,11 @@ class Edits {
       Parameter& parameter = binding_.parameters[index];
       if (parameter.is_bound() && parameter.memory().is_edited()) edited.insert(index);
     }
-    engine.context.peers.unite(edited, awaiting);
+    peers.unite(edited, awaiting);
     std::string first_refusal;
     for (const ParamId param : edited.list<ParamId>()) {
       try {
-        take(engine, param);
+        take(param);
       } catch (const UsageError& error) {
         binding_.parameters[param.index()].memory().end_edits(false);
         if (first_refusal.empty()) first_refusal = text(error.what(), ". That write was undone");
@@ -65,15 +66,12 @@ class Edits {
   }
 
  private:
-  void take(Engine& engine, ParamId param) {
+  void take(ParamId param) {
     WeightMemory& memory = binding_.parameters[param.index()].memory();
-    const auto masters = std::make_shared<std::vector<float>>(to_size(engine.context.manifest.size(param)));
-    engine.masters.read(param, masters);
     const OrdinaryMode ordinary;
-    memory.apply_edits(at::from_blob(masters->data(), {std::ssize(*masters)}));
-    engine.masters.require_same_and_finite(param, *masters,
-                                           "the write in place to " + in_quotes(engine.context.manifest.name(param)));
-    engine.masters.write(param, *masters);
+    binding_.engine().edit_masters(param, [&](std::span<float> masters) {
+      memory.apply_edits(at::from_blob(masters.data(), {std::ssize(masters)}));
+    });
     memory.end_edits(true);
   }
 

@@ -87,11 +87,12 @@ class GradientCollector {
 
   /// Another module's loss has come through this one, as a generator's does through its critic.
   void pass_over(const Parameter& parameter, const at::Tensor& gradient) const {
-    std::string& objection = binding_.engine().step.objection_if_empty;
-    if (!gradient.defined() || !objection.empty()) return;
-    objection = parameter.sentence(
-        "got a gradient only in another TorchModel's backward(), which trains only its own module. "
-        "For a loss that is to train both, call backward() on each, the first with retain_graph");
+    if (!gradient.defined()) return;
+    binding_.engine().refuse_step(true, [&] {
+      return parameter.sentence(
+          "got a gradient only in another TorchModel's backward(), which trains only its own module. "
+          "For a loss that is to train both, call backward() on each, the first with retain_graph");
+    });
   }
 
   [[nodiscard]] std::int64_t expected(UnitId unit) const {

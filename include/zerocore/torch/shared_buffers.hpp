@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include <zerocore/engine/adapter_hooks.hpp>
+#include <zerocore/engine/interfaces/adapter_access.hpp>
 #include <zerocore/engine/ranks/peers.hpp>
 #include <zerocore/torch/buffers.hpp>
 #include <zerocore/torch/survey.hpp>

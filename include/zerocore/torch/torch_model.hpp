@@ -37,7 +37,7 @@ class TorchModel {
     attachment("backward()").backward(loss, retain_graph);
   }
 
-  /// A meeting, after which the module owns a copy of the masters and has no more to do with the optimizer. On several
+  /// Collective, after which the module owns a copy of the masters and has no more to do with the optimizer. On several
   /// ranks at stage 3, the blocks' weights go with the optimizer unless this is called, and touching them throws.
   void restore_module() {
     attachment("restore_module()").give_back_masters();
@@ -97,13 +97,12 @@ class TorchModel {
     attachment_.emplace(optimizer, stream_.value_or(c10::Stream(c10::Stream::DEFAULT, device)), std::move(parameters));
     attachment_->bind(blocks_);
 
-    detail::Context& context = detail::Access::engine(*optimizer)->context;
-    context.adapter = {[this] { return attachment_ && attachment_->edits().pending(); },
-                       [this] { attachment("step()").edits().settle(); },
-                       [this] { return detail::libtorch::shared_buffers(module_, options_); }};
-    if (optimizer->ranks() > 1) detail::libtorch::copy_buffers_from_rank_0(context.peers, context.adapter.buffers());
-    if (context.formats.precision != detail::DataType::f32)
-      buffer_watch_ = detail::libtorch::BufferTypeWatch::begin(module_);
+    detail::AdapterAccess& engine = detail::Access::adapter(*optimizer);
+    const auto buffers = [this] { return detail::libtorch::shared_buffers(module_, options_); };
+    engine.set_hooks({[this] { return attachment_ && attachment_->edits().pending(); },
+                      [this] { attachment("step()").edits().settle(); }, buffers});
+    if (optimizer->ranks() > 1) detail::libtorch::copy_buffers_from_rank_0(engine.peers(), buffers());
+    if (engine.precision() != detail::DataType::f32) buffer_watch_ = detail::libtorch::BufferTypeWatch::begin(module_);
   }
 
   void detaching() noexcept {

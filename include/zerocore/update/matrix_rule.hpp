@@ -10,17 +10,17 @@
 namespace zerocore {
 namespace detail {
 
-/// Row-major matrices of one shape. Each starts at a multiple of the grain.
+/// Row-major matrices of one shape. Each starts at a multiple of `element_alignment`.
 struct MatrixBatch {
   std::byte* data = nullptr;
   std::int64_t rows = 0;
   std::int64_t columns = 0;
   std::int64_t count = 0;
 
-  [[nodiscard]] std::int64_t stride() const { return round_up(rows * columns, grain); }
+  [[nodiscard]] std::int64_t stride() const { return round_up(rows * columns, element_alignment); }
 };
 
-class QueuedMatrixWork;
+class StreamMatrixWork;
 
 }  // namespace detail
 
@@ -35,7 +35,7 @@ class Matrices {
   [[nodiscard]] Matrices transposed() const { return {stored_, !transposed_}; }
 
  private:
-  friend detail::QueuedMatrixWork;
+  friend detail::StreamMatrixWork;
 
   Matrices(const detail::MatrixBatch& stored, bool transposed) : stored_(stored), transposed_(transposed) {}
 

@@ -9,9 +9,9 @@
 
 #include <zerocore/engine/binding/bound_rule.hpp>
 #include <zerocore/engine/binding/matrix_kernels.hpp>
-#include <zerocore/engine/kernels/gradient_kernels.hpp>
-#include <zerocore/engine/kernels/state_kernels.hpp>
-#include <zerocore/engine/memory/queues.hpp>
+#include <zerocore/engine/memory/streams.hpp>
+#include <zerocore/kernels/gradient_kernels.hpp>
+#include <zerocore/kernels/state_kernels.hpp>
 #include <zerocore/layout/footprint.hpp>
 
 namespace zerocore::detail {
@@ -43,13 +43,13 @@ struct ShardUpdate {
   GradientStats* stats;   ///< For Phase::measure: each row's statistics of the first term, then of the next.
   MatrixElements matrix;  ///< Under a MatrixRule, for its one row.
   std::vector<UpdateRow> rows;
-  double share = 1;  ///< See Team.
+  double share = 1;  ///< See RankGroup.
 };
 
 /// Only `apply` changes any state.
 enum class Phase {
   measure,    ///< A LayerwiseRule's terms.
-  direction,  ///< A MatrixRule's.
+  direction,  ///< A MatrixRule's input to the transform.
   apply,
 };
 
@@ -57,7 +57,7 @@ struct UpdatePass {
   Phase phase;
   std::span<const ShardUpdate> shards;
   double factor;
-  std::uint32_t* alarm;
+  std::uint32_t* non_finite_flag;
   float average_rate;
 };
 

@@ -21,7 +21,7 @@ ChunkCode trainable_code([[maybe_unused]] typename P::Device& device, const Boun
   using View = StateView<Weight, MasterOf<Weight, typename P::Master>, typename P::Moments>;
   ChunkCode code{std::make_unique<BoundCodec<View>>(), std::make_unique<BoundGradientKernels<void, Weight, Sum>>(),
                  std::make_unique<BoundStateKernels<void, View, Rule>>(rule)};
-  if constexpr (Accelerator<Device>) {
+  if constexpr (AcceleratorDevice<Device>) {
     add_gpu_kernels(code, std::make_unique<BoundGradientKernels<Device, Weight, Sum>>(&device),
                     std::make_unique<BoundStateKernels<Device, View, Rule>>(rule, &device));
   }
@@ -39,7 +39,7 @@ Arithmetic arithmetic_of(typename P::Device& device, const BoundUpdate<typename 
     arithmetic.rules.push_back({bound, trainable_code<P, Weight, typename P::GradientSum>(device, *bound),
                                 trainable_code<P, float, float>(device, *bound)});
     if constexpr (MatrixRule<Rule>) {
-      using Gpu = std::conditional_t<Accelerator<typename P::Device>, typename P::Device, void>;
+      using Gpu = std::conditional_t<AcceleratorDevice<typename P::Device>, typename P::Device, void>;
       arithmetic.make_matrix_kernels = [&device] { return make_matrix_kernels<Gpu>(&device); };
     }
   });

@@ -8,7 +8,7 @@
 
 #include <zerocore/engine/binding/arithmetic.hpp>
 #include <zerocore/engine/binding/kernel_batch.hpp>
-#include <zerocore/engine/kernels/rule_kernels.hpp>
+#include <zerocore/kernels/rule_kernels.hpp>
 
 namespace zerocore::detail {
 
@@ -32,9 +32,9 @@ class BoundGradientKernels final : public GradientKernels {
   void add(Launch launch, std::span<const Addition> additions) override {
     KernelBatch<Gpu, AddKernel<Weight>, true> batch(gpu_, launch);
     for (const auto& [target, source, size, keep, stats] : additions) {
-      const bool stream = launch.queue == Queue::host && is_worth_streaming(size * size_or_zero<Weight>);
+      const bool non_temporal = launch.stream == StreamRole::host && is_worth_streaming(size * size_or_zero<Weight>);
       const Row row{0, size};
-      batch.add({static_cast<const Weight*>(source), reinterpret_cast<Weight*>(target), keep, stream}, {&row, 1},
+      batch.add({static_cast<const Weight*>(source), reinterpret_cast<Weight*>(target), keep, non_temporal}, {&row, 1},
                 stats);
     }
     batch.finish();
@@ -42,11 +42,11 @@ class BoundGradientKernels final : public GradientKernels {
 
   void sum(Launch launch, std::byte* sum, const Terms& terms, bool of_sums, bool keep, std::span<const Row> rows,
            GradientStats* stats) override {
-    const bool stream = launch.queue == Queue::host && !keep && !rows.empty() &&
-                        is_worth_streaming((rows.back().offset + rows.back().size) * size_or_zero<Sum>);
+    const bool non_temporal = launch.stream == StreamRole::host && !keep && !rows.empty() &&
+                              is_worth_streaming((rows.back().offset + rows.back().size) * size_or_zero<Sum>);
     // NOLINTNEXTLINE(bugprone-branch-clone): they are the same only where the sum has the weights' type
     of_sums ? run_measured(launch, SumKernel<Sum, Sum>(terms, sum, keep), rows, stats)
-            : run_measured(launch, SumKernel<Weight, Sum>(terms, sum, keep, stream), rows, stats);
+            : run_measured(launch, SumKernel<Weight, Sum>(terms, sum, keep, non_temporal), rows, stats);
   }
 
   void measure(Launch launch, const std::byte* sum, bool narrow, std::span<const Row> rows,
@@ -105,13 +105,17 @@ class BoundStateKernels final : public StateKernels {
     (run_kernel<TermKernel<View, Rule, Terms>, true>(launch, pass, Terms), ...);
   }
 
-  /// `Kernel` is the update, or is made of it.
+  /// `Kernel` is the UpdateKernel, or wraps it.
   template <class Kernel, bool Measured = false>
   void run_kernel(Launch launch, const UpdatePass& pass, std::size_t term = 0) {
     KernelBatch<Gpu, Kernel, Measured> batch(gpu_, launch);
     for (const ShardUpdate& shard : pass.shards) {
-      Update update{{shard.state},    shard.sum,  Multiplier::of(pass.factor * shard.share),
-                    shard.narrow,     pass.alarm, shard.average,
+      Update update{{shard.state},
+                    shard.sum,
+                    Multiplier::of(pass.factor * shard.share),
+                    shard.narrow,
+                    pass.non_finite_flag,
+                    shard.average,
                     pass.average_rate};
       if constexpr (MatrixRule<Rule>) update.matrix = shard.matrix;
       fill_table(shard.rows);
@@ -153,7 +157,7 @@ class OnEitherProcessor final : public StateKernels {
   }
 
  private:
-  StateKernels& on(Launch launch) { return launch.queue == Queue::host ? *host_ : *gpu_; }
+  StateKernels& on(Launch launch) { return launch.stream == StreamRole::host ? *host_ : *gpu_; }
 
   std::unique_ptr<StateKernels> host_;
   std::unique_ptr<StateKernels> gpu_;

@@ -8,16 +8,16 @@
 
 namespace zerocore::detail {
 
-/// An Accelerator's queues, as the engine sees them.
-class AcceleratorQueues {
+/// An AcceleratorDevice's streams, as the engine sees them.
+class DeviceStreams {
  public:
-  virtual ~AcceleratorQueues() = default;
-  virtual void copy(Queue queue, void* to, void* from, std::int64_t bytes) = 0;
-  virtual void zero(Queue queue, void* to, std::int64_t bytes) = 0;
-  virtual Mark mark(Queue queue) = 0;
-  virtual void wait(Queue waiting, Queue awaited, Mark mark) = 0;
+  virtual ~DeviceStreams() = default;
+  virtual void copy(StreamRole stream, void* to, void* from, std::int64_t bytes) = 0;
+  virtual void zero(StreamRole stream, void* to, std::int64_t bytes) = 0;
+  virtual EventId record(StreamRole stream) = 0;
+  virtual void wait(StreamRole waiting, StreamRole awaited, EventId event) = 0;
   virtual void follow_caller() = 0;
-  virtual bool reached(Queue queue, Mark mark) = 0;
+  virtual bool is_complete(StreamRole stream, EventId event) = 0;
   virtual std::int64_t free_bytes() = 0;
   virtual bool can_read(const void* pointer) = 0;
   [[nodiscard]] virtual DeviceQueue network() const = 0;
@@ -30,24 +30,31 @@ class Hardware {
   virtual void* allocate(Memory memory, std::int64_t bytes) = 0;
   virtual void deallocate(Memory memory, void* pointer, std::int64_t bytes) = 0;
   /// Null where the model computes in the host's memory.
-  virtual AcceleratorQueues* accelerator() = 0;
+  virtual DeviceStreams* accelerator() = 0;
   /// Those of its NUMA node. The set is empty if that is not known.
   [[nodiscard]] virtual CoreSet nearest_cores() const = 0;
 };
 
 template <class D>
-class BoundQueues final : public AcceleratorQueues {
+class BoundStreams final : public DeviceStreams {
  public:
-  explicit BoundQueues(D& device) : device_(device), network_(device.open()) {}
+  explicit BoundStreams(D& device) : device_(device), network_(device.open()) {}
 
-  void copy(Queue queue, void* to, void* from, std::int64_t bytes) override { device_.copy(queue, to, from, bytes); }
-  void zero(Queue queue, void* to, std::int64_t bytes) override { device_.zero(queue, to, bytes); }
-  Mark mark(Queue queue) override { return device_.mark(queue); }
-  void wait(Queue waiting, Queue awaited, Mark mark) override { device_.wait(waiting, awaited, mark); }
-  void follow_caller() override { device_.follow_caller(); }
-  bool reached(Queue queue, Mark mark) override { return device_.reached(queue, mark); }
+  void copy(StreamRole stream, void* to, void* from, std::int64_t bytes) override {
+    device_.copy(stream, to, from, bytes);
+  }
+  void zero(StreamRole stream, void* to, std::int64_t bytes) override { device_.zero(stream, to, bytes); }
+  EventId record(StreamRole stream) override { return device_.record(stream); }
+  void wait(StreamRole waiting, StreamRole awaited, EventId event) override { device_.wait(waiting, awaited, event); }
+  void follow_caller() override {
+    if constexpr (requires { device_.follow_caller(); }) device_.follow_caller();
+  }
+  bool is_complete(StreamRole stream, EventId event) override { return device_.is_complete(stream, event); }
   std::int64_t free_bytes() override { return device_.free_bytes(); }
-  bool can_read(const void* pointer) override { return device_.can_read(pointer); }
+  bool can_read([[maybe_unused]] const void* pointer) override {
+    if constexpr (requires { device_.can_read(pointer); }) return device_.can_read(pointer);
+    return true;
+  }
   [[nodiscard]] DeviceQueue network() const override { return network_; }
 
  private:
@@ -59,14 +66,14 @@ template <class D>
 class BoundHardware final : public Hardware {
  public:
   explicit BoundHardware(D& device) : device_(device) {
-    if constexpr (Accelerator<D>) queues_ = std::make_unique<BoundQueues<D>>(device);
+    if constexpr (AcceleratorDevice<D>) streams_ = std::make_unique<BoundStreams<D>>(device);
   }
 
   void* allocate(Memory memory, std::int64_t bytes) override { return device_.allocate(memory, bytes); }
   void deallocate(Memory memory, void* pointer, std::int64_t bytes) override {
     device_.deallocate(memory, pointer, bytes);
   }
-  AcceleratorQueues* accelerator() override { return queues_.get(); }
+  DeviceStreams* accelerator() override { return streams_.get(); }
   [[nodiscard]] CoreSet nearest_cores() const override {
     if constexpr (requires { CoreSet(device_.nearest_cores()); }) return device_.nearest_cores();
     return {};
@@ -75,7 +82,7 @@ class BoundHardware final : public Hardware {
 
  private:
   D& device_;
-  std::unique_ptr<AcceleratorQueues> queues_;
+  std::unique_ptr<DeviceStreams> streams_;
 };
 
 }  // namespace zerocore::detail

@@ -2,14 +2,16 @@
 
 #include <span>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
-#include <zerocore/engine/memory/queues.hpp>
+#include <zerocore/engine/memory/streams.hpp>
+#include <zerocore/kernels/kernel_launch.hpp>
 
 namespace zerocore::detail {
 
 /// Runs kernels of one type that do not depend on each other. The host runs each as it is added. A GPU pays for every
-/// launch, so it runs them all at `finish`. `Gpu` is an Accelerator, or void for the host.
+/// launch, so it runs them all at `finish`. `Gpu` is an AcceleratorDevice, or void for the host.
 template <class Gpu, class Kernel, bool Measured>
 class KernelBatch {
  public:
@@ -28,7 +30,12 @@ class KernelBatch {
 
   void finish() {
     if constexpr (!std::is_void_v<Gpu>) {
-      if (!tasks_.empty()) gpu_->template run<Measured>(launch_.queue, std::span<const Task<Kernel>>(tasks_));
+      using Kernels = KernelLaunch<Kernel, Measured>;
+      constexpr bool launches = requires(Kernels kernels) { gpu_->launch(launch_.stream, std::move(kernels)); };
+      static_assert(launches, "An AcceleratorDevice needs a public `void launch(StreamRole, auto kernels)`.");
+      if constexpr (launches) {
+        if (!tasks_.empty()) gpu_->launch(launch_.stream, Kernels(std::move(tasks_)));
+      }
     }
   }
 

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include <zerocore/engine/binding/kernel_batch.hpp>
-#include <zerocore/engine/kernels/gradient_kernels.hpp>
-#include <zerocore/engine/kernels/rule_kernels.hpp>
+#include <zerocore/kernels/gradient_kernels.hpp>
+#include <zerocore/kernels/rule_kernels.hpp>
 #include <zerocore/matrices/products.hpp>
 
 namespace zerocore::detail {
@@ -65,7 +65,8 @@ std::unique_ptr<MatrixKernels> make_matrix_kernels([[maybe_unused]] Gpu* gpu) {
   constexpr bool included = requires { sizeof(Products<Gpu>); };
   static_assert(included,
                 "A MatrixRule needs a library for its products: include <zerocore/muon.hpp>, and link zerocore::muon. "
-                "For HostDevice in a file that nvcc compiles, include <zerocore/matrices/onednn.hpp> too.");
+                "For HostDevice in a file that nvcc compiles, include <zerocore/matrices/onednn.hpp> too. "
+                "No accelerator but CudaDevice has such a library.");
   std::unique_ptr<MatrixKernels> kernels;
   if constexpr (included) kernels = std::make_unique<BoundMatrixKernels<Gpu>>(gpu);
   return kernels;

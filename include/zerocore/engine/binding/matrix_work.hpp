@@ -9,7 +9,7 @@
 namespace zerocore::detail {
 
 /// Checks what a rule asks for one batch, and queues it where the model computes.
-class QueuedMatrixWork final : public MatrixWork {
+class StreamMatrixWork final : public MatrixWork {
  public:
   struct Buffers {
     Buffer matrices;  ///< Holds the batch.
@@ -17,9 +17,9 @@ class QueuedMatrixWork final : public MatrixWork {
     Buffer stats;     ///< Has room for a GradientStats for each matrix.
   };
 
-  QueuedMatrixWork(Queues& queues, MatrixKernels& kernels, Buffers buffers, DataType type, const MatrixBatch& batch,
+  StreamMatrixWork(Streams& streams, MatrixKernels& kernels, Buffers buffers, DataType type, const MatrixBatch& batch,
                    int scratch_count, bool may_round = false)
-      : queues_(queues),
+      : streams_(streams),
         kernels_(kernels),
         buffers_(std::move(buffers)),
         type_(type),
@@ -87,14 +87,15 @@ class QueuedMatrixWork final : public MatrixWork {
   void copy(const Matrices& to, const Matrices& from, const char* role) {
     if (from.transposed_ || from.rows() != to.rows() || from.columns() != to.columns())
       refuse(role, " a matrix of ", shape_of(from), ", in place of a plain one of ", shape_of(to));
-    if (to.stored_.data != from.stored_.data) queues_.copy(place_of(to), place_of(from), bytes(to), Queue::compute);
+    if (to.stored_.data != from.stored_.data)
+      streams_.copy(place_of(to), place_of(from), bytes(to), StreamRole::compute);
   }
 
   void submit(const std::function<void(Launch)>& work) {
-    queues_.submit(Queue::compute, {buffers_.matrices.get(), buffers_.scratch.get(), buffers_.stats.get()}, work);
+    streams_.submit(StreamRole::compute, {buffers_.matrices.get(), buffers_.scratch.get(), buffers_.stats.get()}, work);
   }
 
-  Queues& queues_;
+  Streams& streams_;
   MatrixKernels& kernels_;
   Buffers buffers_;
   DataType type_;

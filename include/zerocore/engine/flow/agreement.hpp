@@ -14,70 +14,70 @@
 
 namespace zerocore::detail {
 
-/// Lets ranks do different things. In a round, every rank of a Circle posts one small request and learns all the
+/// Lets ranks do different things. In a round, each of the ConnectedRanks posts one small request and learns all the
 /// others, and then all start the same transfers in the same order. A rank whose request was not served posts it again.
 ///
 /// - While any rank asks to gather, only gathers are served. So the n-th commits of all ranks share a reduction,
 ///   whatever was prefetched.
 /// - Otherwise, commits are served.
-/// - Otherwise all ranks are at a meeting, and it takes place.
+/// - Otherwise all ranks are in a collective call, and it takes place.
 ///
 /// Whether a call takes a round depends on the layout and on earlier rounds, never on what a rank has at hand. Ranks
 /// that make the same calls therefore never wait for each other outside the library.
 class Agreement {
  public:
-  /// Bits that each rank brings to a meeting. All leave with their union.
+  /// Bits that each rank brings to a collective call. All leave with their union.
   using Flags = std::uint32_t;
 
-  /// What a rank may bring to a meeting besides, so that no further exchange is needed.
-  struct Baggage {
+  /// What a rank may bring to a collective call besides, so that no further exchange is needed.
+  struct Payload {
     decltype(Request::units) words{};  ///< Every rank learns every rank's.
     const BitSet* params = nullptr;    ///< See `unite`.
   };
 
-  Agreement(Context& context, Homes& homes, Backlog& backlog, WeightFlow& weights, GradientFlow& gradients)
+  Agreement(Context& context, Homes& homes, DeferredUpdates& deferred, WeightFlow& weights, GradientFlow& gradients)
       : context_(context),
         homes_(homes),
-        backlog_(backlog),
+        deferred_(deferred),
         weights_(weights),
         gradients_(gradients),
         united_(carried_words(context)),
-        rounds_(context, context.circle.has_all_ranks() ? united_.size() : 0,
-                [this](Rounds::Requests requests) { serve(requests, {"serve the other ranks"}); }) {}
+        rounds_(context, context.connected.has_all_ranks() ? united_.size() : 0,
+                [this](Rounds::Requests requests) { serve(requests, {"join an all-gather or a reduction"}); }) {}
 
   [[nodiscard]] Rounds& rounds() { return rounds_; }
 
   void gather(UnitId unit) {
-    Request request{Errand::gather};
-    const bool by_itself = context_.circle.size() > 1 && weights_.is_on_this_rank_alone(unit);
+    Request request{RequestKind::gather};
+    const bool by_itself = context_.connected.size() > 1 && weights_.is_on_this_rank_alone(unit);
     for (const UnitId fetched : weights_.reserve(unit, request.units.size(), by_itself)) {
       request.units[request.count++] = static_cast<std::uint32_t>(fetched.index());
     }
-    if (!weights_.is_sharded(unit) && !backlog_.owes_all_gather(unit)) return;
+    if (!weights_.is_sharded(unit) && !deferred_.owes_all_gather(unit)) return;
     if (!by_itself) return void(round(request, {"join the gather of unit", context_.manifest.name(unit)}));
     for (const std::uint32_t fetched : std::span(request.units).first(request.count))
       weights_.serve(UnitId(fetched), RankSet(to_size(context_.peers.size()), true));
     homes_.require_sound_here();
   }
 
-  void commit(Opening& opening) {
-    const BitSet chunks = gradients_.close(opening);
-    if (!gradients_.is_sharded(opening.unit)) return;
-    const Request request{Errand::commit, 1, {static_cast<std::uint32_t>(opening.unit.index())}, chunks.words()[0]};
-    const Awaiting awaiting{"join the reduction of unit", context_.manifest.name(opening.unit)};
-    while (round(request, awaiting, &opening, chunks.words()) != Errand::commit) {
+  void commit(OpenGradients& opened) {
+    const BitSet chunks = gradients_.close(opened);
+    if (!gradients_.is_sharded(opened.unit)) return;
+    const Request request{RequestKind::commit, 1, {static_cast<std::uint32_t>(opened.unit.index())}, chunks.words()[0]};
+    const Awaiting awaiting{"join the reduction of unit", context_.manifest.name(opened.unit)};
+    while (round(request, awaiting, &opened, chunks.words()) != RequestKind::commit) {
     }
   }
 
-  /// Serves the other ranks until all have arrived, and ends all transfers. `what` names the meeting and its subject,
-  /// as in "read('bias')". If the ranks' differ, all throw a UsageError. `pack` is asked again whenever this rank has
-  /// served another.
-  Flags meet(std::string_view what, Flags flags = 0, const std::function<Baggage()>& pack = {}) {
+  /// Serves the other ranks until all have arrived, and ends all transfers. `what` names the collective call and its
+  /// subject, as in "read('bias')". If the ranks' differ, all throw a UsageError. `pack` is asked again whenever this
+  /// rank has served another.
+  Flags rendezvous(std::string_view what, Flags flags = 0, const std::function<Payload()>& pack = {}) {
     if (context_.adapter.has_edits && context_.adapter.has_edits()) flags |= edited;
-    backlog_.catch_up();
+    deferred_.catch_up();
     const std::string action = "arrive at " + std::string(what);
-    arrive({Errand::meet, flags, {}, std::hash<std::string_view>()(what)}, {action}, pack);
-    weights_.clear_backlog();
+    arrive({RequestKind::rendezvous, flags, {}, std::hash<std::string_view>()(what)}, {action}, pack);
+    weights_.finish_deferred();
     context_.transfers.finish_all();
     const Rounds::Requests requests = arrivals_;
     for (std::size_t rank = 0; rank < requests.size(); ++rank) {
@@ -92,16 +92,17 @@ class Agreement {
     return flags & ~edited;
   }
 
-  /// Every rank's request at the last meeting.
+  /// Every rank's request at the last collective call.
   [[nodiscard]] Rounds::Requests arrivals() const { return arrivals_; }
 
-  /// On all ranks, after a meeting to which they have brought this set of parameters. Makes it the union of theirs.
+  /// On all ranks, after a collective call to which they have brought this set of parameters. Makes it the union of
+  /// theirs.
   void unite(BitSet& params) {
     united_.empty() && context_.peers.size() > 1 ? context_.peers.unite(params, {"say which gradients it has"})
                                                  : params.merge(united_);
   }
 
-  /// After a meeting at which the masters are read or changed. See AdapterHooks.
+  /// After a collective call at which the masters are read or changed. See AdapterHooks.
   void settle_edits() {
     if (std::exchange(edits_owed_, false)) context_.adapter.settle_edits();
   }
@@ -110,29 +111,29 @@ class Agreement {
   static constexpr Flags edited = 1U << 31;
   static constexpr Flags disk_failed = 1U << 30;
 
-  /// No rank knows whether a round will be a meeting, so every message of every round has room for these.
+  /// No rank knows whether a round will be a collective call, so every message of every round has room for these.
   static std::size_t carried_words(const Context& context) {
     constexpr std::size_t most = 512;
     const std::size_t words = BitSet::words_for(context.manifest.parameter_count());
     return words <= most && context.peers.size() > 1 ? words : 0;
   }
 
-  /// Once all of a circle are at a meeting, none needs serving, and they can wait for the other circles.
-  void arrive(Request request, const Awaiting& awaiting, const std::function<Baggage()>& pack) {
+  /// Once all of the ConnectedRanks have arrived, none has a request left, and they can wait for the remaining ranks.
+  void arrive(Request request, const Awaiting& awaiting, const std::function<Payload()>& pack) {
     BitSet::Words bits;
     const auto load = [&] {
-      const Baggage baggage = pack ? pack() : Baggage{};
-      request.units = baggage.words;
-      if (baggage.params != nullptr && !united_.empty()) bits = baggage.params->words();
+      const Payload payload = pack ? pack() : Payload{};
+      request.units = payload.words;
+      if (payload.params != nullptr && !united_.empty()) bits = payload.params->words();
       if (homes_.has_failed()) request.count |= disk_failed;
     };
-    const bool one_circle = context_.circle.has_all_ranks();
-    for (Errand served = Errand::none; served != Errand::meet;) {
-      if (one_circle) load();
+    const bool all_connected = context_.connected.has_all_ranks();
+    for (RequestKind served = RequestKind::none; served != RequestKind::rendezvous;) {
+      if (all_connected) load();
       rounds_.take_part(
           request, awaiting, [&](Rounds::Requests all) { served = serve(all, awaiting); }, bits);
     }
-    if (one_circle) {
+    if (all_connected) {
       arrivals_.assign(rounds_.last_requests().begin(), rounds_.last_requests().end());
       return void(std::ranges::copy(rounds_.last_union(), united_.begin()));
     }
@@ -146,38 +147,39 @@ class Agreement {
   }
 
   /// Returns what was served.
-  Errand round(const Request& request, const Awaiting& awaiting, const Opening* opening = nullptr,
-               BitSet::Words chunks = {}) {
-    Errand served = Errand::none;
-    rounds_.take_part(request, awaiting, [&](Rounds::Requests all) { served = serve(all, awaiting, opening, chunks); });
+  RequestKind round(const Request& request, const Awaiting& awaiting, const OpenGradients* opened = nullptr,
+                    BitSet::Words chunks = {}) {
+    RequestKind served = RequestKind::none;
+    rounds_.take_part(request, awaiting, [&](Rounds::Requests all) { served = serve(all, awaiting, opened, chunks); });
     return served;
   }
 
-  Errand serve(Rounds::Requests requests, const Awaiting& awaiting, const Opening* opening = nullptr,
-               BitSet::Words chunks = {}) {
-    const Errand served = std::ranges::min(requests, {}, &Request::errand).errand;
-    if (served == Errand::meet) return served;
+  RequestKind serve(Rounds::Requests requests, const Awaiting& awaiting, const OpenGradients* opened = nullptr,
+                    BitSet::Words chunks = {}) {
+    const RequestKind served = std::ranges::min(requests, {}, &Request::kind).kind;
+    if (served == RequestKind::rendezvous) return served;
 
     // Units are served by their place in the requests, so that what is needed now goes before what is guessed.
     std::vector<UnitId> units;
     std::map<std::uint32_t, RankSet> asking;
     for (std::size_t position = 0; position < requests[0].units.size(); ++position) {
       for (std::size_t rank = 0; rank < requests.size(); ++rank) {
-        if (requests[rank].errand != served || position >= requests[rank].count) continue;
+        if (requests[rank].kind != served || position >= requests[rank].count) continue;
         const auto [entry, is_new] = asking.try_emplace(requests[rank].units[position], to_size(context_.peers.size()));
         if (is_new) units.emplace_back(entry->first);
-        entry->second[to_size(context_.circle.rank_at(rank))] = true;
+        entry->second[to_size(context_.connected.rank_at(rank))] = true;
       }
     }
     for (const UnitId unit : units) {
       const RankSet& ranks = asking[static_cast<std::uint32_t>(unit.index())];
-      served == Errand::gather ? weights_.serve(unit, ranks) : serve_commits(unit, ranks, opening, chunks, awaiting);
+      served == RequestKind::gather ? weights_.serve(unit, ranks)
+                                    : serve_commits(unit, ranks, opened, chunks, awaiting);
     }
-    if (served == Errand::gather) homes_.require_sound(context_.circle.peers());
+    if (served == RequestKind::gather) homes_.require_sound(context_.connected.peers());
     return served;
   }
 
-  void serve_commits(UnitId unit, const RankSet& committing, const Opening* opening, BitSet::Words chunks,
+  void serve_commits(UnitId unit, const RankSet& committing, const OpenGradients* opened, BitSet::Words chunks,
                      const Awaiting& awaiting) {
     const std::size_t words = BitSet::words_for(context_.layout.chunks(unit).size());
     std::vector<std::uint64_t> all;
@@ -185,12 +187,12 @@ class Agreement {
       for (const Request& request : rounds_.last_requests()) all.push_back(request.subject);
     } else {
       const std::vector<std::uint64_t> none(words);
-      all = context_.circle.peers().all_gather(committing[to_size(context_.peers.rank())] ? chunks : none, awaiting);
+      all = context_.connected.peers().all_gather(committing[to_size(context_.peers.rank())] ? chunks : none, awaiting);
     }
-    gradients_.serve(unit, opening, [&](std::size_t chunk) {
+    gradients_.serve(unit, opened, [&](std::size_t chunk) {
       RankSet giving(committing.size());
-      for (std::size_t position = 0; position < to_size(context_.circle.size()); ++position) {
-        const std::size_t rank = to_size(context_.circle.rank_at(position));
+      for (std::size_t position = 0; position < to_size(context_.connected.size()); ++position) {
+        const std::size_t rank = to_size(context_.connected.rank_at(position));
         giving[rank] = committing[rank] && BitSet::contains(BitSet::Words(all).subspan(position * words), chunk);
       }
       return giving;
@@ -199,7 +201,7 @@ class Agreement {
 
   Context& context_;
   Homes& homes_;
-  Backlog& backlog_;
+  DeferredUpdates& deferred_;
   WeightFlow& weights_;
   GradientFlow& gradients_;
   std::vector<std::uint64_t> united_;

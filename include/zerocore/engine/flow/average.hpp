@@ -20,7 +20,7 @@ class Average {
 
   [[nodiscard]] bool in_use() const { return masters_ != nullptr; }
 
-  /// On all ranks, at a meeting. If a rank has no room for its masters, nothing changes on any.
+  /// On all ranks, in a collective call. If a rank has no room for its masters, nothing changes on any.
   ZEROCORE_DETAIL_RARE void use(bool using_average) {
     if (using_average == in_use()) return;
     if (using_average) masters_ = reserve();

@@ -21,61 +21,62 @@ class Collector {
  public:
   Collector(Context& context, Shards& shards)
       : context_(context),
-        staging_(context.allocator, context.transfers, context.queues.device_memory(), staging_sizes(shards),
+        staging_(context.allocator, context.transfers, context.streams.device_memory(), staging_sizes(shards),
                  "receiving gradients") {}
 
   /// `whole` is this rank's array, with no buffer unless it is among `giving`. `own_term` is where rows find its share.
-  Collection collect(const Shard& shard, const Division& division, const Place& whole, std::int64_t own_term,
+  Collection collect(const Shard& shard, const Partition& partition, const Place& whole, std::int64_t own_term,
                      bool of_sums, const RankSet& giving) {
-    if (summed_on_the_way(shard, division)) return reduce_scatter(shard, division, whole, of_sums);
+    if (summed_on_the_way(shard, partition)) return reduce_scatter(shard, partition, whole, of_sums);
     const std::int64_t bytes = of_sums ? shard.sum_bytes() : shard.weight_bytes();
-    const Buffer received = staging_.take((division.members() - 1) * division.share() * bytes);
+    const Buffer received = staging_.take((partition.members() - 1) * partition.share() * bytes);
     Terms terms{.own = whole.buffer ? whole.buffer->data + own_term : nullptr,
                 .received = received->data,
-                .stride = division.share(),
-                .divisor = division.members()};
-    for (int member = 0; member < division.members(); ++member) {
-      if (!division.includes(giving, member)) continue;
-      if (member == division.own()) terms.own_position = terms.count;
+                .stride = partition.share(),
+                .divisor = partition.members()};
+    for (int member = 0; member < partition.members(); ++member) {
+      if (!partition.includes(giving, member)) continue;
+      if (member == partition.own()) terms.own_position = terms.count;
       ++terms.count;
     }
-    return {division.scatter(whole.buffer ? whole.data() : nullptr, received->data, bytes, giving), whole.buffer,
+    return {partition.scatter(whole.buffer ? whole.data() : nullptr, received->data, bytes, giving), whole.buffer,
             received, terms, of_sums};
   }
 
  private:
-  [[nodiscard]] bool summed_on_the_way(const Shard& shard, const Division& division) const {
+  [[nodiscard]] bool summed_on_the_way(const Shard& shard, const Partition& partition) const {
     return context_.policies.transport->sums() && shard.chunk.held() && shard.chunk.trainable &&
-           shard.format.sum_type == DataType::f32 && division.has_collectives();
+           shard.format.sum_type == DataType::f32 && partition.has_collectives();
   }
 
   [[nodiscard]] SlotSizes staging_sizes(Shards& shards) const {
     SlotSizes sizes = shards.reserves().received;
     for (std::size_t index = 0; index < shards.size(); ++index) {
       const Shard& shard = shards[index];
-      for (const Division* division : {&shard.among_shards, &shard.among_replicas}) {
-        if (summed_on_the_way(shard, *division)) sizes.fit(division->members() * division->share() * shard.sum_bytes());
+      for (const Partition* partition : {&shard.among_shards, &shard.among_replicas}) {
+        if (summed_on_the_way(shard, *partition))
+          sizes.fit(partition->members() * partition->share() * shard.sum_bytes());
       }
     }
     return sizes;
   }
 
   /// Each rank widens its gradients and divides them by the number of ranks first, so that the sum cannot overflow.
-  Collection reduce_scatter(const Shard& shard, const Division& division, const Place& whole, bool of_sums) {
-    const std::int64_t share_bytes = division.share() * shard.sum_bytes();
-    const Buffer wide = staging_.take(division.members() * share_bytes);
+  Collection reduce_scatter(const Shard& shard, const Partition& partition, const Place& whole, bool of_sums) {
+    const std::int64_t share_bytes = partition.share() * shard.sum_bytes();
+    const Buffer wide = staging_.take(partition.members() * share_bytes);
     if (whole.buffer) {
-      context_.queues.submit(Queue::network, {whole.buffer.get(), wide.get()}, [&](Launch launch) {
-        const Terms own{.own = whole.data(), .own_position = 0, .count = 1, .divisor = division.members()};
-        const Row all{0, division.total()};
+      context_.streams.submit(StreamRole::network, {whole.buffer.get(), wide.get()}, [&](Launch launch) {
+        const Terms own{.own = whole.data(), .own_position = 0, .count = 1, .divisor = partition.members()};
+        const Row all{0, partition.total()};
         context_.code(shard.chunk).gradients->sum(launch, wide->data, own, of_sums, false, {&all, 1}, nullptr);
       });
     } else {
-      context_.queues.zero({wide}, division.members() * share_bytes, Queue::network);
+      context_.streams.zero({wide}, partition.members() * share_bytes, StreamRole::network);
     }
-    std::byte* const share = wide->data + division.own() * share_bytes;
+    std::byte* const share = wide->data + partition.own() * share_bytes;
     Exchange exchange;
-    exchange.collective = division.collective(Collective::Kind::reduce_scatter, wide->data, share, shard.sum_bytes());
+    exchange.collective = partition.collective(Collective::Kind::reduce_scatter, wide->data, share, shard.sum_bytes());
     return {exchange, nullptr, wide, {.received = share, .count = 1}, true};
   }
 

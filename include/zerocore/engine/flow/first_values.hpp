@@ -25,10 +25,10 @@ class FirstValues {
     for (std::size_t chunk = 0; chunk < shards_.size(); ++chunk) {
       const Shard& shard = shards_[chunk];
       const bool draws_all = context_.manifest.initializes_on_rank_0() && context_.peers.rank() == 0;
-      const Team& team = *shard.chunk.team;
+      const RankGroup& holders = *shard.chunk.holders;
       for (const ParamId param : shard.chunk.params) {
-        if (!draws_all && shard.chunk.held()) fill(shard, param, team.own_part(), shard.chunk.own_shard());
-        for (int part = 0; draws_all && part < team.parts; ++part) {
+        if (!draws_all && shard.chunk.held()) fill(shard, param, holders.own_part(), shard.chunk.own_shard());
+        for (int part = 0; draws_all && part < holders.parts; ++part) {
           for (int owner = 0; owner < shard.chunk.shards; ++owner) fill(shard, param, part, owner);
         }
       }
@@ -46,7 +46,7 @@ class FirstValues {
     const Chunk& chunk = shard.chunk;
     const Piece piece = context_.layout.piece(param, owner);
     const int drawer = context_.manifest.initializes_on_rank_0() ? 0 : chunk.rank_of(part, 0, owner);
-    const bool held = chunk.held() && part == chunk.team->own_part() && owner == chunk.own_shard();
+    const bool held = chunk.held() && part == chunk.holders->own_part() && owner == chunk.own_shard();
     for (std::int64_t at = 0; at < piece.size; at += Windows::size) {
       values_->assign(to_size(std::min(Windows::size, piece.size - at)), 0);
       for (int moment = 0; held && moment < shard.format.moments; ++moment) {

@@ -6,14 +6,14 @@
 #include <utility>
 #include <vector>
 
-#include <zerocore/engine/calls.hpp>
 #include <zerocore/engine/flow/sums.hpp>
 #include <zerocore/engine/flow/weight_flow.hpp>
+#include <zerocore/engine/interfaces/calls.hpp>
 
 namespace zerocore::detail {
 
 /// One unit's gradients, while the model writes them.
-struct Opening {
+struct OpenGradients {
   /// Memory is cleared only where it has to be: `add` into a stale parameter is a plain copy.
   enum class Content : char {
     stale,
@@ -36,18 +36,18 @@ struct Opening {
 /// Takes gradients from the model, and hands them to the sums.
 class GradientFlow {
  public:
-  GradientFlow(Context& context, Shards& shards, Backlog& backlog, WeightFlow& weights, Sums& sums, StepState& step,
-               const Progress& progress)
+  GradientFlow(Context& context, Shards& shards, DeferredUpdates& deferred, WeightFlow& weights, Sums& sums,
+               StepState& step, const Progress& progress)
       : context_(context),
         shards_(shards),
-        backlog_(backlog),
+        deferred_(deferred),
         weights_(weights),
         sums_(sums),
         step_(step),
         progress_(progress) {}
 
-  [[nodiscard]] Opening open(UnitId unit) const {
-    return {unit, std::vector<Opening::Part>(context_.layout.chunks(unit).size())};
+  [[nodiscard]] OpenGradients open(UnitId unit) const {
+    return {unit, std::vector<OpenGradients::Part>(context_.layout.chunks(unit).size())};
   }
 
   /// Whether committing it concerns other ranks. That depends on the layout alone.
@@ -55,15 +55,15 @@ class GradientFlow {
     return std::ranges::any_of(context_.layout.chunks(unit), &Chunk::reduces_at_commit);
   }
 
-  std::byte* view(Opening& opening, ParamId param) {
+  std::byte* view(OpenGradients& opened, ParamId param) {
     const Location& location = context_.layout.locate(param);
     const Chunk& chunk = context_.layout.chunk(location.chunk);
-    Opening::Part& part = touch(opening, location.chunk);
+    OpenGradients::Part& part = touch(opened, location.chunk);
     if (part.content[location.in_list] == Content::stale) {
       // An accelerator pays for each launch, and the host for each byte that leaves its caches. Clearing also makes the
-      // model's queue wait for the buffer's last user.
-      context_.queues.accelerated() ? clear(chunk, part, 0, chunk.params.size())
-                                    : clear(chunk, part, location.in_list, location.in_list + 1);
+      // model's stream wait for the buffer's last user.
+      context_.streams.accelerated() ? clear(chunk, part, 0, chunk.params.size())
+                                     : clear(chunk, part, location.in_list, location.in_list + 1);
     }
     part.content[location.in_list] = Content::gradient;
     part.viewed = true;
@@ -71,34 +71,34 @@ class GradientFlow {
   }
 
   /// On a GPU it takes one launch for each type of parameter, unless a parameter is given twice.
-  void add(Opening& opening, std::span<const GivenGradient> gradients) {
+  void add(OpenGradients& opened, std::span<const GivenGradient> gradients) {
     const auto counts = [&](ParamId param) { return !progress_.frozen.contains(param.index()); };
     for (const GivenGradient& given : gradients) {  // so that nothing has been added if memory runs out
-      if (counts(given.param)) touch(opening, context_.layout.locate(given.param).chunk);
+      if (counts(given.param)) touch(opened, context_.layout.locate(given.param).chunk);
     }
     for (const bool fp32 : {false, true}) {
       for (const GivenGradient& given : gradients) {
         const Chunk& chunk = context_.layout.chunk(context_.layout.locate(given.param).chunk);
-        if (counts(given.param) && (chunk.type == DataType::f32) == fp32) enqueue(opening, given);
+        if (counts(given.param) && (chunk.type == DataType::f32) == fp32) enqueue(opened, given);
       }
       launch_queued();
     }
   }
 
-  void mark_unused(Opening& opening, ParamId param) const {
+  void mark_unused(OpenGradients& opened, ParamId param) const {
     const Location& location = context_.layout.locate(param);
-    Opening::Part& part = opening.parts[location.chunk - context_.layout.first_chunk(opening.unit)];
+    OpenGradients::Part& part = opened.parts[location.chunk - context_.layout.first_chunk(opened.unit)];
     if (part.buffer) part.content[location.in_list] = Content::stale;
   }
 
   /// Notes which parameters have gradients, adds what needs no other rank, and returns the unit's chunks that do.
-  BitSet close(Opening& opening) {
-    BitSet to_reduce(opening.parts.size());
+  BitSet close(OpenGradients& opened) {
+    BitSet to_reduce(opened.parts.size());
     step_.committed = true;
-    for (std::size_t i = 0; i < opening.parts.size(); ++i) {
-      Opening::Part& part = opening.parts[i];
+    for (std::size_t i = 0; i < opened.parts.size(); ++i) {
+      OpenGradients::Part& part = opened.parts[i];
       if (!part.buffer) continue;
-      const std::size_t index = context_.layout.first_chunk(opening.unit) + i;
+      const std::size_t index = context_.layout.first_chunk(opened.unit) + i;
       const bool any = seal(context_.layout.chunk(index), part);
       if (!context_.layout.chunk(index).reduces_at_commit()) {
         add_locally(index, part, any);
@@ -112,8 +112,8 @@ class GradientFlow {
 
   /// Does this rank's part in reducing a unit. `givers(i)` is the RankSet that has gradients in its i-th chunk.
   template <class Givers>
-  void serve(UnitId unit, const Opening* own, const Givers& givers) {
-    backlog_.catch_up(unit);
+  void serve(UnitId unit, const OpenGradients* own, const Givers& givers) {
+    deferred_.catch_up(unit);
     for (std::size_t i = 0; i < context_.layout.chunks(unit).size(); ++i) {
       const Chunk& chunk = context_.layout.chunks(unit)[i];
       if (!chunk.held() || !chunk.reduces_at_commit()) continue;
@@ -123,28 +123,28 @@ class GradientFlow {
     }
   }
 
-  /// Ends an opening that was not committed.
-  void drop(Opening& opening) {
-    step_.spoiled = true;
-    for (std::size_t i = 0; i < opening.parts.size(); ++i) {
-      const Opening::Part& part = opening.parts[i];
-      if (part.is_sum) step_.sums[context_.layout.first_chunk(opening.unit) + i] = {};
-      if (part.buffer) context_.queues.note_model_work(*part.buffer);
+  /// Ends gradients that were not committed.
+  void drop(OpenGradients& opened) {
+    step_.abandoned = true;
+    for (std::size_t i = 0; i < opened.parts.size(); ++i) {
+      const OpenGradients::Part& part = opened.parts[i];
+      if (part.is_sum) step_.sums[context_.layout.first_chunk(opened.unit) + i] = {};
+      if (part.buffer) context_.streams.note_model_work(*part.buffer);
     }
   }
 
  private:
-  using Content = Opening::Content;
+  using Content = OpenGradients::Content;
 
-  /// Nothing more will be added to it but by a later commit, so statistics taken now are the step's.
-  [[nodiscard]] static bool is_final(const Chunk& chunk, const Opening::Part& part) {
+  /// Only a later commit can add to this sum, so statistics taken now are the step's.
+  [[nodiscard]] static bool is_final(const Chunk& chunk, const OpenGradients::Part& part) {
     return part.is_sum && chunk.alone();
   }
 
-  Opening::Part& touch(Opening& opening, std::size_t index) {
-    Opening::Part& part = opening.parts[index - context_.layout.first_chunk(opening.unit)];
+  OpenGradients::Part& touch(OpenGradients& opened, std::size_t index) {
+    OpenGradients::Part& part = opened.parts[index - context_.layout.first_chunk(opened.unit)];
     if (part.buffer) return part;
-    backlog_.catch_up(opening.unit);
+    deferred_.catch_up(opened.unit);
     const Shard& shard = shards_[index];
     SumState& sum = step_.sums[index];
     part.content.assign(shard.chunk.params.size(), Content::stale);
@@ -163,14 +163,14 @@ class GradientFlow {
         sums_.accumulate(index, part.buffer);
       }
     }
-    ++sum.openings;
+    ++sum.times_opened;
     return part;
   }
 
-  void enqueue(Opening& opening, const GivenGradient& given) {
+  void enqueue(OpenGradients& opened, const GivenGradient& given) {
     const Location& location = context_.layout.locate(given.param);
     const Chunk& chunk = context_.layout.chunk(location.chunk);
-    Opening::Part& part = touch(opening, location.chunk);
+    OpenGradients::Part& part = touch(opened, location.chunk);
     Content& content = part.content[location.in_list];
     if (content == Content::queued) launch_queued();
     const bool keep = std::exchange(content, Content::gradient) == Content::gradient;
@@ -179,7 +179,7 @@ class GradientFlow {
     content = Content::queued;
     queued_.kernels = context_.code(chunk).gradients.get();
     queued_.contents.push_back(&content);
-    queued_.blocks.push_back(part.buffer.get());
+    queued_.allocations.push_back(part.buffer.get());
     queued_.additions.push_back({part.buffer->data + location.offset * bytes_of(chunk.type), given.data, size, keep,
                                  is_final(chunk, part) ? sums_.stats(given.param) : nullptr});
   }
@@ -187,18 +187,18 @@ class GradientFlow {
   void launch_queued() {
     if (queued_.additions.empty()) return;
     for (Content* content : queued_.contents) *content = Content::gradient;
-    context_.queues.submit(Queue::compute, queued_.blocks,
-                           [&](Launch launch) { queued_.kernels->add(launch, queued_.additions); });
+    context_.streams.submit(StreamRole::compute, queued_.allocations,
+                            [&](Launch launch) { queued_.kernels->add(launch, queued_.additions); });
     if (std::ranges::any_of(queued_.additions, [](const Addition& added) { return added.stats != nullptr; })) {
-      context_.queues.note_last_work(Queue::compute, sums_.stats_block());
+      context_.streams.note_last_work(StreamRole::compute, sums_.stats_allocation());
     }
     queued_.contents.clear();
-    queued_.blocks.clear();
+    queued_.allocations.clear();
     queued_.additions.clear();
   }
 
   /// Zeroes the stale parameters in [first, last) of a chunk's list, a run at a time.
-  void clear(const Chunk& chunk, Opening::Part& part, std::size_t first, std::size_t last) {
+  void clear(const Chunk& chunk, OpenGradients::Part& part, std::size_t first, std::size_t last) {
     const auto offset = [&](std::size_t i) {
       return (i < chunk.params.size() ? context_.layout.locate(chunk.params[i]).offset : chunk.size()) *
              bytes_of(chunk.type);
@@ -206,13 +206,13 @@ class GradientFlow {
     for (std::size_t begin = first; begin < last; ++begin) {
       std::size_t end = begin;
       while (end < last && part.content[end] == Content::stale) part.content[end++] = Content::zeros;
-      context_.queues.zero({part.buffer, offset(begin)}, offset(end) - offset(begin), Queue::compute);
+      context_.streams.zero({part.buffer, offset(begin)}, offset(end) - offset(begin), StreamRole::compute);
       begin = end;
     }
   }
 
   /// Makes a part fit to be summed, and says whether it holds any gradient that counts.
-  bool seal(const Chunk& chunk, Opening::Part& part) {
+  bool seal(const Chunk& chunk, OpenGradients::Part& part) {
     bool any = false;
     for (std::size_t i = 0; i < chunk.params.size(); ++i) {
       if (part.content[i] != Content::gradient || progress_.frozen.contains(chunk.params[i].index())) continue;
@@ -221,11 +221,11 @@ class GradientFlow {
       any = true;
     }
     clear(chunk, part, 0, chunk.params.size());
-    context_.queues.note_model_work(*part.buffer);
+    context_.streams.note_model_work(*part.buffer);
     return any;
   }
 
-  void add_locally(std::size_t index, const Opening::Part& part, bool any) {
+  void add_locally(std::size_t index, const OpenGradients::Part& part, bool any) {
     SumState& sum = step_.sums[index];
     if (part.is_sum) {
       sum.lent = false;
@@ -240,13 +240,13 @@ class GradientFlow {
       sums_.take_narrow(index, spare);
       sum.parked.push_back(std::move(spare));
     }
-    for (const Buffer& opening : sum.parked) sums_.accumulate(index, opening);
+    for (const Buffer& opened : sum.parked) sums_.accumulate(index, opened);
     sum.parked.clear();
   }
 
   Context& context_;
   Shards& shards_;
-  Backlog& backlog_;
+  DeferredUpdates& deferred_;
   WeightFlow& weights_;
   Sums& sums_;
   StepState& step_;
@@ -255,7 +255,7 @@ class GradientFlow {
   struct {
     GradientKernels* kernels = nullptr;
     std::vector<Content*> contents;
-    std::vector<Block*> blocks;
+    std::vector<Allocation*> allocations;
     std::vector<Addition> additions;
   } queued_;
 };

@@ -13,7 +13,7 @@
 
 namespace zerocore::detail {
 
-/// Sets and gets whole parameters, across the ranks. All ranks make each call together, at a meeting.
+/// Sets and gets whole parameters, across the ranks. All ranks make each call together, in a collective call.
 class Masters {
  public:
   Masters(Context& context, Shards& shards, Homes& homes, Windows& windows, WeightFlow& weights,
@@ -33,7 +33,7 @@ class Masters {
     gather(param, values, [&](const Shard& shard, std::int64_t in_shard, std::span<float> own) {
       windows_.read_sum(shard, type, in_shard, std::ssize(own), [&](std::int64_t at, std::span<const float> sums) {
         for (const float sum : sums)
-          own[to_size(at++)] = static_cast<float>(double{sum} * unscale * shard.chunk.team->share);
+          own[to_size(at++)] = static_cast<float>(double{sum} * unscale * shard.chunk.holders->share);
       });
     });
   }
@@ -44,8 +44,8 @@ class Masters {
     const std::size_t hash =
         std::hash<std::string_view>()({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
     context_.peers.require_same(
-        [&](Facts& facts) {
-          facts.add({"the values for ", source, " hash to ", text(hash)});
+        [&](Fingerprint& fingerprint) {
+          fingerprint.add({"the values for ", source, " hash to ", text(hash)});
         },
         "Give the same values on all ranks");
     const std::size_t bad = find_non_finite(values, context_.manifest.spec(param).trainable);
@@ -61,7 +61,7 @@ class Masters {
     for (std::int64_t at = 0; at < own.size; at += Windows::size) {
       held.resize(to_size(std::min(Windows::size, own.size - at)));
       interleaving(context_.manifest, param)
-          .extract(shard.chunk.team->own_part(), own.in_param + at, held, values.data());
+          .extract(shard.chunk.holders->own_part(), own.in_param + at, held, values.data());
       progress_.steps[param.index()] == 0 ? windows_.start_from(shard, own.in_shard + at, held)
                                           : windows_.write(shard, {}, own.in_shard + at, held);
     }
@@ -80,7 +80,7 @@ class Masters {
       return std::span(*by_part).subspan(to_size(part * size + piece.in_param), to_size(piece.size));
     };
     const Piece own = context_.layout.own_piece(param);
-    if (own.size > 0) read_own(shard, own.in_shard, place(shard.chunk.team->own_part(), own));
+    if (own.size > 0) read_own(shard, own.in_shard, place(shard.chunk.holders->own_part(), own));
     context_.peers.run(to_all_ranks(shard.chunk, own, place), {by_part},
                        {"send its part of", context_.manifest.name(param)});
     homes_.require_sound();
@@ -91,25 +91,25 @@ class Masters {
   /// Every rank gets a parameter from one replica of each shard: from its own, or else they take turns.
   template <class Find>
   Exchange to_all_ranks(const Chunk& chunk, const Piece& own, const Find& place) const {
-    const Team& team = *chunk.team;
+    const RankGroup& holders = *chunk.holders;
     const int rank = context_.peers.rank();
     std::vector<int> replica_for(to_size(context_.peers.size()));
     for (int other = 0; other < context_.peers.size(); ++other) replica_for[to_size(other)] = other % chunk.replicas;
-    for (int position = 0; position < std::ssize(team.ranks); ++position)
-      replica_for[to_size(team.ranks[to_size(position)])] = position % team.members() / chunk.shards;
+    for (int position = 0; position < std::ssize(holders.ranks); ++position)
+      replica_for[to_size(holders.ranks[to_size(position)])] = position % holders.members() / chunk.shards;
 
     Exchange exchange;
     const auto add = [&](std::vector<Message>& messages, int peer, int part, const Piece& piece) {
       const std::span<std::byte> bytes = std::as_writable_bytes(place(part, piece));
       if (peer != rank && !bytes.empty()) messages.push_back({peer, bytes.data(), std::ssize(bytes)});
     };
-    for (int part = 0; part < team.parts; ++part) {
+    for (int part = 0; part < holders.parts; ++part) {
       for (int shard = 0; shard < chunk.shards; ++shard)
         add(exchange.receives, chunk.rank_of(part, replica_for[to_size(rank)], shard), part,
             context_.layout.piece(own.param, shard));
     }
     for (int other = 0; other < context_.peers.size(); ++other) {
-      if (replica_for[to_size(other)] == chunk.own_replica()) add(exchange.sends, other, team.own_part(), own);
+      if (replica_for[to_size(other)] == chunk.own_replica()) add(exchange.sends, other, holders.own_part(), own);
     }
     return exchange;
   }
@@ -117,16 +117,16 @@ class Masters {
   /// Fills in the other ranks' pieces of a parameter that starts at `whole`, and sends them this rank's.
   ZEROCORE_DETAIL_RARE Exchange gather_pieces(const Shard& shard, ParamId param, std::byte* whole,
                                               std::int64_t element_bytes) const {
-    const Division& division = shard.among_shards;
+    const Partition& partition = shard.among_shards;
     const auto add = [&](std::vector<Message>& messages, int peer, int owner) {
       const Piece piece = context_.layout.piece(param, owner);
       if (piece.size == 0) return;
-      messages.push_back({division.rank_of(peer), whole + piece.in_param * element_bytes, piece.size * element_bytes});
+      messages.push_back({partition.rank_of(peer), whole + piece.in_param * element_bytes, piece.size * element_bytes});
     };
     Exchange exchange;
-    for (int member = 0; member < division.members(); ++member) {
-      if (member == division.own()) continue;
-      add(exchange.sends, member, division.own());
+    for (int member = 0; member < partition.members(); ++member) {
+      if (member == partition.own()) continue;
+      add(exchange.sends, member, partition.own());
       add(exchange.receives, member, member);
     }
     return exchange;

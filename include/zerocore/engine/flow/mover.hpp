@@ -7,7 +7,7 @@
 #include <vector>
 
 #include <zerocore/engine/flow/use_order.hpp>
-#include <zerocore/engine/state/backlog.hpp>
+#include <zerocore/engine/state/deferred_updates.hpp>
 #include <zerocore/engine/state/shards.hpp>
 #include <zerocore/engine/state/step_state.hpp>
 
@@ -16,13 +16,13 @@ namespace zerocore::detail {
 /// Asks an adaptive placement policy what to move, and moves it.
 class Mover {
  public:
-  Mover(Context& context, Shards& shards, Backlog& backlog, const UseOrder& order, StepState& step)
+  Mover(Context& context, Shards& shards, DeferredUpdates& deferred, const UseOrder& order, StepState& step)
       : context_(context),
         shards_(shards),
-        backlog_(backlog),
+        deferred_(deferred),
         order_(order),
         step_(step),
-        adapts_(context.queues.accelerated() && context.policies.placement->adapts()) {}
+        adapts_(context.streams.accelerated() && context.policies.placement->adapts()) {}
 
   /// Allocates every chunk's first home.
   ZEROCORE_DETAIL_RARE void settle() {
@@ -30,13 +30,13 @@ class Mover {
     const std::vector<ChunkInfo> chunks = movable();
     for (const ChunkMove& wish : adapts_ ? context_.policies.placement->first_homes(describe(chunks)) : Moves()) {
       try {
-        if (may_move(wish, chunks)) shards_.house(wish.index, wish.to);
+        if (may_move(wish, chunks)) shards_.allocate_homes(wish.index, wish.to);
       } catch (const OutOfMemory&) {
         continue;  // `place` has chosen another home.
       }
     }
     for (std::size_t index = 0; index < shards_.size(); ++index) {
-      if (!shards_[index].home.sum) shards_.house(index, shards_[index].residence.memory);
+      if (!shards_[index].home.sum) shards_.allocate_homes(index, shards_[index].residence.memory);
     }
     start_step();
   }
@@ -52,7 +52,7 @@ class Mover {
 
   /// The model's own memory shows only in what it leaves free, so that is looked at whenever it calls.
   void sample_free_memory() {
-    if (is_active()) least_open_ = std::min(least_open_, context_.queues.free_bytes() + held_bytes());
+    if (is_active()) least_open_ = std::min(least_open_, context_.streams.free_bytes() + held_bytes());
   }
 
   /// Sends one chunk to the host, and says whether there was one to send.
@@ -77,7 +77,7 @@ class Mover {
  private:
   using Moves = std::vector<ChunkMove>;
 
-  [[nodiscard]] bool is_active() const { return adapts_ && context_.wakefulness == Wakefulness::awake; }
+  [[nodiscard]] bool is_active() const { return adapts_ && context_.sleep_state == SleepState::awake; }
 
   void start_step() { answered_ = std::exchange(least_open_, std::numeric_limits<std::int64_t>::max()); }
 
@@ -86,8 +86,7 @@ class Mover {
     try {
       return (*context_.policies.placement.*hook)(describe(chunks));
     } catch (...) {
-      step_.objection =
-          text("the placement of rank ", context_.peers.rank(), " failed in ", name, ": ", current_error());
+      step_.refusal = text("the placement of rank ", context_.peers.rank(), " failed in ", name, ": ", current_error());
       return {};
     }
   }
@@ -123,7 +122,7 @@ class Mover {
 
   ZEROCORE_DETAIL_RARE bool move(const ChunkMove& wish, const std::vector<ChunkInfo>& movable) {
     if (!may_move(wish, movable)) return false;
-    backlog_.catch_up(shards_[wish.index].chunk.unit);
+    deferred_.catch_up(shards_[wish.index].chunk.unit);
     context_.transfers.finish_all();
     try {
       shards_.move(wish.index, wish.to, step_.sums[wish.index].filled);
@@ -135,7 +134,7 @@ class Mover {
 
   Context& context_;
   Shards& shards_;
-  Backlog& backlog_;
+  DeferredUpdates& deferred_;
   const UseOrder& order_;
   StepState& step_;
   bool adapts_;

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include <zerocore/engine/flow/meter.hpp>
+#include <zerocore/engine/flow/host_norm.hpp>
 #include <zerocore/engine/state/homes.hpp>
 
 namespace zerocore::detail {
@@ -30,7 +30,7 @@ struct Contribution {
 };
 
 /// Works on the gradient sums that live on the host or the disk. Each gradient crosses the bus once, and the host adds
-/// it later, when it needs the staging buffer again: the GPU then has other units' work in its queue meanwhile.
+/// it later, when it needs the staging buffer again: the GPU then has other units' work in its stream meanwhile.
 class OffloadedSums {
  public:
   OffloadedSums(Context& context, Shards& shards, Homes& homes) : context_(context), shards_(shards), homes_(homes) {}
@@ -39,7 +39,7 @@ class OffloadedSums {
   void take(Contribution given) {
     const Shard& shard = *given.shard;
     const bool direct = given.action == Contribution::Action::copy && !shard.on_disk();
-    if (direct || !context_.queues.accelerated()) return apply(given);
+    if (direct || !context_.streams.accelerated()) return apply(given);
     const std::int64_t bytes = shard.chunk.sum_size() * bytes_of(given.type);
     while (used_ + bytes > shards_.gradient_staging()[slot_]->bytes) turn();
     const Place staged{shards_.gradient_staging()[slot_], std::exchange(used_, used_ + bytes)};
@@ -70,7 +70,7 @@ class OffloadedSums {
   void zero(const Shard& shard) {
     homes_.visit_sum(shard, Use::replace, shard.format.sum_type, 0, shard.chunk.sum_size(),
                      [&](const Place& sum, std::int64_t, std::int64_t count) {
-                       context_.queues.zero(sum, count * shard.sum_bytes(), Queue::host);
+                       context_.streams.zero(sum, count * shard.sum_bytes(), StreamRole::host);
                      });
   }
 
@@ -87,10 +87,10 @@ class OffloadedSums {
     const std::int64_t size = shard.chunk.shard_size;
     const auto scope =
         context_.reporter.begin(Activity::add, context_.unit_name(shard.chunk), 0, size * bytes_of(type));
-    Meter meter(context_, shard, type, stats);
+    HostNorm norm(context_, shard, type, stats);
     homes_.visit_sum(shard, Use::read, type, 0, size, [&](const Place& sum, std::int64_t first, std::int64_t count) {
-      context_.queues.submit(Queue::host, {sum.buffer.get()},
-                             [&](Launch launch) { meter.take(launch, sum.data(), first, count); });
+      context_.streams.submit(StreamRole::host, {sum.buffer.get()},
+                              [&](Launch launch) { norm.take(launch, sum.data(), first, count); });
     });
   }
 
@@ -110,19 +110,19 @@ class OffloadedSums {
     if (given.action == Action::copy) return copy_in(shard, given.gradient, given.type, 0, size);
 
     const bool keep = given.action != Action::convert;
-    context_.queues.order(Queue::host, *given.gradient.buffer);
+    context_.streams.order(StreamRole::host, *given.gradient.buffer);
     const auto scope =
         context_.reporter.begin(Activity::add, context_.unit_name(shard.chunk), 0, size * traffic(given));
-    Meter meter(context_, shard, shard.format.sum_type, given.stats);
+    HostNorm norm(context_, shard, shard.format.sum_type, given.stats);
     homes_.visit_sum(shard, keep ? Use::change : Use::replace, shard.format.sum_type, 0, size,
                      [&](const Place& sum, std::int64_t first, std::int64_t count) {
-                       context_.queues.submit(Queue::host, {sum.buffer.get()}, [&](Launch launch) {
+                       context_.streams.submit(StreamRole::host, {sum.buffer.get()}, [&](Launch launch) {
                          if (given.action == Action::widen_and_add) widen(launch, shard, sum.data(), count);
                          Terms terms = given.rounding;
                          terms.counter = counter_after(terms.counter, first);
                          add(launch, shard, sum.data(), given.gradient.data() + first * bytes_of(given.type),
                              given.type, count, keep, terms);
-                         if (given.stats != nullptr) meter.take(launch, sum.data(), first, count);
+                         if (given.stats != nullptr) norm.take(launch, sum.data(), first, count);
                        });
                      });
   }
@@ -145,14 +145,15 @@ class OffloadedSums {
 
   /// In place. From the end down, a part's fp32 values cover only 16-bit ones that have been read.
   void widen(Launch launch, const Shard& shard, std::byte* sum, std::int64_t count) {
-    for (std::int64_t end = count; end > grain;) {
-      const std::int64_t begin = round_up(end / 2, grain);
+    for (std::int64_t end = count; end > element_alignment;) {
+      const std::int64_t begin = round_up(end / 2, element_alignment);
       add(launch, shard, sum + 4 * begin, sum + 2 * begin, shard.chunk.type, end - begin, false);
       end = begin;
     }
-    std::array<std::uint16_t, grain> first{};
+    std::array<std::uint16_t, element_alignment> first{};
     std::memcpy(first.data(), sum, sizeof(first));
-    add(launch, shard, sum, reinterpret_cast<const std::byte*>(first.data()), shard.chunk.type, grain, false);
+    add(launch, shard, sum, reinterpret_cast<const std::byte*>(first.data()), shard.chunk.type, element_alignment,
+        false);
   }
 
   Context& context_;

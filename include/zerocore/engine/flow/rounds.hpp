@@ -19,24 +19,24 @@
 namespace zerocore::detail {
 
 /// In order of precedence.
-enum class Errand : std::uint32_t { gather, commit, meet, none };
+enum class RequestKind : std::uint32_t { gather, commit, rendezvous, none };
 
 /// What one rank posts in a round.
 struct Request {
-  Errand errand = Errand::meet;
-  /// Of `units`. At a meeting, its flags. With no errand, the errand that the rank has in another optimizer.
+  RequestKind kind = RequestKind::rendezvous;
+  /// Of `units`. In a collective call, its flags. With no request, the request that the rank has in another optimizer.
   std::uint32_t count = 0;
-  std::array<std::uint32_t, 8> units{};  ///< At a meeting, the rank's Baggage.
-  /// A meeting's hash, which of its unit's first 64 chunks a commit has, or the number of that other optimizer.
+  std::array<std::uint32_t, 8> units{};  ///< In a collective call, the rank's Payload.
+  /// A collective call's hash, which of its unit's first 64 chunks a commit has, or the number of that other optimizer.
   std::uint64_t subject = 0;
   std::uint64_t after = 0;  ///< The last round, of any optimizer in the family, that this rank acted on.
 };
 
-/// Runs an optimizer's rounds: all-gathers of one Request from each rank of a Circle.
+/// Runs an optimizer's rounds: all-gathers of one Request from each rank of ConnectedRanks.
 ///
 /// Optimizers that one thread has constructed on the same ranks are a *family*. A rank that waits in one of them, and
-/// overhears that another rank waits in a second, joins that round with no errand. Three rules keep that safe:
-/// - A round is void, and is posted again, if a rank that joined it has a more urgent errand elsewhere. So ranks never
+/// overhears that another rank waits in a second, joins that round with no request. Three rules keep that safe:
+/// - A round is void, and is posted again, if a rank that joined it has a more urgent request elsewhere. So ranks never
 ///   start the transfers of two optimizers in different orders.
 /// - A rank with two rounds open acts on them in the order that `Request::after` shows.
 /// - A rank that is merely ahead, after a round that is still open here, is not joined. So ranks that make the same
@@ -45,7 +45,7 @@ class Rounds {
  public:
   using Requests = std::span<const Request>;
 
-  /// `serve` does this rank's part in a round that it has joined with no errand.
+  /// `serve` does this rank's part in a round that it has joined with no request.
   Rounds(Context& context, std::size_t united_words, std::function<void(Requests)> serve)
       : context_(context), serve_(std::move(serve)), united_(united_words) {}
   Rounds(const Rounds&) = delete;
@@ -54,13 +54,13 @@ class Rounds {
 
   /// On all ranks.
   ZEROCORE_DETAIL_RARE void join_family() {
-    if (context_.circle.size() == 1) return;
+    if (context_.connected.size() == 1) return;
     static const auto process = static_cast<std::uint64_t>(Clock::now().time_since_epoch().count());
     thread_local std::uint64_t last_number = 0;
     thread_local std::map<std::uint64_t, std::weak_ptr<Family>> families;
     const std::array<std::uint64_t, 2> own{mix_bits(process + mix_bits(this_thread_id())), last_number + 1};
     std::uint64_t ranks = 0;
-    for (const auto& [thread, number] : context_.circle.peers().all_gather_one(own, {"construct its optimizer"})) {
+    for (const auto& [thread, number] : context_.connected.peers().all_gather_one(own, {"construct its optimizer"})) {
       ranks += thread;
       last_number = number_ = std::max(number_, number);
     }
@@ -91,7 +91,7 @@ class Rounds {
         // It is no error sooner, since an optimizer that is being handed to another thread looks the same.
         if (!wait.crossed) throw;
         throw CommError(
-            text("the ranks are at meetings of different optimizers: all must make calls such as step() and ",
+            text("the ranks are in collective calls of different optimizers: all must make calls such as step() and ",
                  "barrier() in the same order (", error.what(), ")"));
       }
       if (wait.ready == nullptr) return;
@@ -107,7 +107,7 @@ class Rounds {
   using Clock = std::chrono::steady_clock;
 
   /// Most waits end sooner, and need not look at other optimizers.
-  static constexpr std::chrono::microseconds patience{500};
+  static constexpr std::chrono::microseconds limit{500};
 
   struct Family {
     std::mutex mutex;
@@ -123,7 +123,7 @@ class Rounds {
     std::vector<Rounds*> open{&own};
     Rounds* ready = nullptr;
     std::optional<Clock::time_point> began;
-    bool crossed = false;  ///< In the last void round, all ranks were at meetings.
+    bool crossed = false;  ///< In the last void round, all ranks were in collective calls.
 
     Wait(Rounds& rounds, const Request& asked, BitSet::Words given) : own(rounds), request(asked), bits(given) {
       own.post(request, bits);
@@ -138,13 +138,13 @@ class Rounds {
         if (other == &own) continue;
         other->context_.failure = "it was serving other ranks when a call to another optimizer failed";
         other->context_.transfers.abandon();
-        other->context_.occupancy.leave();
+        other->context_.gate.leave();
       }
     }
 
     void forget(Rounds& rounds) {
       std::erase(open, &rounds);
-      if (&rounds != &own) rounds.context_.occupancy.leave();
+      if (&rounds != &own) rounds.context_.gate.leave();
     }
 
     [[nodiscard]] bool follows_an_open_round(const Request& other) const {
@@ -174,13 +174,13 @@ class Rounds {
         return std::nullopt;
       }
       if (!began) began = Clock::now();
-      if (Clock::now() - *began > patience && std::ranges::count(open, &own) > 0) join_others();
+      if (Clock::now() - *began > limit && std::ranges::count(open, &own) > 0) join_others();
       return awaited;
     }
 
     ZEROCORE_DETAIL_RARE void pass_over(Rounds& rounds) {
-      const auto at_a_meeting = [](const Request& other) { return errand_of(other) == Errand::meet; };
-      crossed = std::ranges::all_of(rounds.requests_, at_a_meeting);
+      const auto in_collective_call = [](const Request& other) { return wanted_by(other) == RequestKind::rendezvous; };
+      crossed = std::ranges::all_of(rounds.requests_, in_collective_call);
       rounds.close();
       &rounds == &own ? own.post(request, bits) : forget(rounds);
     }
@@ -188,27 +188,29 @@ class Rounds {
     ZEROCORE_DETAIL_RARE void join_others() {
       const std::scoped_lock lock(own.family_->mutex);
       for (Rounds* other : own.family_->members) {
-        Occupancy& occupancy = other->context_.occupancy;
-        if (other == &own || !occupancy.was_last_called_by(ActingFor::caller())) continue;
-        if (!occupancy.try_borrow()) continue;
+        ThreadGate& gate = other->context_.gate;
+        if (other == &own || !gate.was_last_called_by(ActingFor::caller())) continue;
+        if (!gate.try_borrow()) continue;
         if (const std::optional<Request> heard = other->overhear(); !heard || follows_an_open_round(*heard)) {
-          occupancy.leave();
+          gate.leave();
           continue;
         }
         open.push_back(other);
-        other->post({Errand::none, static_cast<std::uint32_t>(request.errand), {}, own.number_});
+        other->post({RequestKind::none, static_cast<std::uint32_t>(request.kind), {}, own.number_});
       }
     }
   };
 
-  static Errand errand_of(const Request& request) {
-    return request.errand == Errand::none ? static_cast<Errand>(request.count) : request.errand;
+  static RequestKind wanted_by(const Request& request) {
+    return request.kind == RequestKind::none ? static_cast<RequestKind>(request.count) : request.kind;
   }
 
   /// Names the round that is open, or is to come.
   [[nodiscard]] std::uint64_t stamp() const { return mix_bits(number_) + count_; }
 
-  AllGather& gather() { return gather_ ? *gather_ : gather_.emplace(context_.circle, sizeof(Request), united_.size()); }
+  AllGather& gather() {
+    return gather_ ? *gather_ : gather_.emplace(context_.connected, sizeof(Request), united_.size());
+  }
 
   void post(Request request, BitSet::Words bits = {}) {
     request.after = family_->last;
@@ -234,10 +236,11 @@ class Rounds {
   }
 
   [[nodiscard]] bool is_void() const {
-    const Errand first = std::ranges::min(requests_, {}, &Request::errand).errand;
+    const RequestKind first = std::ranges::min(requests_, {}, &Request::kind).kind;
     return std::ranges::any_of(requests_, [&](const Request& other) {
-      return other.errand == Errand::none &&
-             (first >= Errand::meet || std::pair(errand_of(other), other.subject) < std::pair(first, number_));
+      return other.kind == RequestKind::none &&
+             (first >= RequestKind::rendezvous ||
+              std::pair(wanted_by(other), other.subject) < std::pair(first, number_));
     });
   }
 
@@ -248,7 +251,7 @@ class Rounds {
   std::uint64_t number_ = 0;  ///< The same on all ranks, and no other's in the family.
   std::uint64_t count_ = 1;
   std::optional<AllGather> gather_;
-  std::vector<Request> requests_ = std::vector<Request>(to_size(context_.circle.size()));
+  std::vector<Request> requests_ = std::vector<Request>(to_size(context_.connected.size()));
 };
 
 }  // namespace zerocore::detail

@@ -9,51 +9,53 @@
 namespace zerocore::detail {
 
 /// Gives the device's memory back, and takes it again. Every buffer keeps its identity meanwhile, and loses only its
-/// bytes. All ranks make each call together, at a meeting; if one has no room, nothing changes on any.
+/// bytes. All ranks make each call together, in a collective call; if one has no room, nothing changes on any.
 class Sleep {
  public:
   Sleep(Context& context, WeightFlow& weights) : context_(context), weights_(weights) {}
 
   ZEROCORE_DETAIL_RARE void begin(bool keeping_weights) {
     release_loans();
-    const std::set<const Block*> kept = keeping_weights ? weights_.needed_to_gather() : std::set<const Block*>();
+    const std::set<const Allocation*> kept =
+        keeping_weights ? weights_.needed_to_gather() : std::set<const Allocation*>();
     std::vector<Parked> parked;
     context_.peers.together("make room for its state in host memory", [&] {
-      for (Block* block : context_.allocator.device_blocks()) {
-        if (kept.contains(block)) continue;
-        const bool matters = block->kind != MemoryKind::gradients && block->kind != MemoryKind::buffers;
-        parked.push_back({block, context_.allocator.allocate(Memory::host, block->kind, matters ? block->bytes : 0,
-                                                             "the ", to_string(block->kind), ", in sleep()")});
+      for (Allocation* allocation : context_.allocator.device_blocks()) {
+        if (kept.contains(allocation)) continue;
+        const bool matters = allocation->kind != MemoryKind::gradients && allocation->kind != MemoryKind::buffers;
+        parked.push_back(
+            {allocation, context_.allocator.allocate(Memory::host, allocation->kind, matters ? allocation->bytes : 0,
+                                                     "the ", to_string(allocation->kind), ", in sleep()")});
       }
     });
-    for (const Parked& each : parked) context_.queues.copy({each.copy}, each.place(), each.copy->bytes);
-    for (const Parked& each : parked) context_.allocator.empty(*each.block);
+    for (const Parked& each : parked) context_.streams.copy({each.copy}, each.place(), each.copy->bytes);
+    for (const Parked& each : parked) context_.allocator.empty(*each.allocation);
     parked_ = std::move(parked);
-    context_.wakefulness = keeping_weights ? Wakefulness::asleep_with_weights : Wakefulness::asleep;
+    context_.sleep_state = keeping_weights ? SleepState::asleep_with_weights : SleepState::asleep;
   }
 
   ZEROCORE_DETAIL_RARE void end() {
     release_loans();
     try {
       context_.peers.together("take its device memory back", [&] {
-        for (const Parked& each : parked_) context_.allocator.refill(*each.block);
+        for (const Parked& each : parked_) context_.allocator.refill(*each.allocation);
       });
     } catch (const OutOfMemory&) {
-      for (const Parked& each : parked_) context_.allocator.empty(*each.block);
+      for (const Parked& each : parked_) context_.allocator.empty(*each.allocation);
       throw;
     }
-    for (const Parked& each : parked_) context_.queues.copy(each.place(), {each.copy}, each.copy->bytes);
+    for (const Parked& each : parked_) context_.streams.copy(each.place(), {each.copy}, each.copy->bytes);
     parked_.clear();
-    context_.wakefulness = Wakefulness::awake;
+    context_.sleep_state = SleepState::awake;
   }
 
  private:
   struct Parked {
-    Block* block;
+    Allocation* allocation;
     Buffer copy;  ///< Of no bytes, if the contents mean nothing between steps.
 
-    /// It does not own the block.
-    [[nodiscard]] Place place() const { return {Buffer(copy, block)}; }
+    /// It does not own the allocation.
+    [[nodiscard]] Place place() const { return {Buffer(copy, allocation)}; }
   };
 
   void release_loans() {

@@ -22,12 +22,12 @@ class Sums {
         step_(step),
         progress_(progress),
         collector_(context, shards),
-        staged_(context.allocator, context.transfers, context.queues.device_memory(), shards.reserves().sum,
+        staged_(context.allocator, context.transfers, context.streams.device_memory(), shards.reserves().sum,
                 "staging gradient sums"),
         offloaded_(context, shards, homes),
         stats_index_(context.manifest.parameter_count()),
         last_step_(shards.size()) {
-    std::size_t count = 1;  // after the alarm
+    std::size_t count = 1;  // after the non_finite_flag
     for (std::size_t chunk = 0; chunk < shards.size(); ++chunk) {
       for (const Piece& piece : shards[chunk].measured) stats_index_[piece.param.index()] = count++;
     }
@@ -39,14 +39,16 @@ class Sums {
   [[nodiscard]] GradientStats* stats(ParamId param) const {
     return reinterpret_cast<GradientStats*>(stats_->data) + stats_index_[param.index()];
   }
-  [[nodiscard]] Block& stats_block() const { return *stats_; }
-  /// For UpdateKernel::alarm. It lies in that block.
-  [[nodiscard]] std::uint32_t& alarm() const { return reinterpret_cast<GradientStats*>(stats_->data)->largest_bits; }
+  [[nodiscard]] Allocation& stats_allocation() const { return *stats_; }
+  /// For UpdateKernel::non_finite_flag. It lies in that allocation.
+  [[nodiscard]] std::uint32_t& non_finite_flag() const {
+    return reinterpret_cast<GradientStats*>(stats_->data)->largest_bits;
+  }
 
-  /// Whether an opening may leave its 16-bit gradient in a chunk's fp32 sum. Widening it later costs a copy, so a chunk
-  /// that had several openings in its last step is widened from the first. The results are the same either way.
+  /// Whether a handle may leave its 16-bit gradient in a chunk's fp32 sum. Widening it later costs a copy, so a chunk
+  /// that was opened several times in its last step is widened from the first. The results are the same either way.
   [[nodiscard]] bool may_stay_narrow(std::size_t chunk) const {
-    return shards_[chunk].chunk.alone() && step_.sums[chunk].openings == 0 && last_step_[chunk].openings <= 1;
+    return shards_[chunk].chunk.alone() && step_.sums[chunk].times_opened == 0 && last_step_[chunk].times_opened <= 1;
   }
 
   /// The type that a chunk's sum now has.
@@ -54,18 +56,18 @@ class Sums {
     return step_.sums[chunk].narrow ? shards_[chunk].chunk.type : shards_[chunk].format.sum_type;
   }
 
-  /// Moves a narrow gradient to a buffer of an opening's size, and leaves the sum empty.
+  /// Moves a narrow gradient to a buffer of the chunk's size, and leaves the sum empty.
   void take_narrow(std::size_t chunk, const Buffer& to) {
     const Shard& shard = shards_[chunk];
     context_.copy(shard.chunk, {to}, {shard.home.sum}, shard.chunk.size() * shard.weight_bytes());
     step_.sums[chunk].narrow = step_.sums[chunk].filled = false;
   }
 
-  /// Adds an opening to a sum that is whole on this rank.
-  void accumulate(std::size_t chunk, const Buffer& opening) {
+  /// Adds committed gradients to a sum that is whole on this rank.
+  void accumulate(std::size_t chunk, const Buffer& opened) {
     const Shard& shard = shards_[chunk];
     ++step_.sums[chunk].additions;
-    if (shard.offloaded()) return accumulate_offloaded(shard, opening);
+    if (shard.offloaded()) return accumulate_offloaded(shard, opened);
     std::vector<Row> rows;
     for (const ParamId param : shard.chunk.params) {
       const std::int64_t offset = context_.layout.locate(param).offset;
@@ -74,22 +76,22 @@ class Sums {
     const bool keep = std::exchange(step_.sums[chunk].filled, true);
     const bool complete = shard.chunk.alone();
     const Buffer& sum = shard.home.sum;
-    submit(shard, sum, opening, nullptr, complete, [&](Launch launch, GradientStats* stats) {
-      kernels(shard).sum(launch, sum->data, rounded(shard, {.own = opening->data, .own_position = 0, .count = 1}),
-                         false, keep, rows, stats);
+    submit(shard, sum, opened, nullptr, complete, [&](Launch launch, GradientStats* stats) {
+      kernels(shard).sum(launch, sum->data, rounded(shard, {.own = opened->data, .own_position = 0, .count = 1}), false,
+                         keep, rows, stats);
     });
     step_.sums[chunk].measured = complete;
   }
 
-  /// Starts adding the openings of some ranks to a sharded sum. `opening` is null unless this rank is one of them.
-  void reduce(std::size_t chunk, const Buffer& opening, const RankSet& giving) {
+  /// Starts adding some ranks' gradients to a sharded sum. `opened` is null unless this rank is one of them.
+  void reduce(std::size_t chunk, const Buffer& opened, const RankSet& giving) {
     const Shard& shard = shards_[chunk];
-    const Division& division = shard.among_shards;
-    if (!division.includes_any(giving)) return;
+    const Partition& partition = shard.among_shards;
+    if (!partition.includes_any(giving)) return;
     const bool keep = std::exchange(step_.sums[chunk].filled, true);
     const std::int64_t number = ++step_.sums[chunk].additions;
     last_reduction_ =
-        start(shard, collector_.collect(shard, division, {opening}, 0, false, giving),
+        start(shard, collector_.collect(shard, partition, {opened}, 0, false, giving),
               [this, &shard, keep, number](const Collection& got) { add_mean(shard, got, keep, number); });
   }
 
@@ -108,10 +110,10 @@ class Sums {
     offloaded_.finish();
     for (const std::size_t chunk : chunks) {
       const Shard& shard = shards_[chunk];
-      last_step_[chunk] = {step_.sums[chunk].openings, step_.sums[chunk].additions};
+      last_step_[chunk] = {step_.sums[chunk].times_opened, step_.sums[chunk].additions};
       if (!std::exchange(step_.sums[chunk].filled, true)) {
         shard.offloaded() ? offloaded_.zero(shard)
-                          : context_.queues.zero({shard.home.sum}, shard.home.sum->bytes, Queue::network);
+                          : context_.streams.zero({shard.home.sum}, shard.home.sum->bytes, StreamRole::network);
       }
       if (shard.chunk.stage < 2 && shard.chunk.shards > 1) reduce_in_place(chunk, false);
     }
@@ -125,14 +127,14 @@ class Sums {
       if (!std::exchange(step_.sums[chunk].measured, true)) measure(shards_[chunk]);
     }
     context_.transfers.finish_all();
-    context_.queues.order(Queue::host, *stats_);
+    context_.streams.order(StreamRole::host, *stats_);
   }
 
  private:
   using Action = Contribution::Action;
 
   struct Counts {
-    std::int64_t openings = 0;
+    std::int64_t times_opened = 0;
     std::int64_t additions = 0;
   };
 
@@ -173,27 +175,29 @@ class Sums {
     offloaded_.take(std::move(given));
   }
 
-  /// A first gradient goes to the sum as it is, wherever a sum on the device would take it so.
-  void accumulate_offloaded(const Shard& shard, const Buffer& opening) {
+  /// So that the placement changes no bit, a first gradient is copied and not added wherever a sum on the device would
+  /// be lent to it.
+  void accumulate_offloaded(const Shard& shard, const Buffer& opened) {
     SumState& sum = step_.sums[shard.index];
     const bool keep = std::exchange(sum.filled, true), complete = shard.chunk.alone();
     const DataType type = shard.chunk.type;
     if (!keep && (complete || shard.format.sum_type == type)) {
       sum.narrow = shard.format.sum_type != type;
       sum.measured = complete;
-      if (complete) measure(shard, opening, 0, true);
-      offloaded_.take({&shard, {opening}, type, Action::copy});
+      if (complete) measure(shard, opened, 0, true);
+      offloaded_.take({&shard, {opened}, type, Action::copy});
     } else {
       const Action action = !keep                              ? Action::convert
                             : std::exchange(sum.narrow, false) ? Action::widen_and_add
                                                                : Action::add;
-      add_on_host({&shard, {opening}, type, action, rounded(shard, {})}, complete, sum.additions);
+      add_on_host({&shard, {opened}, type, action, rounded(shard, {})}, complete, sum.additions);
     }
     if (shard.residence.behind_bus())
-      context_.pool.hold(shard.chunk.unit, context_.layout.chunks(shard.chunk.unit).size(), opening);
+      context_.pool.hold(shard.chunk.unit, context_.layout.chunks(shard.chunk.unit).size(), opened);
   }
 
-  /// A 16-bit sum that is offloaded comes to the mean, since rounding the mean to send it would change the result.
+  /// An offloaded 16-bit sum is uploaded and added to on the device: rounding the mean to download it would change the
+  /// result.
   void add_mean(const Shard& shard, const Collection& got, bool keep, std::int64_t number) {
     const bool complete = step_.sums[shard.index].measured = shard.chunk.replicas == 1;
     const bool apart = keep && shard.offloaded() && shard.format.sum_type == DataType::f32;
@@ -224,26 +228,26 @@ class Sums {
   void submit(const Shard& shard, const Buffer& sum, const Buffer& own, const Buffer& received, bool measuring,
               const Work& work) {
     GradientStats* const first = measuring ? first_stats(shard) : nullptr;
-    context_.queues.submit(Queue::network, {sum.get(), own.get(), received.get()},
-                           [&](Launch launch) { work(launch, first); });
-    if (first != nullptr) context_.queues.note_last_work(Queue::network, *stats_);
+    context_.streams.submit(StreamRole::network, {sum.get(), own.get(), received.get()},
+                            [&](Launch launch) { work(launch, first); });
+    if (first != nullptr) context_.streams.note_last_work(StreamRole::network, *stats_);
   }
 
   /// Divides a sum among the shards' ranks or the replicas, and leaves each with the mean of its part.
   void reduce_in_place(std::size_t chunk, bool among_replicas) {
     const Shard& shard = shards_[chunk];
-    const Division& division = among_replicas ? shard.among_replicas : shard.among_shards;
+    const Partition& partition = among_replicas ? shard.among_replicas : shard.among_shards;
     const std::int64_t first = among_replicas ? shard.sum_offset() : 0;
-    const std::int64_t own = first + division.own_offset() * shard.sum_bytes();
+    const std::int64_t own = first + partition.own_offset() * shard.sum_bytes();
     const bool complete = step_.sums[chunk].measured = among_replicas || shard.chunk.replicas == 1;
     const Buffer sum = bring(shard, true);
-    start(shard, collector_.collect(shard, division, {sum, first}, among_replicas ? own : 0, true, {}),
-          [this, &shard, &division, sum, own, among_replicas, complete](const Collection& got) {
+    start(shard, collector_.collect(shard, partition, {sum, first}, among_replicas ? own : 0, true, {}),
+          [this, &shard, &partition, sum, own, among_replicas, complete](const Collection& got) {
             submit(shard, sum, nullptr, got.received, complete, [&](Launch launch, GradientStats* stats) {
               kernels(shard).sum(launch, sum->data + own, rounded(shard, got.terms), true, false,
                                  among_replicas ? shard.measured_rows : shard.rows, stats);
             });
-            division.for_each_slice(division.own(), [&](std::int64_t, std::int64_t, std::int64_t size) {
+            partition.for_each_slice(partition.own(), [&](std::int64_t, std::int64_t, std::int64_t size) {
               put_back(shard, sum, own, size * shard.sum_bytes());
             });
           });

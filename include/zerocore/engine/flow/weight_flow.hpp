@@ -18,16 +18,16 @@ namespace zerocore::detail {
 /// Brings weights to the model: gathers at stage 3, and the spreading of new weights below it.
 class WeightFlow {
  public:
-  ZEROCORE_DETAIL_RARE WeightFlow(Context& context, Shards& shards, Homes& homes, Backlog& backlog, UseOrder& order,
-                                  Mover& mover)
+  ZEROCORE_DETAIL_RARE WeightFlow(Context& context, Shards& shards, Homes& homes, DeferredUpdates& deferred,
+                                  UseOrder& order, Mover& mover)
       : context_(context),
         shards_(shards),
         homes_(homes),
-        backlog_(backlog),
+        deferred_(deferred),
         order_(order),
         mover_(mover),
         units_(context.manifest.unit_count()),
-        staging_(context.allocator, context.transfers, context.queues.device_memory(), shards.reserves().weights,
+        staging_(context.allocator, context.transfers, context.streams.device_memory(), shards.reserves().weights,
                  "staging weights"),
         host_staging_(context.allocator, context.transfers, Memory::host, shards.reserves().cast_on_host,
                       "rounding weights") {}
@@ -57,7 +57,7 @@ class WeightFlow {
     std::erase_if(ahead_, [&](UnitId guess) { return !is_upcoming(guess) && drop(guess); });
     for (const UnitId next : upcoming()) {
       if (fetch.size() == most || (by_itself && !is_on_this_rank_alone(next))) break;
-      if (first && backlog_.owes_update(next)) break;  // the device has nothing to do yet
+      if (first && deferred_.owes_update(next)) break;  // the device has nothing to do yet
       if (!units_[next.index()].chunks.empty() || !is_sharded(next)) continue;
       if (!find_room(next, false)) break;
       ahead_.push_back(next);
@@ -68,7 +68,7 @@ class WeightFlow {
 
   /// Does this rank's part in gathering a unit for some ranks.
   void serve(UnitId unit, const RankSet& wanting) {
-    backlog_.clear(unit, [&](std::size_t chunk) { all_gather(shards_[chunk]); });
+    deferred_.clear(unit, [&](std::size_t chunk) { all_gather(shards_[chunk]); });
     const bool wanted_here = wanting[to_size(context_.peers.rank())];
     for (std::size_t i = 0; i < context_.layout.chunks(unit).size(); ++i) {
       Shard& shard = shards_[context_.layout.first_chunk(unit) + i];
@@ -81,7 +81,7 @@ class WeightFlow {
   void acquire(UnitId unit) {
     for (const Buffer& buffer : units_[unit.index()].chunks) {
       context_.transfers.finish(*buffer);
-      context_.queues.order(Queue::compute, *buffer);
+      context_.streams.order(StreamRole::compute, *buffer);
     }
     mover_.give_way();
     ++handles_;
@@ -95,7 +95,7 @@ class WeightFlow {
     count_down(unit);
   }
 
-  /// A pin holds an acquired unit as a handle does, but `held` passes over it.
+  /// A pin holds an acquired unit as a handle does, but `held()` ignores it.
   [[nodiscard]] bool is_pinned(UnitId unit) const { return units_[unit.index()].pinned; }
 
   void pin(UnitId unit) {
@@ -129,7 +129,7 @@ class WeightFlow {
     return std::erase_if(ahead_, [&](UnitId unit) { return drop(unit); }) > 0;
   }
 
-  /// Spreads a shard's new weights over the resident copies. All ranks call it, at a meeting.
+  /// Spreads a shard's new weights over the resident copies. All ranks call it, in a collective call.
   void publish(const Shard& shard) {
     if (!shard.chunk.held()) return;
     homes_.upload_weights(shard, 0, shard.chunk.shard_size);
@@ -145,21 +145,21 @@ class WeightFlow {
          shard.whole});
   }
 
-  /// On all ranks, at a meeting.
-  void clear_backlog() {
-    backlog_.clear([&](std::size_t chunk) { all_gather(shards_[chunk]); });
+  /// On all ranks, in a collective call.
+  void finish_deferred() {
+    deferred_.clear([&](std::size_t chunk) { all_gather(shards_[chunk]); });
   }
 
-  [[nodiscard]] ZEROCORE_DETAIL_RARE std::set<const Block*> needed_to_gather() const {
-    std::set<const Block*> blocks{staging_.slots()[0].get(), staging_.slots()[1].get()};
+  [[nodiscard]] ZEROCORE_DETAIL_RARE std::set<const Allocation*> needed_to_gather() const {
+    std::set<const Allocation*> allocations{staging_.slots()[0].get(), staging_.slots()[1].get()};
     for (std::size_t index = 0; index < shards_.size(); ++index) {
       const Shard& shard = shards_[index];
-      blocks.insert((shard.chunk.weights_resident() ? shard.whole
-                     : shard.format.keeps_weights   ? shard.home.weights
-                                                    : shard.home.master)
-                        .get());
+      allocations.insert((shard.chunk.weights_resident() ? shard.whole
+                          : shard.format.keeps_weights   ? shard.home.weights
+                                                         : shard.home.master)
+                             .get());
     }
-    return blocks;
+    return allocations;
   }
 
   /// Device memory for one whole chunk. To find it, it will end transfers, evict chunks and give up prefetches.
@@ -173,7 +173,7 @@ class WeightFlow {
         context_.transfers.finish_all();
       } else if (!context_.pool.stop_holding() && !mover_.evict() && !forget()) {
         throw context_.allocator.shortage(
-            context_.queues.device_memory(), bytes,
+            context_.streams.device_memory(), bytes,
             text(purpose, " of unit ", in_quotes(context_.unit_name(chunk)), ", which does not fit"));
       }
     }
@@ -189,7 +189,7 @@ class WeightFlow {
   void count_down(UnitId unit) {
     if (--units_[unit.index()].handles > 0) return;
     mover_.sample_free_memory();
-    for (const Buffer& buffer : units_[unit.index()].chunks) context_.queues.note_model_work(*buffer);
+    for (const Buffer& buffer : units_[unit.index()].chunks) context_.streams.note_model_work(*buffer);
     is_upcoming(unit) && is_sharded(unit) ? ahead_.push_back(unit) : static_cast<void>(drop(unit));
   }
 
@@ -220,38 +220,38 @@ class WeightFlow {
 
   /// `gathered` is null unless this rank wants the chunk.
   void serve(const Shard& shard, const Buffer& gathered, const RankSet& wanting) {
-    const Division& division = shard.among_shards;
-    if (!division.includes_any(wanting) || (gathered && gathered->kind == MemoryKind::weights)) return;
+    const Partition& partition = shard.among_shards;
+    if (!partition.includes_any(wanting) || (gathered && gathered->kind == MemoryKind::weights)) return;
 
     const std::int64_t bytes = shard.weight_bytes();
     Place own = shard.weights();
     if (shard.offloaded() || !shard.format.keeps_weights) {
-      own = gathered && division.contiguous() ? Place{gathered, division.own_offset() * bytes}
-                                              : Place{staging_.take(division.share() * bytes)};
+      own = gathered && partition.contiguous() ? Place{gathered, partition.own_offset() * bytes}
+                                               : Place{staging_.take(partition.share() * bytes)};
       produce_weights(shard, own);
     }
-    if (division.members() > 1) {
+    if (partition.members() > 1) {
       context_.transfers.start({Activity::gather, context_.unit_name(shard.chunk),
-                                division.gather(gathered ? gathered->data : nullptr, own.data(), bytes, wanting),
+                                partition.gather(gathered ? gathered->data : nullptr, own.data(), bytes, wanting),
                                 own.buffer, gathered});
     }
     if (!gathered || own.buffer == gathered) return;
     if (shows_own_shard(shard)) {
       for (const Piece& piece : shard.pieces) {
         if (piece.size == context_.layout.size(piece.param)) continue;
-        context_.queues.copy({gathered, piece.in_chunk * bytes}, own + piece.in_shard * bytes, piece.size * bytes);
+        context_.streams.copy({gathered, piece.in_chunk * bytes}, own + piece.in_shard * bytes, piece.size * bytes);
       }
       return;
     }
-    division.for_each_slice(division.own(), [&](std::int64_t in_whole, std::int64_t in_share, std::int64_t size) {
-      context_.queues.copy({gathered, in_whole * bytes}, own + in_share * bytes, size * bytes);
+    partition.for_each_slice(partition.own(), [&](std::int64_t in_whole, std::int64_t in_share, std::int64_t size) {
+      context_.streams.copy({gathered, in_whole * bytes}, own + in_share * bytes, size * bytes);
     });
   }
 
   /// Whether a parameter that lies wholly in this rank's shard is seen there, and not copied beside the others. On a
   /// GPU the all-gather makes that copy anyway, and a placement may move the shard.
   [[nodiscard]] bool shows_own_shard(const Shard& shard) const {
-    return !context_.queues.accelerated() && !shard.on_disk() && !shard.chunk.weights_resident() &&
+    return !context_.streams.accelerated() && !shard.on_disk() && !shard.chunk.weights_resident() &&
            shard.format.keeps_weights;
   }
 
@@ -279,9 +279,9 @@ class WeightFlow {
       for_each_piece_in(shard.pieces, span.begin, span.end, [&](const Piece& piece) {
         rows.push_back({piece.in_shard - span.origin, piece.size});
       });
-      context_.queues.submit(
-          behind_bus ? Queue::host : Queue::network, {cast.buffer.get(), span.places[Array::master].buffer.get()},
-          [&](Launch launch) {
+      context_.streams.submit(
+          behind_bus ? StreamRole::host : StreamRole::network,
+          {cast.buffer.get(), span.places[Array::master].buffer.get()}, [&](Launch launch) {
             context_.code(shard.chunk).state->cast(launch, cast.data() + span.origin * bytes, span.arrays(), rows);
           });
     });
@@ -291,7 +291,7 @@ class WeightFlow {
   Context& context_;
   Shards& shards_;
   Homes& homes_;
-  Backlog& backlog_;
+  DeferredUpdates& deferred_;
   UseOrder& order_;
   Mover& mover_;
   std::vector<Gathered> units_;

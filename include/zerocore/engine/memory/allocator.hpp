@@ -7,39 +7,41 @@
 #include <string>
 #include <utility>
 
-#include <zerocore/engine/memory/queues.hpp>
+#include <zerocore/engine/memory/streams.hpp>
 
 namespace zerocore::detail {
 
 /// The source of every large buffer. It keeps the count that `memory()` reports, and the device's budget.
 class Allocator {
  public:
-  Allocator(Hardware& hardware, Queues& queues, std::optional<std::int64_t> device_budget, int rank)
-      : hardware_(hardware), queues_(queues), budget_(device_budget), rank_(rank) {}
+  Allocator(Hardware& hardware, Streams& streams, std::optional<std::int64_t> device_budget, int rank)
+      : hardware_(hardware), streams_(streams), budget_(device_budget), rank_(rank) {}
 
-  [[nodiscard]] const MemoryUsage& usage() const { return ledger_.usage(); }
+  [[nodiscard]] const MemoryUsage& usage() const { return counter_.usage(); }
 
   /// Null when there is no room. A buffer of 0 bytes holds no memory, and one on the disk is only counted.
   ZEROCORE_DETAIL_RARE Buffer try_allocate(Memory memory, MemoryKind kind, std::int64_t bytes) {
-    Buffer buffer(new Block{nullptr, bytes, memory, kind}, [this](Block* block) { release(block); });
-    if (memory == Memory::disk) ledger_.add(kind, memory, bytes);
+    Buffer buffer(new Allocation{nullptr, bytes, memory, kind},
+                  [this](Allocation* allocation) { release(allocation); });
+    if (memory == Memory::disk) counter_.add(kind, memory, bytes);
     return bytes == 0 || memory == Memory::disk || fill(*buffer) ? buffer : nullptr;
   }
 
   /// Those that hold memory.
-  [[nodiscard]] const std::set<Block*>& device_blocks() const { return device_blocks_; }
+  [[nodiscard]] const std::set<Allocation*>& device_blocks() const { return device_blocks_; }
 
-  /// Gives back a block's memory, once all work on it has ended.
-  ZEROCORE_DETAIL_RARE void empty(Block& block) {
-    if (block.data == nullptr) return;
-    device_blocks_.erase(&block);
-    queues_.order(Queue::host, block);
-    hardware_.deallocate(block.memory, std::exchange(block.data, nullptr), block.bytes);
-    ledger_.add(block.kind, block.memory, -block.bytes);
+  /// Gives back an allocation's memory, once all work on it has ended.
+  ZEROCORE_DETAIL_RARE void empty(Allocation& allocation) {
+    if (allocation.data == nullptr) return;
+    device_blocks_.erase(&allocation);
+    streams_.order(StreamRole::host, allocation);
+    hardware_.deallocate(allocation.memory, std::exchange(allocation.data, nullptr), allocation.bytes);
+    counter_.add(allocation.kind, allocation.memory, -allocation.bytes);
   }
 
-  ZEROCORE_DETAIL_RARE void refill(Block& block) {
-    if (!fill(block)) throw shortage(block.memory, block.bytes, text("its ", to_string(block.kind)));
+  ZEROCORE_DETAIL_RARE void refill(Allocation& allocation) {
+    if (!fill(allocation))
+      throw shortage(allocation.memory, allocation.bytes, text("its ", to_string(allocation.kind)));
   }
 
   /// The rest of the arguments say what it is for.
@@ -60,32 +62,32 @@ class Allocator {
   }
 
  private:
-  bool fill(Block& block) {
-    const bool on_device = block.memory == Memory::device;
-    if (on_device && budget_ && usage().bytes(block.memory) + block.bytes > *budget_) return false;
-    const OnCores near(on_device ? CoreSet() : queues_.nearest_cores());  // pages come from the caller's NUMA node
-    block.data = static_cast<std::byte*>(hardware_.allocate(block.memory, block.bytes));
-    if (block.data == nullptr) return false;
-    ledger_.add(block.kind, block.memory, block.bytes);
-    if (on_device) device_blocks_.insert(&block);
+  bool fill(Allocation& allocation) {
+    const bool on_device = allocation.memory == Memory::device;
+    if (on_device && budget_ && usage().bytes(allocation.memory) + allocation.bytes > *budget_) return false;
+    const OnCores near(on_device ? CoreSet() : streams_.nearest_cores());  // pages come from the caller's NUMA node
+    allocation.data = static_cast<std::byte*>(hardware_.allocate(allocation.memory, allocation.bytes));
+    if (allocation.data == nullptr) return false;
+    counter_.add(allocation.kind, allocation.memory, allocation.bytes);
+    if (on_device) device_blocks_.insert(&allocation);
     return true;
   }
 
-  void release(Block* released) noexcept {
-    const std::unique_ptr<Block> block(released);
+  void release(Allocation* released) noexcept {
+    const std::unique_ptr<Allocation> allocation(released);
     try {
-      empty(*block);
+      empty(*allocation);
     } catch (const Error&) {
       return;  // A device that has failed may still write here, so the memory is not given back.
     }
   }
 
   Hardware& hardware_;
-  Queues& queues_;
+  Streams& streams_;
   std::optional<std::int64_t> budget_;
   int rank_;
-  Ledger ledger_;
-  std::set<Block*> device_blocks_;
+  MemoryCounter counter_;
+  std::set<Allocation*> device_blocks_;
 };
 
 }  // namespace zerocore::detail

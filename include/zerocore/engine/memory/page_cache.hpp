@@ -31,8 +31,8 @@ struct Backing {
 /// caller works on this one.
 class PageCache {
  public:
-  ZEROCORE_DETAIL_RARE PageCache(Allocator& allocator, Queues& queues, Backing& backing, std::int64_t page_bytes)
-      : queues_(queues), backing_(backing) {
+  ZEROCORE_DETAIL_RARE PageCache(Allocator& allocator, Streams& streams, Backing& backing, std::int64_t page_bytes)
+      : streams_(streams), backing_(backing) {
     for (Slot& slot : slots_) {
       slot.place.buffer =
           allocator.allocate(Memory::host, MemoryKind::buffers, page_slot_bytes(page_bytes), "pages of the disk");
@@ -98,7 +98,7 @@ class PageCache {
   template <class Transfer>
   void start(Slot& slot, std::int64_t bytes, Transfer transfer) {
     if (!backing_.failure.empty()) return;
-    queues_.order(Queue::host, *slot.place.buffer);
+    streams_.order(StreamRole::host, *slot.place.buffer);
     slot.work = std::async(std::launch::async, [earlier = std::move(slot.work), &file = *backing_.file, transfer,
                                                 data = std::span(slot.place.data(), to_size(bytes))]() mutable {
       if (earlier.valid()) earlier.get();
@@ -127,12 +127,13 @@ class PageCache {
     start(slot, page.bytes, [page](StateFile& file, std::span<std::byte> data) {
       file.read(page.offset, data);
       if (std::memcmp(data.last(sizeof(page.stamp)).data(), &page.stamp, sizeof(page.stamp)) == 0) return;
-      throw DiskError(text("the optimizer's file does not hold what was last written at byte ", page.offset));
+      throw DiskError(text("the optimizer's file does not hold what was last written at byte ", page.offset,
+                           ": check the disk, and go on from a checkpoint"));
     });
     return slot;
   }
 
-  Queues& queues_;
+  Streams& streams_;
   Backing& backing_;
   std::vector<Page> pages_;
   std::array<Slot, page_slots> slots_;

@@ -31,16 +31,16 @@ class Pool {
     const auto lent = ranges_.find(fit->second);
     const auto [number, offset] = lent->first;
     Range& range = lent->second;
-    auto block =
-        std::make_unique<Block>(Block{range.slab->data + offset, bytes, memory_, MemoryKind::buffers, range.marks});
-    if (range.bytes > bytes) add_free({number, offset + bytes}, range.slab, range.bytes - bytes, range.marks);
+    auto allocation = std::make_unique<Allocation>(
+        Allocation{range.slab->data + offset, bytes, memory_, MemoryKind::buffers, range.events});
+    if (range.bytes > bytes) add_free({number, offset + bytes}, range.slab, range.bytes - bytes, range.events);
     range.bytes = bytes;
     range.entry = free_.extract(fit);
     // A loan that a failed transfer may yet write to is never returned, and then keeps its slab after the pool has
     // gone.
-    return {block.release(), [this, lent, slab = range.slab](Block* returned) mutable {
+    return {allocation.release(), [this, lent, slab = range.slab](Allocation* returned) mutable {
               slab = {};
-              lent->second.marks = returned->marks;
+              lent->second.events = returned->events;
               delete returned;
               take_back(lent);
             }};
@@ -84,14 +84,14 @@ class Pool {
   struct Range {
     Buffer slab;
     std::int64_t bytes;
-    Marks marks;
+    LastEvents events;
     BySize::node_type entry{};  ///< Kept here while it is lent, so that taking it back allocates nothing.
   };
 
   using Ranges = std::map<Position, Range>;
 
-  BySize::iterator add_free(Position position, const Buffer& slab, std::int64_t bytes, const Marks& marks) {
-    ranges_.emplace(position, Range{slab, bytes, marks});
+  BySize::iterator add_free(Position position, const Buffer& slab, std::int64_t bytes, const LastEvents& events) {
+    ranges_.emplace(position, Range{slab, bytes, events});
     return free_.emplace(bytes, position).first;
   }
 
@@ -108,7 +108,7 @@ class Pool {
   }
 
   void take_back(Ranges::iterator range) noexcept {
-    range->second.slab->marks.merge(range->second.marks);
+    range->second.slab->events.merge(range->second.events);
     BySize::node_type entry = std::move(range->second.entry);
     if (const auto next = std::next(range); next != ranges_.end() && claim(*next, *range)) join_with_next(range);
     if (range != ranges_.begin() && claim(*std::prev(range), *range)) join_with_next(--range);
@@ -124,7 +124,7 @@ class Pool {
   void join_with_next(Ranges::iterator range) {
     const auto next = std::next(range);
     range->second.bytes += next->second.bytes;
-    range->second.marks.merge(next->second.marks);
+    range->second.events.merge(next->second.events);
     ranges_.erase(next);
   }
 

@@ -16,7 +16,7 @@
 
 #include <zerocore/engine/ranks/all_gather.hpp>
 #include <zerocore/engine/ranks/bit_set.hpp>
-#include <zerocore/engine/ranks/facts.hpp>
+#include <zerocore/engine/ranks/fingerprint.hpp>
 #include <zerocore/errors.hpp>
 #include <zerocore/numeric/scalars.hpp>
 
@@ -47,13 +47,13 @@ class Peers {
   }
 
   /// While it lives, every wait has another timeout than the usual one.
-  class Patience {
+  class ScopedTimeout {
    public:
-    Patience(Peers& peers, std::optional<Seconds> timeout)
+    ScopedTimeout(Peers& peers, std::optional<Seconds> timeout)
         : peers_(peers), usual_(std::exchange(peers.timeout_, positive_timeout(timeout.value_or(peers.timeout_)))) {}
-    Patience(const Patience&) = delete;
-    Patience& operator=(const Patience&) = delete;
-    ~Patience() { peers_.timeout_ = usual_; }
+    ScopedTimeout(const ScopedTimeout&) = delete;
+    ScopedTimeout& operator=(const ScopedTimeout&) = delete;
+    ~ScopedTimeout() { peers_.timeout_ = usual_; }
 
    private:
     Peers& peers_;
@@ -180,19 +180,19 @@ class Peers {
   }
 
   /// Throws a UsageError on every rank, naming the first difference, unless all state the same facts.
-  ZEROCORE_DETAIL_RARE void require_same(const std::function<void(Facts&)>& state, std::string_view remedy) {
+  ZEROCORE_DETAIL_RARE void require_same(const std::function<void(Fingerprint&)>& state, std::string_view remedy) {
     const Awaiting awaiting{"compare its settings with the others'"};
     const std::vector<std::uint64_t> hashes = all_gather_one(hash_of(state), awaiting);
     const auto other = std::ranges::find_if(hashes, [&](auto hash) { return hash != hashes[0]; }) - hashes.begin();
     if (other == size_) return;
 
-    Facts worded(true);
+    Fingerprint worded(true);
     if (rank_ == 0 || rank_ == other) state(worded);
     const std::vector<std::string> words = all_gather_text(worded.words(), awaiting);
     const std::string& first = words[0];
     const std::string& second = words[to_size(other)];
     const auto common = to_size(std::ranges::mismatch(first, second).in1 - first.begin());
-    const std::size_t start = common == 0 ? 0 : first.rfind(Facts::separator, common - 1) + 1;
+    const std::size_t start = common == 0 ? 0 : first.rfind(Fingerprint::separator, common - 1) + 1;
     const auto fact = [&](const std::string& all) {
       return start < all.size() ? all.c_str() + start : "there is no more";
     };

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <utility>
 
-#include <zerocore/engine/memory/queues.hpp>
+#include <zerocore/engine/memory/streams.hpp>
 #include <zerocore/engine/ranks/peers.hpp>
 #include <zerocore/engine/reporter.hpp>
 
@@ -30,29 +30,29 @@ class Transfers {
     std::function<void()> then{};  ///< Runs once it can submit work that sees what has arrived.
   };
 
-  Transfers(Peers& peers, Queues& queues, Reporter& reporter, bool overlap)
-      : peers_(peers), queues_(queues), reporter_(reporter), overlap_(overlap) {}
+  Transfers(Peers& peers, Streams& streams, Reporter& reporter, bool overlap)
+      : peers_(peers), streams_(streams), reporter_(reporter), overlap_(overlap) {}
 
   Ticket start(Job job) {
-    job.exchange.memory = queues_.device_memory();
+    job.exchange.memory = streams_.device_memory();
     std::int64_t sent = 0;
     for (const Message& message : job.exchange.sends) sent += message.bytes;
     if (job.exchange.collective) sent = job.exchange.collective->share_bytes * (job.exchange.collective->ranks - 1);
     Flight flight{std::move(job), nullptr, {}};
     Job& started = flight.job;
     flight.scope = reporter_.begin(started.activity, started.unit, sent);
-    queues_.submit(Queue::network, {started.source.get(), started.target.get()}, [&](Launch launch) {
+    streams_.submit(StreamRole::network, {started.source.get(), started.target.get()}, [&](Launch launch) {
       flight.transfer = peers_.start(started.exchange, {started.source, started.target});
-      // On an accelerator, a complete transfer is one that is in the queue.
-      if (launch.queue != Queue::host) peers_.wait(flight.transfer.get(), awaiting(started));
+      // On an accelerator, a complete transfer is one that is in the stream.
+      if (launch.stream != StreamRole::host) peers_.wait(flight.transfer.get(), awaiting(started));
     });
-    if (queues_.accelerated() && started.then) std::exchange(started.then, nullptr)();
+    if (streams_.accelerated() && started.then) std::exchange(started.then, nullptr)();
 
     const Ticket ticket = finished_ + flights_.size() + 1;
     for (const Buffer& buffer : {started.source, started.target}) {
       if (!buffer) continue;
       buffer->last_transfer = ticket;
-      if (!overlap_) queues_.order(Queue::compute, *buffer);
+      if (!overlap_) streams_.order(StreamRole::compute, *buffer);
     }
     flights_.push_back(std::move(flight));
     finish(overlap_ ? ticket - std::min(ticket, most_in_flight) : ticket);
@@ -70,7 +70,7 @@ class Transfers {
     }
   }
 
-  void finish(const Block& block) { finish(block.last_transfer); }
+  void finish(const Allocation& allocation) { finish(allocation.last_transfer); }
   void finish_all() { finish(finished_ + flights_.size()); }
   [[nodiscard]] bool idle() const { return flights_.empty(); }
 
@@ -94,7 +94,7 @@ class Transfers {
   }
 
   Peers& peers_;
-  Queues& queues_;
+  Streams& streams_;
   Reporter& reporter_;
   bool overlap_;
   std::list<Flight> flights_;

@@ -28,7 +28,7 @@ class Homes {
       const Shard& shard = shards[index];
       if (!shard.on_disk()) continue;
       while (caches_.size() < all_arrays.size()) {
-        caches_.emplace_back(context.allocator, context.queues, backing_,
+        caches_.emplace_back(context.allocator, context.streams, backing_,
                              shards.reserves().pages.bytes[all_arrays[caches_.size()]]);
       }
       first_pages_.resize(shards.size());
@@ -47,7 +47,7 @@ class Homes {
   [[nodiscard]] bool any_disk() const { return any_disk_; }
   [[nodiscard]] bool has_failed() const { return !backing_.failure.empty(); }
 
-  /// On all ranks, or all of a circle. It costs nothing unless one of them has state on a disk.
+  /// On all ranks, or all of the ConnectedRanks. It costs nothing unless one of them has state on a disk.
   void require_sound() { require_sound(context_.peers); }
   void require_sound(Peers& peers) {
     if (any_disk_) compare_failures(peers);

@@ -8,7 +8,7 @@
 
 #include <zerocore/engine/binding/placing.hpp>
 #include <zerocore/engine/context.hpp>
-#include <zerocore/engine/ranks/division.hpp>
+#include <zerocore/engine/ranks/partition.hpp>
 
 namespace zerocore::detail {
 
@@ -24,8 +24,8 @@ struct HomeBuffers {
 struct Shard : PlacedChunk {
   std::size_t index;
   std::uint32_t squared;  ///< See StateArrays.
-  Division among_shards;
-  Division among_replicas;
+  Partition among_shards;
+  Partition among_replicas;
 
   std::vector<Piece> pieces;
   std::vector<Row> rows;            ///< The pieces, as kernels take them.
@@ -41,8 +41,8 @@ struct Shard : PlacedChunk {
       : PlacedChunk(placed),
         index(number),
         squared(squared_bits(context.moments(chunk))),
-        among_shards(context.groups.among_shards(chunk)),
-        among_replicas(context.groups.among_replicas(chunk)) {
+        among_shards(context.splits.among_shards(chunk)),
+        among_replicas(context.splits.among_replicas(chunk)) {
     if (!chunk.held()) return;
     pieces = context.layout.pieces(chunk, chunk.own_shard());
     for (const ParamId param : chunk.params)
@@ -77,9 +77,9 @@ struct Shard : PlacedChunk {
     return sum_offset() + among_replicas.own_offset() * sum_bytes();
   }
 
-  /// The queue on which its state is worked on.
-  [[nodiscard]] Queue queue() const {
-    return residence.memory == Memory::device || residence.windowed() ? Queue::compute : Queue::host;
+  /// The stream on which its state is worked on.
+  [[nodiscard]] StreamRole stream() const {
+    return residence.memory == Memory::device || residence.windowed() ? StreamRole::compute : StreamRole::host;
   }
 };
 
@@ -91,19 +91,20 @@ inline std::vector<StateField> fields_in(const ChunkFormat& format) {
   return fields;
 }
 
-/// Owns all lasting memory: every chunk's shard, and where it lives. The homes are allocated later, by `house`.
+/// Owns all lasting memory: every chunk's shard, and where it lives. The homes are allocated later, by
+/// `allocate_homes`.
 class Shards {
  public:
   ZEROCORE_DETAIL_RARE explicit Shards(Context& context) : context_(context) {
     AnyPlacement& placement = *context.policies.placement;
-    const bool accelerated = context.queues.accelerated();
+    const bool accelerated = context.streams.accelerated();
     const std::vector<PlacedChunk> chunks = place_chunks(context.layout, context.formats, placement, accelerated);
     reserves_ = {chunks, accelerated && placement.adapts(), context.settings.chunk_bytes,
                  placement.page_memory_bytes()};
     shards_.reserve(chunks.size());
     for (const PlacedChunk& placed : chunks) {
       Shard& shard = shards_.emplace_back(context, placed, shards_.size());
-      shard.whole = allocate(shard, context.queues.device_memory(), MemoryKind::weights, shard.whole_bytes());
+      shard.whole = allocate(shard, context.streams.device_memory(), MemoryKind::weights, shard.whole_bytes());
     }
   }
 
@@ -114,7 +115,7 @@ class Shards {
   [[nodiscard]] const std::array<Buffer, 2>& gradient_staging() const { return gradient_staging_; }
 
   /// Gives a chunk its first home. If that throws OutOfMemory, nothing has changed.
-  ZEROCORE_DETAIL_RARE void house(std::size_t index, Memory memory) {
+  ZEROCORE_DETAIL_RARE void allocate_homes(std::size_t index, Memory memory) {
     shards_[index].home = allocate_home(shards_[index], memory);
     shards_[index].residence.memory = memory;
   }

@@ -49,21 +49,22 @@ struct Span {
             shard->squared};
   }
 
-  [[nodiscard]] std::array<Block*, all_arrays.size()> blocks() const {
-    std::array<Block*, all_arrays.size()> all{};
+  [[nodiscard]] std::array<Allocation*, all_arrays.size()> allocations() const {
+    std::array<Allocation*, all_arrays.size()> all{};
     std::ranges::transform(places, all.begin(), [](const Place& place) { return place.buffer.get(); });
     return all;
   }
 
   [[nodiscard]] bool is_on_host() const {
-    return std::ranges::none_of(blocks(), [](Block* block) { return block && block->memory == Memory::device; });
+    return std::ranges::none_of(
+        allocations(), [](Allocation* allocation) { return allocation && allocation->memory == Memory::device; });
   }
 
   /// Calls `copy(place here, place in other, bytes)` for each run of bytes that holds a field in [begin, end).
   template <class Copy>
   void pair_with(const Span& other, StateField field, const Copy& copy) const {
     const ChunkFormat& format = shard->format;
-    const std::int64_t count = round_up(end - begin, grain);
+    const std::int64_t count = round_up(end - begin, element_alignment);
     const auto pair = [&](Array array, const auto& start_in, std::int64_t bytes_each, std::int64_t granule = 1) {
       if (!places[array].buffer || bytes_each == 0) return;
       const auto find = [&](const Span& span) {

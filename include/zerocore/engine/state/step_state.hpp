@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include <zerocore/engine/memory/block.hpp>
+#include <zerocore/engine/memory/buffer.hpp>
 #include <zerocore/engine/ranks/bit_set.hpp>
 
 namespace zerocore::detail {
@@ -14,15 +14,15 @@ namespace zerocore::detail {
 struct SumState {
   bool filled = false;
   bool measured = false;  ///< Its statistics are up to date.
-  /// An opening writes straight into it, which saves a pass. Other openings that commit meanwhile wait in `parked`.
+  /// A handle writes straight into it, which saves a pass. Other handles that commit meanwhile wait in `parked`.
   bool lent = false;
   std::vector<Buffer> parked;
   /// The fp32 buffer starts with the step's only gradient so far, still in 16 bits. That is exact, and saves widening
   /// it and reading it wide.
   bool narrow = false;
   Buffer spare;  ///< Room for a narrow gradient that was still being written when a second one began.
-  std::int64_t openings = 0;
-  std::int64_t additions = 0;   ///< Of openings or of the ranks' means, but for one that wrote straight into it.
+  std::int64_t times_opened = 0;
+  std::int64_t additions = 0;   ///< Of commits or of the ranks' means, but for one that wrote straight into it.
   std::uint64_t roundings = 0;  ///< Each takes other random bits.
 };
 
@@ -30,12 +30,12 @@ struct SumState {
 struct StepState {
   float loss_scale;
   std::vector<SumState> sums;
-  BitSet present;          ///< The parameters with a gradient: on this rank, until the ranks have met at the step.
-  BitSet given;            ///< Those to which this rank has given one.
-  bool committed = false;  ///< This rank has committed an opening.
-  bool spoiled = false;    ///< A pass or an opening was dropped unfinished.
-  std::string objection;   ///< Why this step must not be taken. All ranks then throw it, as a UsageError.
-  std::string objection_if_empty;  ///< The same, but only if no rank has any gradient.
+  BitSet present;                ///< The parameters with a gradient: on this rank, until the step unites the ranks.
+  BitSet given;                  ///< Those to which this rank has given one.
+  bool committed = false;        ///< This rank has committed gradients.
+  bool abandoned = false;        ///< A Pass or Gradients was dropped unfinished.
+  std::string refusal;           ///< Why this step must not be taken. All ranks then throw it, as a UsageError.
+  std::string refusal_if_empty;  ///< The same, but only if no rank has any gradient.
 
   StepState(float scale, std::size_t chunks, std::size_t params)
       : loss_scale(scale), sums(chunks), present(params), given(params) {}

@@ -14,7 +14,8 @@ namespace zerocore::detail {
 /// Reads and writes a shard's state as fp32 in host memory, whatever its storage and wherever it lives. State on an
 /// accelerator passes through a small buffer that is reserved for it.
 ///
-/// A range lies within one piece. It starts at a multiple of the grain, and ends at one or at the end of the piece.
+/// A range lies within one piece. It starts at a multiple of `element_alignment`, and ends at one or at the end of the
+/// piece.
 class Windows {
  public:
   /// A good number of elements for one call.
@@ -22,7 +23,7 @@ class Windows {
 
   ZEROCORE_DETAIL_RARE Windows(Context& context, Shards& shards, Homes& homes) : context_(context), homes_(homes) {
     std::int64_t bytes = 0;
-    for (std::size_t index = 0; index < shards.size() && context.queues.accelerated(); ++index) {
+    for (std::size_t index = 0; index < shards.size() && context.streams.accelerated(); ++index) {
       if (!shards[index].chunk.held()) continue;
       const std::int64_t elements = std::min(size, shards[index].chunk.shard_size);
       const ChunkFormat& format = shards[index].format;
@@ -64,10 +65,10 @@ class Windows {
         values.resize(to_size(std::min(size, span.end - at)));
         Place place = span.sum_at(at, type);
         if (!span.is_on_host()) {
-          context_.queues.copy({buffer_}, place, std::ssize(values) * bytes_of(type));
+          context_.streams.copy({buffer_}, place, std::ssize(values) * bytes_of(type));
           place = {buffer_};
         }
-        context_.queues.order(Queue::host, *place.buffer);
+        context_.streams.order(StreamRole::host, *place.buffer);
         widen(place.data(), type, values);
         see(at - in_shard, values);
       }
@@ -88,14 +89,14 @@ class Windows {
     const Homes::Uses uses = field.is_master() ? Homes::Uses{{{use, Use::none, use}}}
                                                : Homes::Uses{{{Use::none, Use::none, Use::none, use}}};
     const auto on_host = [&](const Span& span) {
-      context_.queues.submit(Queue::host, span.blocks(), [&](Launch) { convert(span); });
+      context_.streams.submit(StreamRole::host, span.allocations(), [&](Launch) { convert(span); });
     };
     homes_.visit(shard, uses, in_shard, in_shard + count, [&](const Span& span) {
       if (span.is_on_host()) return on_host(span);
       for (std::int64_t at = span.begin; at < span.end; at += size) {
         const Span staged = stage(span, at);
         const auto copy = [&](const Place& here, const Place& home, std::int64_t bytes) {
-          use == Use::read ? context_.queues.copy(here, home, bytes) : context_.queues.copy(home, here, bytes);
+          use == Use::read ? context_.streams.copy(here, home, bytes) : context_.streams.copy(home, here, bytes);
         };
         if (use == Use::read) staged.pair_with(span, field, copy);
         on_host(staged);

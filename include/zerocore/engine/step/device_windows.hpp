@@ -17,7 +17,7 @@ class DeviceWindows {
       : context_(context), elements_(sizes.elements) {
     for (PerArray<Place>& window : windows_) {
       for (const Array array : all_arrays) {
-        window[array] = {context.allocator.allocate(context.queues.device_memory(), MemoryKind::buffers,
+        window[array] = {context.allocator.allocate(context.streams.device_memory(), MemoryKind::buffers,
                                                     sizes.bytes[array], "updating state that lives on the host")};
       }
     }
@@ -39,7 +39,7 @@ class DeviceWindows {
       if (!shard.keeps_weights()) window.places[Array::weights] = {};
 
       context_.copy(shard.chunk, window.sum_at(at, sum_type), source.sum_at(at, sum_type),
-                    round_up(window.end - at, grain) * bytes_of(sum_type));
+                    round_up(window.end - at, element_alignment) * bytes_of(sum_type));
       copy(window, source, true);
       launch(window);
       copy(window, target, false);

@@ -28,29 +28,29 @@ void with_no_way_back(const Work& work) {
 /// left half applied for want of memory.
 class Executor {
  public:
-  ZEROCORE_DETAIL_RARE Executor(Context& context, Shards& shards, Homes& homes, Backlog& backlog, WeightFlow& weights,
-                                const Sums& sums, const Progress& progress)
+  ZEROCORE_DETAIL_RARE Executor(Context& context, Shards& shards, Homes& homes, DeferredUpdates& deferred,
+                                WeightFlow& weights, const Sums& sums, const Progress& progress)
       : context_(context),
         shards_(shards),
-        backlog_(backlog),
+        deferred_(deferred),
         weights_(weights),
         sums_(sums),
         updater_(context, shards, homes, sums, progress, decision_),
         measure_(context, shards),
         transform_(context, shards, weights) {
     updater_.norms_of = [this](ParamId param) { return measure_.norms_of(param); };
-    backlog.update = [this](const std::vector<std::size_t>& chunks) {
+    deferred.update = [this](const std::vector<std::size_t>& chunks) {
       std::vector<UpdatePart> parts;
       for (const std::size_t chunk : chunks) parts.push_back({chunk, shards_[chunk].pieces});
       with_no_way_back([&] { updater_.run(Phase::apply, parts); });
     };
   }
 
-  /// On all ranks. Under Options::defer_update it leaves most of the work in the backlog.
+  /// On all ranks. Under Options::defer_update it leaves most of the work to DeferredUpdates.
   void run(Decision decision) {
     decision_ = std::move(decision);
     context_.policies.arithmetic->fix_settings(context_.policies.update->group_count());
-    sums_.alarm() = 0;
+    sums_.non_finite_flag() = 0;
     unchecked_ = true;
     measure_.run(updater_, decision_);
     apply_and_publish();
@@ -61,9 +61,9 @@ class Executor {
   /// Waits for this rank's part of the last update. The first call after it says whether a new master is not finite.
   [[nodiscard]] bool has_left_bad_masters() {
     if (!std::exchange(unchecked_, false)) return false;
-    backlog_.catch_up();
-    context_.queues.order(Queue::host, sums_.stats_block());
-    return sums_.alarm() != 0;
+    deferred_.catch_up();
+    context_.streams.order(StreamRole::host, sums_.stats_allocation());
+    return sums_.non_finite_flag() != 0;
   }
 
  private:
@@ -82,7 +82,7 @@ class Executor {
       const Shard& shard = shards_[chunk];
       if (!shard.chunk.held() || context_.formats.rule_of(shard.chunk).on_matrices) continue;
       if (context_.settings.defer_update && may_defer(context_.manifest, shard.chunk)) {
-        backlog_.add(chunk);
+        deferred_.add(chunk);
         continue;
       }
       parts.push_back({chunk, shard.pieces});
@@ -93,7 +93,7 @@ class Executor {
 
   Context& context_;
   Shards& shards_;
-  Backlog& backlog_;
+  DeferredUpdates& deferred_;
   WeightFlow& weights_;
   const Sums& sums_;
   Decision decision_;

@@ -35,7 +35,7 @@ class MeasurePhase {
     }
     if (parts.empty()) return;
     updater.run(Phase::measure, parts);
-    context_.queues.order(Queue::host, *stats_);
+    context_.streams.order(StreamRole::host, *stats_);
 
     first_norm_.resize(context_.manifest.parameter_count());
     std::vector<double> squares;

@@ -84,7 +84,7 @@ ZEROCORE_DETAIL_RARE inline TrainingStalled explain_stall(const StepRecord& step
             StallCause::bad_pass};
   }
   return {symptom + weights +
-              "The gradients hold infinities but no NaN, and the scale is at its floor: let it go lower, or use bf16",
+              "The gradients hold infinities but no NaN, and the loss scale is at its minimum: lower that, or use bf16",
           StallCause::scale_at_floor};
 }
 

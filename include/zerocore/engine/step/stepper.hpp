@@ -10,9 +10,9 @@
 
 #include <zerocore/engine/flow/agreement.hpp>
 #include <zerocore/engine/step/executor.hpp>
+#include <zerocore/engine/step/gradient_summary.hpp>
 #include <zerocore/engine/step/settings_check.hpp>
 #include <zerocore/engine/step/stall.hpp>
-#include <zerocore/engine/step/survey.hpp>
 
 namespace zerocore::detail {
 
@@ -37,7 +37,7 @@ struct StepParts {
 class Stepper : StepParts {
  public:
   explicit Stepper(const StepParts& parts)
-      : StepParts(parts), survey_(context, shards, windows, sums, step, progress) {}
+      : StepParts(parts), summary_(context, shards, windows, sums, step, progress) {}
 
   [[nodiscard]] bool is_prepared() const { return prepared_.has_value(); }
   [[nodiscard]] const StepRecord& record() const { return prepared_->record; }
@@ -60,17 +60,17 @@ class Stepper : StepParts {
                                  (executor.has_left_bad_masters() ? bad_masters : 0);
     const bool tallying =
         tally_on_arrival_ && (own & discard) == 0 && is_finite(prepared.unscale) && prepared.unscale > 0;
-    const Agreement::Flags flags = agreement.meet("step()", own, [&] {
+    const Agreement::Flags flags = agreement.rendezvous("step()", own, [&] {
       const Arrival arrival{hash_of(settings(options.gradient_factor)),
-                            tallying ? tally(filled_chunks(), prepared.unscale) : Tally{}};
-      return Agreement::Baggage{bit_cast<Words>(arrival), &step.present};
+                            tallying ? tally(filled_chunks(), prepared.unscale) : GradientTotals{}};
+      return Agreement::Payload{bit_cast<Words>(arrival), &step.present};
     });
     StepRecord& record = prepared.record;
     std::exception_ptr refusal;
     prepared.tally.discarded = true;
     try {
       agreement.settle_edits();
-      if ((flags & bad_masters) != 0) require_mended();
+      if ((flags & bad_masters) != 0) require_finite_again();
       if ((flags & discard) == 0) measure(prepared, options, flags);
     } catch (const UsageError&) {
       refusal = std::current_exception();
@@ -79,7 +79,7 @@ class Stepper : StepParts {
     }
     prepared.tally.in_halves = (flags & may_veto) != 0;
     if (Peers* others = context.connection->norm_peers.get())
-      prepared.tally = survey_.merge(others->all_gather_one(prepared.tally, Survey::awaiting));
+      prepared.tally = summary_.merge(others->all_gather_one(prepared.tally, GradientSummary::awaiting));
 
     if (prepared.tally.discarded) {
       prepared.chunks.clear();
@@ -101,7 +101,7 @@ class Stepper : StepParts {
       std::rethrow_exception(refusal);
     }
     record.diagnosed = (flags & diagnose) != 0;
-    if (record.diagnosed) record.diagnoses = survey_.diagnose(prepared.chunks, prepared.unscale);
+    if (record.diagnosed) record.diagnoses = summary_.diagnose(prepared.chunks, prepared.unscale);
     if (record.diagnosed || !prepared.bad_weight.empty()) homes.require_sound();
     prepared_ = std::move(prepared);
     // Without a verdict to wait for, other ranks go on to the next step, and this one may have to serve their commits.
@@ -153,52 +153,53 @@ class Stepper : StepParts {
   static constexpr Agreement::Flags may_veto = 64;
   static constexpr Agreement::Flags veto = 1;
 
-  /// What a rank brings to the step's meetings.
+  /// What a rank brings to the step's collective calls.
   struct Arrival {
     std::uint64_t settings_hash = 0;
-    Tally tally{};
+    GradientTotals tally{};
   };
-  using Words = decltype(Agreement::Baggage::words);
+  using Words = decltype(Agreement::Payload::words);
 
   struct Prepared {
     StepRecord record;
     Reporter::Scope scope;
     std::vector<std::size_t> chunks{};  ///< Those in which any parameter has a gradient.
     double unscale = 1;
-    Tally tally{};
+    GradientTotals tally{};
     std::string bad_weight{};
   };
 
   [[nodiscard]] Agreement::Flags flags_for(const StepOptions& options, bool discarding) const {
-    return (discarding     ? discard
-            : step.spoiled ? discard | unfinished
-                           : 0) |
-           (options.diagnostics ? diagnose : 0) | (step.objection.empty() ? 0 : objected) |
-           (step.objection_if_empty.empty() ? 0 : objected_if_empty);
+    return (discarding       ? discard
+            : step.abandoned ? discard | unfinished
+                             : 0) |
+           (options.diagnostics ? diagnose : 0) | (step.refusal.empty() ? 0 : objected) |
+           (step.refusal_if_empty.empty() ? 0 : objected_if_empty);
   }
 
-  [[noreturn]] ZEROCORE_DETAIL_RARE void refuse(const std::string& own_objection) {
-    throw UsageError(context.peers.first_text(own_objection, {"say why it refuses the step"}) +
+  [[noreturn]] ZEROCORE_DETAIL_RARE void refuse(const std::string& own_refusal) {
+    throw UsageError(context.peers.first_text(own_refusal, {"say why it refuses the step"}) +
                      ". This step's gradients were dropped");
   }
 
-  /// After a deferred update that sounded the alarm. The program may have loaded or written other masters since.
-  ZEROCORE_DETAIL_RARE void require_mended() {
+  /// After a deferred update that made some master non-finite. The program may have loaded or written other masters
+  /// since.
+  ZEROCORE_DETAIL_RARE void require_finite_again() {
     const std::vector<ParamId> bad = find_bad_masters(context, shards, windows);
     homes.require_sound();
     if (!bad.empty()) throw explain_bad_update(context, bad);
   }
 
-  [[nodiscard]] std::function<void(Facts&)> settings(double gradient_factor) const {
-    return [this, gradient_factor](Facts& facts) {
-      facts.add({"the gradient factor is ", gradient_factor});
-      state_step_settings(facts, context.policies, context.manifest, progress.frozen);
+  [[nodiscard]] std::function<void(Fingerprint&)> settings(double gradient_factor) const {
+    return [this, gradient_factor](Fingerprint& fingerprint) {
+      fingerprint.add({"the gradient factor is ", gradient_factor});
+      add_step_settings(fingerprint, context.policies, context.manifest, progress.frozen);
     };
   }
 
   static Arrival arrival_in(const Request& request) { return bit_cast<Arrival>(request.units); }
 
-  /// After a meeting. Once the ranks are known to hold the same settings, they find the same faults in them.
+  /// After a collective call. Once the ranks are known to hold the same settings, they find the same faults in them.
   ZEROCORE_DETAIL_RARE void require_settings(double gradient_factor) {
     const auto differ = [](const Request& a, const Request& b) {
       return arrival_in(a).settings_hash != arrival_in(b).settings_hash;
@@ -220,10 +221,10 @@ class Stepper : StepParts {
   }
 
   void measure(Prepared& prepared, const StepOptions& options, Agreement::Flags flags) {
-    if ((flags & objected) != 0) refuse(step.objection);
+    if ((flags & objected) != 0) refuse(step.refusal);
     require_settings(options.gradient_factor);
     agreement.unite(step.present);
-    if ((flags & objected_if_empty) != 0 && step.present.list<ParamId>().empty()) refuse(step.objection_if_empty);
+    if ((flags & objected_if_empty) != 0 && step.present.list<ParamId>().empty()) refuse(step.refusal_if_empty);
     std::vector<ParamId>& missing = prepared.record.without_gradient;
     for (std::size_t index = 0; index < context.manifest.parameter_count(); ++index) {
       const bool expected = context.manifest.spec(ParamId(index)).trainable && !progress.frozen.contains(index);
@@ -244,16 +245,16 @@ class Stepper : StepParts {
     std::vector<std::size_t> held;
     std::ranges::copy_if(prepared.chunks, std::back_inserter(held),
                          [&](std::size_t chunk) { return shards[chunk].chunk.held(); });
-    std::vector<Tally> tallies;
+    std::vector<GradientTotals> tallies;
     if (tally_on_arrival_) {
       sums.complete(held);  // A tensor-parallel part gets zeros if only other parts had a gradient.
       for (const Request& request : agreement.arrivals()) tallies.push_back(arrival_in(request).tally);
     } else {
-      tallies = context.peers.all_gather_one(tally(held, prepared.unscale), Survey::awaiting);
+      tallies = context.peers.all_gather_one(tally(held, prepared.unscale), GradientSummary::awaiting);
     }
-    with_no_way_back([&] { prepared.tally = survey_.merge(tallies); });
+    with_no_way_back([&] { prepared.tally = summary_.merge(tallies); });
     if (prepared.tally.disk_failed) homes.require_sound();
-    if (prepared.tally.non_finite) prepared.record.non_finite = survey_.list_non_finite(held, prepared.unscale);
+    if (prepared.tally.non_finite) prepared.record.non_finite = summary_.list_non_finite(held, prepared.unscale);
   }
 
   [[nodiscard]] std::vector<std::size_t> filled_chunks() const {
@@ -265,24 +266,24 @@ class Stepper : StepParts {
   }
 
   /// Completes these sums, and gives this rank's part of the norm.
-  Tally tally(std::span<const std::size_t> chunks, double unscale) {
+  GradientTotals tally(std::span<const std::size_t> chunks, double unscale) {
     sums.complete(chunks);
-    Tally own;
-    with_no_way_back([&] { own = survey_.tally(chunks, unscale); });
+    GradientTotals own;
+    with_no_way_back([&] { own = summary_.tally(chunks, unscale); });
     own.disk_failed = homes.has_failed();
     return own;
   }
 
   ZEROCORE_DETAIL_RARE void take_verdict(bool vetoing) {
     const Agreement::Flags flags =
-        agreement.meet("the end of the step", (vetoing ? veto : 0) | (step.objection.empty() ? 0 : objected),
-                       [&] { return Agreement::Baggage{bit_cast<Words>(Arrival{hash_of(settings(1))})}; });
+        agreement.rendezvous("the end of the step", (vetoing ? veto : 0) | (step.refusal.empty() ? 0 : objected),
+                             [&] { return Agreement::Payload{bit_cast<Words>(Arrival{hash_of(settings(1))})}; });
     bool vetoed = (flags & veto) != 0;
     std::exception_ptr refusal;
     try {
       if (!vetoed) {  // All of these may have changed since the first half.
         agreement.settle_edits();
-        if ((flags & objected) != 0) refuse(step.objection);
+        if ((flags & objected) != 0) refuse(step.refusal);
         require_settings(1);
         try_rule();
       }
@@ -322,8 +323,8 @@ class Stepper : StepParts {
     return worst == sound;
   }
 
-  Survey survey_;
-  /// Every sum is complete once its commits have been served, so one exchange is both the meeting and the norm.
+  GradientSummary summary_;
+  /// Every sum is complete once its commits have been served, so one exchange is both the collective call and the norm.
   bool tally_on_arrival_ = std::ranges::none_of(context.layout.chunks(), &Chunk::reduces_at_step);
   /// Every rank makes the same update, and so finds the same faults in it.
   bool replicated_ = std::ranges::all_of(context.layout.chunks(),

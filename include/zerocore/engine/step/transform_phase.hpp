@@ -22,14 +22,14 @@ class TransformPhase {
         shards_(shards),
         weights_(weights),
         schedules_(context.manifest, context.layout, context.formats,
-                   MatrixSchedule::Sizes::of(context.queues.accelerated(), context.settings.fp32_matrices,
+                   MatrixSchedule::Sizes::of(context.streams.accelerated(), context.settings.fp32_matrices,
                                              context.settings.chunk_bytes)) {
     if (schedules_.slots == 0) return;
     kernels_ = context.policies.arithmetic->make_matrix_kernels();
     const auto reserve = [&](Memory memory, std::int64_t bytes) {
       return context.allocator.allocate(memory, MemoryKind::buffers, bytes, "the update rule's whole matrices");
     };
-    const Memory device = context.queues.device_memory();
+    const Memory device = context.streams.device_memory();
     const MatrixSchedule::Needs& needs = schedules_.needs;
     while (slots_.size() < schedules_.slots) {
       slots_.push_back({reserve(device, needs.pieces), reserve(Memory::host, may_be_offloaded() ? needs.pieces : 0),
@@ -68,7 +68,7 @@ class TransformPhase {
           shard.chunk.held() && shard.chunk.trainable && context_.formats.rule_of(shard.chunk).on_matrices;
       if (on_matrices && shard.residence.behind_bus()) return true;
     }
-    return context_.queues.accelerated() && context_.policies.placement->adapts();
+    return context_.streams.accelerated() && context_.policies.placement->adapts();
   }
 
   Slot& slot(std::size_t wave) { return slots_[wave % slots_.size()]; }
@@ -104,7 +104,7 @@ class TransformPhase {
     std::vector<ScheduledMatrix> owned;
     std::ranges::copy_if(
         schedule_->waves()[wave].matrices, std::back_inserter(owned), [&](const ScheduledMatrix& matrix) {
-          return matrix.owner == schedule_->team().own_member() && present.contains(matrix.param.index());
+          return matrix.owner == schedule_->holders().own_member() && present.contains(matrix.param.index());
         });
     std::byte* data = slot(wave).matrices->data;
     for (auto first = owned.begin(); first != owned.end();) {
@@ -113,7 +113,7 @@ class TransformPhase {
       const MatrixBatch batch{data, first->rows, first->columns, end - first};
       const Chunk& chunk = context_.layout.chunk_of(first->param);
       const auto scope = context_.reporter.begin(Activity::transform, context_.unit_name(chunk));
-      QueuedMatrixWork work(context_.queues, *kernels_, {slot(wave).matrices, scratch_, stats_}, schedule_->type(),
+      StreamMatrixWork work(context_.streams, *kernels_, {slot(wave).matrices, scratch_, stats_}, schedule_->type(),
                             batch, context_.formats.rule_of(chunk).scratch_count, !context_.settings.fp32_matrices);
       work.finish(context_.rule(chunk).transform(to_size(first->group), work, work.given()));
       data += bytes(batch.count * batch.stride());
@@ -136,8 +136,8 @@ class TransformPhase {
   void exchange(std::size_t index, const BitSet& present, bool to_owners) {
     const Wave& wave = schedule_->waves()[index];
     Slot& buffers = slot(index);
-    const Team& team = schedule_->team();
-    const int rank = team.own_member();
+    const RankGroup& holders = schedule_->holders();
+    const int rank = holders.own_member();
     Exchange exchange;
     std::vector<Message>& as_holder = to_owners ? exchange.sends : exchange.receives;
     std::vector<Message>& as_owner = to_owners ? exchange.receives : exchange.sends;
@@ -149,22 +149,22 @@ class TransformPhase {
       const Place staged{buffers.pieces, bytes(segment.staged + own.in_param - segment.own.in_param)};
       if (matrix.owner != rank) {
         if (own.size > 0 && (!to_owners || schedule_->supplies(matrix)))
-          as_holder.push_back({team.rank_of(0, matrix.owner), staged.data(), bytes(own.size)});
+          as_holder.push_back({holders.rank_of(0, matrix.owner), staged.data(), bytes(own.size)});
         continue;
       }
       const int shards = context_.layout.chunk_of(matrix.param).shards;
-      const int first = to_owners ? rank - rank % shards : 0, end = to_owners ? first + shards : team.members();
+      const int first = to_owners ? rank - rank % shards : 0, end = to_owners ? first + shards : holders.members();
       for (int holder = first; holder < end; ++holder) {
         const Piece part = matrix.part_of(context_.layout.piece(matrix.param, holder % shards));
         if (part.size == 0) continue;
         const Place in_whole = whole + bytes(part.in_param - matrix.in_param);
         if (holder != rank) {
-          as_owner.push_back({team.rank_of(0, holder), in_whole.data(), bytes(part.size)});
+          as_owner.push_back({holders.rank_of(0, holder), in_whole.data(), bytes(part.size)});
         } else {
-          context_.queues.copy(to_owners ? in_whole : staged, to_owners ? staged : in_whole, bytes(part.size));
+          context_.streams.copy(to_owners ? in_whole : staged, to_owners ? staged : in_whole, bytes(part.size));
         }
       }
-      whole.offset += bytes(round_up(matrix.size(), grain));
+      whole.offset += bytes(round_up(matrix.size(), element_alignment));
     }
     if (exchange.sends.empty() && exchange.receives.empty()) return;
     const std::string& unit = context_.unit_name(context_.layout.chunk_of(wave.matrices.front().param));

@@ -43,7 +43,7 @@ class Updater {
   /// Gives a parameter's norms to a LayerwiseRule. It is asked in Phase::apply.
   std::function<ParamNorms(ParamId)> norms_of;
 
-  /// Passes over the parameters that have no gradient. A GPU takes all parts that it holds and that share their code in
+  /// Skips the parameters that have no gradient. A GPU takes all parts that it holds and that share their code in
   /// one launch. `then` is called on each part in turn, once its work is queued or done.
   void run(Phase phase, std::span<const UpdatePart> parts, const std::function<void(const UpdatePart&)>& then = {}) {
     std::vector<const ChunkCode*> launched;
@@ -54,13 +54,13 @@ class Updater {
       for (const UpdatePart& other : parts) {
         if (on_device(other) && code(other) == code(part)) alike.push_back({other, Homes::whole(shards_[other.chunk])});
       }
-      launch(phase, alike, Queue::compute);
+      launch(phase, alike, StreamRole::compute);
     }
     for (const UpdatePart& part : parts) {
       if (shards_[part.chunk].residence.windowed()) run_elsewhere(phase, part);
     }
     for (const UpdatePart& part : parts) {
-      if (shards_[part.chunk].queue() == Queue::host) run_elsewhere(phase, part);
+      if (shards_[part.chunk].stream() == StreamRole::host) run_elsewhere(phase, part);
       if (then) then(part);
     }
   }
@@ -89,15 +89,15 @@ class Updater {
 
     const Shard& shard = shards_[part.chunk];
     const auto work = [&](const Span& span) {
-      const auto on = [&](Queue queue, const Job& job) { launch(phase, {&job, 1}, queue); };
+      const auto on = [&](StreamRole stream, const Job& job) { launch(phase, {&job, 1}, stream); };
       if (shard.residence.windowed()) {  // on a stream of the library's, where it does not queue behind the model
         windows_.pass(span, decision_.sum_types[part.chunk], [&](const Span& copy) {
-          on(Queue::network, {part, copy});
+          on(StreamRole::network, {part, copy});
         });
       } else if (phase == Phase::measure && shard.on_disk()) {
         measure_page(part, span);
       } else {
-        on(Queue::host, {part, span});
+        on(StreamRole::host, {part, span});
       }
       if (phase == Phase::apply) homes_.upload_weights(span);
     };
@@ -111,7 +111,7 @@ class Updater {
     const std::size_t terms = context_.formats.rule_of(page.shard->chunk).norm_count;
     std::vector<GradientStats> found(terms * part.pieces.size());
     const Job job{part, page, found.data()};
-    launch(Phase::measure, {&job, 1}, Queue::host);
+    launch(Phase::measure, {&job, 1}, StreamRole::host);
     auto* total = reinterpret_cast<GradientStats*>(part.stats.data());
     const GradientStats* next = found.data();
     for (std::size_t term = 0; term < terms; ++term) {
@@ -124,31 +124,31 @@ class Updater {
     }
   }
 
-  /// The jobs have one code.
-  void launch(Phase phase, std::span<const Job> jobs, Queue queue) {
+  /// All the jobs share one ChunkCode.
+  void launch(Phase phase, std::span<const Job> jobs, StreamRole stream) {
     std::vector<Reporter::Scope> scopes;
-    blocks_.clear();
+    used_.clear();
     updates_.resize(jobs.size());
     for (std::size_t i = 0; i < jobs.size(); ++i) {
-      const std::array blocks = jobs[i].span.blocks();
-      blocks_.insert(blocks_.end(), blocks.begin(), blocks.end());
-      blocks_.push_back(jobs[i].part.matrix.buffer.get());
+      const std::array allocations = jobs[i].span.allocations();
+      used_.insert(used_.end(), allocations.begin(), allocations.end());
+      used_.push_back(jobs[i].part.matrix.buffer.get());
       describe(phase, jobs[i], updates_[i]);
     }
-    const UpdatePass pass{phase, updates_, decision_.factor, &sums_.alarm(),
+    const UpdatePass pass{phase, updates_, decision_.factor, &sums_.non_finite_flag(),
                           static_cast<float>(1 - context_.settings.average_decay.value_or(1))};
-    context_.queues.submit(queue, blocks_, [&](Launch launch) {
+    context_.streams.submit(stream, used_, [&](Launch launch) {
       for (const Job& job : jobs) {
         auto scope = context_.reporter.begin(Activity::update, context_.unit_name(job.span.shard->chunk), 0,
-                                             queue == Queue::host ? traffic(phase, job) : 0);
+                                             stream == StreamRole::host ? traffic(phase, job) : 0);
         if (scope) scopes.push_back(std::move(scope));
       }
       code(jobs.front().part)->state->run(launch, pass);
     });
-    if (queue == Queue::host) return;
+    if (stream == StreamRole::host) return;
     // Each launch writes its own part of these, so none has to wait for another.
-    context_.queues.note_last_work(queue, sums_.stats_block());
-    if (const Buffer& stats = jobs.front().part.stats.buffer) context_.queues.note_last_work(queue, *stats);
+    context_.streams.note_last_work(stream, sums_.stats_allocation());
+    if (const Buffer& stats = jobs.front().part.stats.buffer) context_.streams.note_last_work(stream, *stats);
   }
 
   /// The bytes that a job reads and writes.
@@ -166,7 +166,7 @@ class Updater {
     update.narrow = decision_.sum_types[part.chunk] != DataType::f32;
     update.average = shard.format.averages ? reinterpret_cast<float*>(span.average_at(span.origin).data()) : nullptr;
     update.stats = stats;
-    update.share = shard.chunk.team->share;
+    update.share = shard.chunk.holders->share;
     update.matrix = {nullptr, part.matrix_type == DataType::bf16};
     if (part.matrix.buffer)
       update.matrix.data = part.matrix.data() + std::max<std::int64_t>(span.begin - part.pieces.front().in_shard, 0) *
@@ -179,7 +179,7 @@ class Updater {
       const std::uint64_t key = shard.keys[context_.layout.locate(piece.param).in_list];
       update.rows.push_back(
           {piece.in_shard - job.span.origin, piece.size, context_.manifest.spec(piece.param).group, step,
-           counter_of(key, step, shard.chunk.team->own_part() * context_.layout.size(piece.param) + piece.in_param),
+           counter_of(key, step, shard.chunk.holders->own_part() * context_.layout.size(piece.param) + piece.in_param),
            needs_norms ? norms_of(piece.param) : ParamNorms{}});
     });
   }
@@ -191,7 +191,7 @@ class Updater {
   const Progress& progress_;
   const Decision& decision_;
   DeviceWindows windows_;
-  std::vector<Block*> blocks_;
+  std::vector<Allocation*> used_;
   std::vector<ShardUpdate> updates_;
 };
 

@@ -1,0 +1,148 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include <zerocore/comm/communicator.hpp>
+#include <zerocore/layout/layout.hpp>
+
+namespace zerocore::detail {
+
+/// For each rank, whether it takes part. Empty stands for all of them.
+using RankSet = std::vector<bool>;
+
+/// An array that is divided among some ranks, from the view of one of them. It builds the two collectives that the
+/// engine has: `gather`, and `scatter`, after which the owner of each share sums what it has received.
+class Partition {
+ public:
+  /// A chunk, among the ranks that hold one copy of it. `group` is for their collectives, if they have any.
+  static Partition among_shards(const Chunk& chunk, std::optional<int> group = {}) {
+    return {chunk,
+            group,
+            chunk.own_replica() * chunk.shards,
+            1,
+            chunk.shards,
+            chunk.own_shard(),
+            chunk.stripes,
+            chunk.shard_size,
+            chunk.size()};
+  }
+
+  /// A shard, among the ranks that hold it.
+  static Partition among_replicas(const Chunk& chunk, std::optional<int> group = {}) {
+    const std::int64_t slice = chunk.replica_slice();
+    return {chunk,           group, chunk.own_shard(), chunk.shards, chunk.replicas, chunk.own_replica(),
+            {{0, 0, slice}}, slice, chunk.shard_size};
+  }
+
+  /// Nothing unless these ranks have collectives, and the shares lie end to end.
+  [[nodiscard]] std::optional<Collective> collective(Collective::Kind kind, std::byte* whole, std::byte* own_share,
+                                                     std::int64_t element_bytes) const {
+    if (!has_collectives() || share_ == 0) return std::nullopt;
+    return Collective{kind, whole, own_share, share_ * element_bytes, *group_, members_};
+  }
+
+  [[nodiscard]] bool has_collectives() const { return group_ && contiguous(); }
+  [[nodiscard]] int members() const { return members_; }
+  [[nodiscard]] int own() const { return own_; }
+  [[nodiscard]] int rank_of(int member) const {
+    return holders_->rank_of(holders_->own_part(), first_ + member * stride_);
+  }
+  [[nodiscard]] bool includes(const RankSet& set, int member) const {
+    return set.empty() || set[to_size(rank_of(member))];
+  }
+  [[nodiscard]] bool includes_any(const RankSet& set) const {
+    for (int member = 0; member < members_; ++member) {
+      if (includes(set, member)) return true;
+    }
+    return false;
+  }
+
+  /// The room that one member's share takes.
+  [[nodiscard]] std::int64_t share() const { return share_; }
+  [[nodiscard]] std::int64_t total() const { return total_; }
+  /// Where this rank's share starts in the whole, if it is in one piece.
+  [[nodiscard]] std::int64_t own_offset() const { return std::min(own_ * share_, total_); }
+  [[nodiscard]] bool contiguous() const { return stripes_.size() == 1; }
+
+  /// Calls `visit(offset in the whole, offset in the share, size)` for each slice of a member's share.
+  template <class Visit>
+  void for_each_slice(int member, const Visit& visit) const {
+    for (const Stripe& stripe : stripes_) {
+      const std::int64_t begin = stripe.in_chunk + member * stripe.slice;
+      if (const std::int64_t size = std::min(stripe.slice, total_ - begin); size > 0)
+        visit(begin, stripe.in_shard, size);
+    }
+  }
+
+  /// Sends this rank's share to those that want the whole, and receives theirs if this rank does.
+  [[nodiscard]] Exchange gather(std::byte* whole, std::byte* own_share, std::int64_t element_bytes,
+                                const RankSet& wanting) const {
+    Exchange exchange;
+    for (int member = 0; member < members_; ++member) {
+      if (member == own_) continue;
+      if (includes(wanting, member)) add_share(exchange.sends, member, own_share, element_bytes);
+      if (includes(wanting, own_)) add_slices(exchange.receives, member, whole, element_bytes);
+    }
+    bool by_all = share_ * members_ == total_;
+    for (int member = 0; member < members_; ++member) by_all = by_all && includes(wanting, member);
+    if (by_all) exchange.collective = collective(Collective::Kind::all_gather, whole, own_share, element_bytes);
+    return exchange;
+  }
+
+  /// Sends each member its share of `whole` if this rank gives one. The other givers' arrive in `received`, end to
+  /// end in rank order.
+  [[nodiscard]] Exchange scatter(std::byte* whole, std::byte* received, std::int64_t element_bytes,
+                                 const RankSet& giving) const {
+    Exchange exchange;
+    for (int member = 0; member < members_; ++member) {
+      if (member == own_) continue;
+      if (includes(giving, own_)) add_slices(exchange.sends, member, whole, element_bytes);
+      if (!includes(giving, member)) continue;
+      add_share(exchange.receives, member, received, element_bytes);
+      received += share_ * element_bytes;
+    }
+    return exchange;
+  }
+
+ private:
+  Partition(const Chunk& chunk, std::optional<int> group, int first, int stride, int members, int own,
+            std::vector<Stripe> stripes, std::int64_t share, std::int64_t total)
+      : holders_(chunk.holders.get()),
+        group_(group),
+        first_(first),
+        stride_(stride),
+        members_(members),
+        own_(own),
+        stripes_(std::move(stripes)),
+        share_(share),
+        total_(total) {}
+
+  /// This rank's share, held by itself.
+  void add_share(std::vector<Message>& messages, int member, std::byte* share, std::int64_t element_bytes) const {
+    for_each_slice(own_, [&](std::int64_t, std::int64_t in_share, std::int64_t size) {
+      messages.push_back({rank_of(member), share + in_share * element_bytes, size * element_bytes});
+    });
+  }
+
+  /// A member's share, where it lies in the whole.
+  void add_slices(std::vector<Message>& messages, int member, std::byte* whole, std::int64_t element_bytes) const {
+    for_each_slice(member, [&](std::int64_t in_whole, std::int64_t, std::int64_t size) {
+      messages.push_back({rank_of(member), whole + in_whole * element_bytes, size * element_bytes});
+    });
+  }
+
+  const RankGroup* holders_;
+  std::optional<int> group_;
+  int first_;  ///< Among the members of the rank group's part.
+  int stride_;
+  int members_;
+  int own_;
+  std::vector<Stripe> stripes_;
+  std::int64_t share_;
+  std::int64_t total_;
+};
+
+}  // namespace zerocore::detail

@@ -1,0 +1,135 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <vector>
+
+#include <zerocore/engine/flow/sums.hpp>
+#include <zerocore/engine/state/windows.hpp>
+#include <zerocore/engine/step/step_result.hpp>
+
+namespace zerocore::detail {
+
+/// What ranks tell each other about a step's gradient. Finiteness has flags of its own.
+struct GradientTotals {
+  double partial_norm = 0;
+  double largest = 0;  ///< Still scaled.
+  bool non_finite = false;
+  bool has_nan = false;
+  bool discarded = false;
+  bool in_halves = false;  ///< A rank has called prepare_step, and so may yet veto.
+  bool disk_failed = false;
+  std::array<bool, 3> unused{};  ///< So that no byte which is sent is padding.
+};
+
+/// Turns the statistics of the completed sums into what a step decides by, and reports.
+class GradientSummary {
+ public:
+  static constexpr Awaiting awaiting{"report on its gradients"};
+
+  GradientSummary(Context& context, Shards& shards, Windows& windows, const Sums& sums, const StepState& step,
+                  const Progress& progress)
+      : context_(context), shards_(shards), windows_(windows), sums_(sums), step_(step), progress_(progress) {}
+
+  /// This rank's. `unscale` is what the sums are to be multiplied by, before clipping.
+  GradientTotals tally(std::span<const std::size_t> chunks, double unscale) {
+    GradientTotals own;
+    for_each_piece(chunks, unscale, [&](const Shard&, const Piece& piece, const GradientStats& stats, double factor) {
+      if (overflows(stats, factor)) {
+        own.non_finite = true;
+        own.has_nan |= stats.has_nan();
+        return;
+      }
+      own.largest = std::max(own.largest, largest(stats));
+      const double part = context_.policies.norm->measure({piece.param, piece.size, stats.squares * factor * factor,
+                                                           stats.magnitudes * factor, largest(stats) * factor});
+      own.partial_norm = context_.policies.norm->combine(own.partial_norm, part);
+    });
+    return own;
+  }
+
+  /// In rank order, so that all ranks get the same bits.
+  [[nodiscard]] GradientTotals merge(std::span<const GradientTotals> tallies) const {
+    GradientTotals total;
+    for (const GradientTotals& tally : tallies) {
+      total.partial_norm = context_.policies.norm->combine(total.partial_norm, tally.partial_norm);
+      total.largest = std::max(total.largest, tally.largest);
+      for (const auto flag : {&GradientTotals::non_finite, &GradientTotals::has_nan, &GradientTotals::discarded,
+                              &GradientTotals::in_halves, &GradientTotals::disk_failed})
+        total.*flag |= tally.*flag;
+    }
+    return total;
+  }
+
+  /// On all ranks.
+  ZEROCORE_DETAIL_RARE std::vector<ParamId> list_non_finite(std::span<const std::size_t> chunks, double unscale) {
+    BitSet bad(context_.manifest.parameter_count());
+    for_each_piece(chunks, unscale, [&](const Shard&, const Piece& piece, const GradientStats& stats, double factor) {
+      if (overflows(stats, factor)) bad.insert(piece.param.index());
+    });
+    context_.peers.unite(bad, awaiting);
+    return bad.list<ParamId>();
+  }
+
+  ZEROCORE_DETAIL_RARE std::vector<ParamDiagnosis> diagnose(std::span<const std::size_t> chunks, double unscale) {
+    std::vector<ParamDiagnosis> params(context_.manifest.parameter_count());
+    for_each_piece(
+        chunks, unscale, [&](const Shard& shard, const Piece& piece, const GradientStats& stats, double factor) {
+          params[piece.param.index()] = {stats.squares * factor * factor, count_zeros(shard, piece), piece.size};
+        });
+    const auto add = [](const ParamDiagnosis& a, const ParamDiagnosis& b) {
+      return ParamDiagnosis{a.squares + b.squares, a.zeros + b.zeros, a.elements + b.elements};
+    };
+    return context_.peers.all_reduce<ParamDiagnosis>(params, add, awaiting);
+  }
+
+ private:
+  /// A denormal can only be one that was copied, not summed. The update takes it as zero.
+  static double largest(const GradientStats& stats) {
+    const bool counts = stats.finite() && (stats.largest_bits & float_infinity) != 0;
+    return counts ? static_cast<double>(bit_cast<float>(stats.largest_bits)) : 0;
+  }
+
+  static bool overflows(const GradientStats& stats, double factor) {
+    return !stats.finite() || largest(stats) * factor > static_cast<double>(std::numeric_limits<float>::max());
+  }
+
+  /// Before the step's exchange, one knows that another has given a gradient only by its values. Where no other rank
+  /// adds to the sum, statistics are kept only of what this one has given.
+  template <class Visit>
+  void for_each_piece(std::span<const std::size_t> chunks, double unscale, const Visit& visit) {
+    for (const std::size_t chunk : chunks) {
+      const Shard& shard = shards_[chunk];
+      for (const Piece& piece : shard.measured) {
+        const std::size_t param = piece.param.index();
+        const GradientStats stats =
+            !shard.chunk.alone() || step_.given.contains(param) ? *sums_.stats(piece.param) : GradientStats{};
+        if (step_.present.contains(param) || (stats.largest_bits != 0 && !progress_.frozen.contains(param)))
+          visit(shard, piece, stats, unscale * shard.chunk.holders->share);
+      }
+    }
+  }
+
+  /// As the update sees them: denormal floats, and so denormal bf16 values, are zeros.
+  std::int64_t count_zeros(const Shard& shard, const Piece& piece) {
+    std::int64_t zeros = 0;
+    windows_.read_sum(shard, sums_.type_of(shard.index), piece.in_shard, piece.size,
+                      [&](std::int64_t, std::span<const float> values) {
+                        for (const float value : values)
+                          zeros += (bit_cast<std::uint32_t>(value) & float_infinity) == 0 ? 1 : 0;
+                      });
+    return zeros;
+  }
+
+  Context& context_;
+  Shards& shards_;
+  Windows& windows_;
+  const Sums& sums_;
+  const StepState& step_;
+  const Progress& progress_;
+};
+
+}  // namespace zerocore::detail
