@@ -4,7 +4,7 @@ add_test(NAME docs_pages COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR
 # Compiles the C++ in some pages with the include paths of a library, and with the stand-in's headers for CUDA's.
 function(zerocore_add_snippets_test name context library)
   add_library(${name} INTERFACE)
-  target_link_libraries(${name} INTERFACE ${library} zerocore::checkpoint zerocore::mpi cuda_stand_in)
+  target_link_libraries(${name} INTERFACE cuda_stand_in ${library} zerocore::checkpoint zerocore::mpi)
   set(includes "$<TARGET_PROPERTY:${name},INTERFACE_INCLUDE_DIRECTORIES>")
   add_test(NAME ${name} COMMAND_EXPAND_LISTS
            COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/compile_snippets.py ${context} ${ARGN} --
@@ -16,5 +16,5 @@ list(FILTER pages EXCLUDE REGEX "/libtorch.md$")
 zerocore_add_snippets_test(docs_snippets ${CMAKE_CURRENT_SOURCE_DIR}/context.hpp zerocore::trace ${pages})
 if(ZEROCORE_TORCH)
   zerocore_add_snippets_test(torch_snippets ${PROJECT_SOURCE_DIR}/tests/torch/docs_context.hpp zerocore::torch
-                             ${PROJECT_SOURCE_DIR}/docs/libtorch.md)
+                             ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/libtorch.md)
 endif()

@@ -51,6 +51,6 @@ struct Context {
   void train(std::int64_t step);
   void evaluate();
   void forward(Layer&, const zc::Weights&);
-  void seed_gradient(float);
+  void start_backward(float);
   void backward(std::span<const T>, std::span<T>);
 };

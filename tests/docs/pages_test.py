@@ -7,16 +7,29 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 
 
-class Docs(unittest.TestCase):
-    def test_the_readme_shows_the_quickstart_that_is_tested(self) -> None:
-        self.assertIn((ROOT / "examples/quickstart.cpp").read_text(), (ROOT / "README.md").read_text())
+def prose(page: Path) -> str:
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
 
-    def test_every_link_leads_to_a_file(self) -> None:
+
+def anchors(page: Path) -> set[str]:
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+class Docs(unittest.TestCase):
+    def test_every_link_leads_to_a_file_and_a_heading(self) -> None:
         for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
-            prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
-            for target in re.findall(r"\]\((?!https?:)([^)#]+)", prose):
-                with self.subTest(page=page.name, target=target):
-                    self.assertTrue((page.parent / target).exists())
+            for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", re.sub("`[^`]*`", "", prose(page))):
+                with self.subTest(page=page.name, target=target, anchor=anchor):
+                    file = page.parent / target if target else page
+                    self.assertTrue(file.exists())
+                    if anchor:
+                        self.assertIn(anchor, anchors(file))
+
+    def test_the_readme_lists_every_page(self) -> None:
+        for page in (ROOT / "docs").glob("*.md"):
+            self.assertIn(f"](docs/{page.name})", (ROOT / "README.md").read_text())
 
 
 if __name__ == "__main__":
