@@ -17,8 +17,8 @@ from unittest import mock
 
 import convert_runs as runs
 import torch
-import xxhash
 import torch.distributed.checkpoint as dcp
+import xxhash
 from convert_runs import AFTER, BEFORE, Net, adamw, gradient, groups_of
 from safetensors.torch import save_model
 from torch import nn

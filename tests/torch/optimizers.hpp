@@ -14,6 +14,7 @@ struct Choice {
   int stage = 3;
   Format format = Format::f32;
   zc::MissingGradient missing_gradient = zc::MissingGradient::skip;
+  bool defer_update = false;
 };
 
 /// Group 1 has no decay. The large epsilon keeps rounding noise in a gradient that is near zero from being amplified.
@@ -30,7 +31,8 @@ std::shared_ptr<zc::OptimizerBase> make_optimizer(Model& model, const Choice& ch
                                 .max_grad_norm = settings.max_grad_norm,
                                 .threads = 1,
                                 .timeout = std::chrono::minutes(1),
-                                .missing_gradient = choice.missing_gradient}};
+                                .missing_gradient = choice.missing_gradient,
+                                .defer_update = choice.defer_update}};
   for (const auto& h : settings.groups)
     config.options.groups.push_back({h.lr, h.beta1, h.beta2, h.eps, h.weight_decay});
   return std::make_shared<zc::AnyOptimizer>(zc::AnyOptimizer(model, config, comm));

@@ -13,6 +13,8 @@ struct Scenario {
   std::function<Tensor(Net&, const Batch&)> loss = &Net::text_loss;
   std::function<void(Net&)> prepare{};
   int passes = 1;
+  bool defer_update = false;
+  bool sleeps = false;  ///< After each step.
 };
 
 constexpr int steps = 4;
@@ -61,13 +63,18 @@ Expected train_with_libtorch(const Scenario& scenario, int ranks) {
 
 void compare(const Scenario& scenario, const Expected& expected, const zc::ThreadComm& comm, int stage) {
   const auto parameters = expected.net->named_parameters();
-  Rank rank(comm, {stage}, make_net(scenario.prepare), {.group = group_of, .unit_elements = 200});
+  Rank rank(comm, {.stage = stage, .defer_update = scenario.defer_update}, make_net(scenario.prepare),
+            {.group = group_of, .unit_elements = 200});
   for (int step = 0; step < steps; ++step) {
     for (int pass = 0; pass < scenario.passes; ++pass) {
       rank.model.backward(scenario.loss(*rank.net, {step, comm.rank(), pass}));
     }
     for (const Tensor& tensor : rank.net->parameters()) CHECK_FALSE(tensor.grad().defined());
     const zc::StepResult result = rank.optimizer->step();
+    if (scenario.sleeps) {
+      rank.optimizer->sleep({.keep_weights = step % 2 == 0});
+      rank.optimizer->wake();
+    }
     std::set<const void*> absent;
     for (const zc::ParamId param : result.without_gradient()) {
       absent.insert(parameters[rank.optimizer->manifest().name(param)].unsafeGetTensorImpl());
@@ -104,6 +111,11 @@ Tensor loss_with_images_from_step_two(Net& net, const Batch& batch) {
 TEST_CASE("a module with tied weights, unused parameters and groups by name trains") { check_trains_as_libtorch({}); }
 
 TEST_CASE("passes accumulate") { check_trains_as_libtorch({.passes = 3}); }
+
+TEST_CASE("a module trains alike when its update is deferred, and when its optimizer sleeps between steps") {
+  check_trains_as_libtorch({.loss = loss_with_images_from_step_two, .passes = 2, .defer_update = true});
+  check_trains_as_libtorch({.defer_update = true, .sleeps = true});
+}
 
 TEST_CASE("a tower that gets no images is left alone, and trains once it gets some") {
   check_trains_as_libtorch({loss_with_images_from_step_two});
