@@ -130,7 +130,7 @@ TEST_CASE("a stall tells a bad pass, a scale at its floor and a weight out of ra
       check_stall(rig, not_a_number, zc::StallCause::bad_pass, "NaN");
       Values weights(703, 65504);  // f16's largest
       rig.write(0, weights);
-      narrow ? check_stall(rig, infinity, zc::StallCause::scale_at_floor, "floor")
+      narrow ? check_stall(rig, infinity, zc::StallCause::scale_at_floor, "at its minimum")
              : check_stall(rig, infinity, zc::StallCause::bad_pass, "infinities");
       if (composition.precision == Format::f32) return;  // every finite master is within its range
       weights[700] = narrow ? 70000 : std::numeric_limits<float>::max();

@@ -77,7 +77,7 @@ TEST_CASE("ranks that make the same calls to two optimizers may wait for each ot
 TEST_CASE("ranks that meet in two optimizers in opposite orders are told so") {
   run_several(compositions().front(), sized_model({300}), busy_setup(2, {.stage = 3}), 2, [&](Rigs& rigs) {
     check_throws<zc::CommError>([&] { rigs[rigs[0]->rank() == 0 ? 0 : 1]->barrier(zc::Seconds(1)); },
-                                {"meetings of different optimizers"});
+                                {"collective calls of different optimizers"});
   });
 }
 
