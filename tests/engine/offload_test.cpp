@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include <zerocore/optimizer_base.hpp>
+
 #include "engine/fixtures.hpp"
 
 namespace harness {

@@ -5,6 +5,8 @@
 #include <chrono>
 #include <future>
 
+#include <zerocore/optimizer_base.hpp>
+
 #include "engine/fixtures.hpp"
 
 namespace harness {
