@@ -99,7 +99,7 @@ struct Norm : detail::Slot<detail::SlotKind::norm, N> {
 /// The rule, and its Hyper: an UpdateRule, a LayerwiseRule, a MatrixRule, or a PerGroup of them.
 template <class U>
 struct Update : detail::Slot<detail::SlotKind::update, U> {
-  static_assert(sizeof(detail::CheckedUpdate<U>) > 0);
+  static_assert(std::is_empty_v<detail::CheckedUpdate<U>>);
 };
 
 /// Where the model computes.

@@ -2,6 +2,9 @@
 # has broken its promise.
 option(ZEROCORE_HEADERS_ONLY "Build them as they were written to be, without the compiled library" OFF)
 file(GLOB programs CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cpp)
+if(NOT ZEROCORE_HEADERS_ONLY) # which CI builds too, so one program is enough to try the compiled library
+  set(programs 1.0/training.cpp)
+endif()
 foreach(program IN LISTS programs)
   string(REGEX REPLACE "/(.*).cpp" "_\\1" name compatible_${program})
   add_executable(${name} ${program})

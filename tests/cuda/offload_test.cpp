@@ -19,7 +19,7 @@ namespace {
 using harness::Rig;
 
 TEST_CASE("under CpuPlacement a gradient crosses the bus once, in 16 bits, and so does a new weight") {
-  constexpr std::size_t elements = 5 * 4096;
+  constexpr std::size_t elements = 20480;
   for (const std::size_t passes : {1U, 4U}) {
     const stand_in::Machine machine;
     harness::run(composition({Placement::cpu}), tower(5, elements / 5), {}, [&](Rig& rig) {

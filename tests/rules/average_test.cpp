@@ -21,7 +21,7 @@ TEST_CASE("the moving average follows the reference, the model sees it on reques
   const Problem problem;
   for (const Ranks& ranks : every_sharding) {
     const Reference reference(problem, averaging(), ranks.count, 4);
-    on_ranks(ranks, problem, averaging(), [&](Optimizer& opt) {
+    on_ranks(ranks, problem, averaging(), [&](UsualOptimizer& opt) {
       CHECK(opt.memory().state_bytes() ==
             zc::plan<Usual>(opt.manifest(), ranks.count, averaging(), Cut{ranks.plan}).state_bytes());
       train(opt, problem, 1, 2);
@@ -42,7 +42,7 @@ TEST_CASE("the moving average follows the reference, the model sees it on reques
 TEST_CASE("nothing trains, saves or overwrites the weights while the average stands in for them") {
   const checkpoint_test::Scratch folder;
   const Problem problem;
-  on_ranks({2}, problem, averaging(), [&](Optimizer& opt) {
+  on_ranks({2}, problem, averaging(), [&](UsualOptimizer& opt) {
     hand_over(opt, problem, 1);
     CHECK_REFUSED(opt.use_average(true), "with gradients pending");
     opt.step();
@@ -55,17 +55,17 @@ TEST_CASE("nothing trains, saves or overwrites the weights while the average sta
     CHECK_REFUSED(zc::load(opt, folder.path()), remedy);
   });
   on_ranks({}, problem, usual_options(),
-           [&](Optimizer& opt) { CHECK_REFUSED(opt.use_average(true), "set Options::average_decay"); });
+           [&](UsualOptimizer& opt) { CHECK_REFUSED(opt.use_average(true), "set Options::average_decay"); });
   Options options = averaging();
   options.average_decay = 1;
-  CHECK_REFUSED(on_ranks({}, problem, options, [](Optimizer&) {}), "average_decay is 1");
+  CHECK_REFUSED(on_ranks({}, problem, options, [](UsualOptimizer&) {}), "average_decay is 1");
 }
 
 TEST_CASE("the average is exported and resumed, and starts again from weights that come without one") {
   const checkpoint_test::Scratch folder;
   const Problem problem;
   std::vector<Values> masters, average;
-  on_ranks({2, {.stage = 3}}, problem, averaging(), [&](Optimizer& opt) {
+  on_ranks({2, {.stage = 3}}, problem, averaging(), [&](UsualOptimizer& opt) {
     train(opt, problem, 1, 3);
     zc::save(opt, folder / "with");
     const auto found = std::pair(masters_of(opt), average_of(opt));
@@ -74,11 +74,11 @@ TEST_CASE("the average is exported and resumed, and starts again from weights th
     zc::export_weights(opt, folder / "average.safetensors", {.type = zc::ExportType::f32});
   });
   REQUIRE(masters != average);
-  on_ranks({}, problem, usual_options(), [&](Optimizer& opt) {
+  on_ranks({}, problem, usual_options(), [&](UsualOptimizer& opt) {
     CHECK(zc::load(opt, folder / "with").unrestored_policies() == std::vector<std::string>{"average"});
     zc::save(opt, folder / "without");
   });
-  on_ranks({3, {.stage = 1}}, problem, averaging(), [&](Optimizer& opt) {
+  on_ranks({3, {.stage = 1}}, problem, averaging(), [&](UsualOptimizer& opt) {
     opt.write(zc::ParamId(1), Values(300, 2));
     CHECK(average_of(opt)[1] == Values(300, 2));
     CHECK(zc::load(opt, folder / "with").unrestored_policies().empty());

@@ -14,7 +14,7 @@ TEST_CASE("each group follows its own rule's reference in double, at every stage
       options.overlap = passes == 1;
       const Reference reference(problem, options, ranks.count, 5);
       std::vector<std::vector<Values>> found(static_cast<std::size_t>(ranks.count));
-      on_ranks(ranks, problem, options, [&](Optimizer& opt) {
+      on_ranks(ranks, problem, options, [&](UsualOptimizer& opt) {
         train(opt, problem, 1, 5);
         const auto& masters = found[static_cast<std::size_t>(opt.rank())] = masters_of(opt);
         reference.check(masters, 1e-4);
@@ -47,7 +47,9 @@ TEST_CASE("each matrix is orthogonalised once in a step, on one rank, and not at
 }
 
 TEST_CASE("a parameter that Muon cannot take is refused by name, on every rank") {
-  const auto construct = [](const zc::ParamSpec& spec) { on_ranks({2}, {{spec}}, usual_options(), [](Optimizer&) {}); };
+  const auto construct = [](const zc::ParamSpec& spec) {
+    on_ranks({2}, {{spec}}, usual_options(), [](UsualOptimizer&) {});
+  };
   CHECK_REFUSED(construct({"bias", {8}}), "parameter 'bias' has 1 dimension, but the rule of its group, 0, works on");
   CHECK_REFUSED(construct({"filters", {8, 3, 3}}), "declare the matrices that it holds");
   CHECK_REFUSED(construct({.name = "qkv", .shape = {9, 3}, .matrices = {{3, 3, 2}}}), "'qkv' hold only 18 of its 27");
@@ -60,7 +62,7 @@ TEST_CASE("ranks that declare other matrices are told so") {
   zc::run_on_threads(2, [](const zc::ThreadComm& comm) {
     Problem problem{
         {{.name = "qkv", .shape = {6, 4}, .matrices = {{comm.rank() == 0 ? 2 : 3, 4, comm.rank() == 0 ? 3 : 2}}}}};
-    CHECK_REFUSED(Optimizer(problem, usual_options(), comm), "on rank 0 'qkv' holds 3 matrices of 2 x 4");
+    CHECK_REFUSED(UsualOptimizer(problem, usual_options(), comm), "on rank 0 'qkv' holds 3 matrices of 2 x 4");
   });
 }
 
@@ -71,7 +73,7 @@ TEST_CASE("a gradient of zeros only decays a matrix, and a huge or tiny one move
     std::get<zc::Muon::Hyper>(options.groups[muon]).eps = 0;
     const Problem problem{{{"w", {6, 30}}}};
     Values result;
-    on_ranks({}, problem, options, [&](Optimizer& opt) {
+    on_ranks({}, problem, options, [&](UsualOptimizer& opt) {
       hand_over(opt, problem, 1, [&](void* to, const void* from, std::size_t bytes) {
         zeros ? std::memset(to, 0, bytes) : std::memcpy(to, from, bytes);
       });

@@ -15,7 +15,7 @@ template <class... Slots>
 using OnThreads = zc::Policies<zc::Comm<zc::ThreadComm>, zc::Sharding<Cut>, zc::Device<harness::PoisonedHost>,
                                zc::Placement<harness::ChosenHomes>, Slots...>;
 using Usual = OnThreads<zc::Update<Rules>>;
-using Optimizer = zc::ShardedOptimizer<Problem, Usual>;
+using UsualOptimizer = zc::ShardedOptimizer<Problem, Usual>;
 
 struct Ranks {
   int count = 1;

@@ -55,7 +55,8 @@ TEST_CASE("the checks find a layer-wise or matrix rule's faults") {
   CHECK_NOTHROW(check([](auto&, const auto& x) { return x; }));
   CHECK_FAULT(check([](auto&, const auto& x) { return x.transposed(); }), "returned a matrix of 24 x 16");
   CHECK_FAULT(check([](auto& work, const auto& x) { return work.scratch(x.rows(), x.columns()); }), "nan");
-  CHECK_FAULT(check([](auto& work, const auto& x) { return work.scratch(x.rows(), x.rows()), x; }), "48 x 48");
+  CHECK_FAULT(check([](auto& work, const auto& x) { return static_cast<void>(work.scratch(x.rows(), x.rows())), x; }),
+              "48 x 48");
   CHECK_FAULT(check([](auto& work, const auto& x) { return work.normalize(x, -1, 0), x; }), "did not descend");
   CHECK_FAULT(check([](auto& work, const auto& x) { return work.multiply(x, x, x, {}), x; }),
               "multiplies 16 x 24 by 16 x 24");

@@ -12,7 +12,7 @@ TEST_CASE("a group holds only its own rule's moments, and plan knows it") {
   CHECK(plan.bytes(zc::MemoryKind::moments) == (4 * 64 * 64 + 8 * 1024) / 2);
   // Halves of the gradients and weights, in bf16; and half of the matrix back to the rank that does not own it.
   CHECK(plan.sent_bytes() == 2 * (64 * 64 + 1024) + 4 * 64 * 64 / 2);
-  on_ranks({2}, problem, usual_options(), [&](Optimizer& opt) {
+  on_ranks({2}, problem, usual_options(), [&](UsualOptimizer& opt) {
     CHECK(opt.memory().state_bytes() == plan.state_bytes());
     if (opt.rank() == 0) CHECK(opt.memory().bytes(zc::MemoryKind::buffers) <= plan.bytes(zc::MemoryKind::buffers));
   });
@@ -25,7 +25,7 @@ TEST_CASE("Muon and Lamb follow their references in units that live on some rank
   const Problem problem{.owners = {{1, 3}, {0, 1, 2}, {2}}};
   const Reference reference(problem, usual_options(), 4, 3);
   for (const int stage : {1, 3}) {
-    on_ranks({4, {.stage = stage}}, problem, usual_options(), [&](Optimizer& opt) {
+    on_ranks({4, {.stage = stage}}, problem, usual_options(), [&](UsualOptimizer& opt) {
       train(opt, problem, 1, 3);
       reference.check(masters_of(opt), 1e-4);
     });
@@ -34,7 +34,7 @@ TEST_CASE("Muon and Lamb follow their references in units that live on some rank
 
 TEST_CASE("a group's settings can change between steps, but not its rule") {
   const Problem problem;
-  on_ranks({2}, problem, usual_options(), [&](Optimizer& opt) {
+  on_ranks({2}, problem, usual_options(), [&](UsualOptimizer& opt) {
     opt.set_learning_rate(0.5);
     CHECK(std::get<zc::Muon::Hyper>(opt.group(muon)).lr == 0.5);
     CHECK(opt.setting(lamb, "eps") == 1e-6);
@@ -62,7 +62,7 @@ TEST_CASE("moments, reduced gradients and their norms can be read whole, at ever
   for (const Ranks& ranks : every_sharding) {
     const Problem problem{.passes = ranks.plan.stage == 3 ? 2 : 1};
     const Reference reference(problem, usual_options(), ranks.count, 2);
-    on_ranks(ranks, problem, usual_options(), [&](Optimizer& opt) {
+    on_ranks(ranks, problem, usual_options(), [&](UsualOptimizer& opt) {
       train(opt, problem, 1, 1);
       CHECK_REFUSED(opt.read_gradient(zc::ParamId(0)), "must come between prepare_step() and apply()");
       hand_over(opt, problem, 2);
@@ -83,7 +83,7 @@ TEST_CASE("moments, reduced gradients and their norms can be read whole, at ever
 
 TEST_CASE("a gradient is read with its factor, and not in a step that overflowed") {
   const Problem problem{{{"bias", {3}, adamw}}};
-  on_ranks({}, problem, usual_options(), [&](Optimizer& opt) {
+  on_ranks({}, problem, usual_options(), [&](UsualOptimizer& opt) {
     hand_over(opt, problem, 1);
     zc::PreparedStep scaled = opt.prepare_step({.gradient_factor = 0.25});
     CHECK(opt.read_gradient(zc::ParamId(0))[2] == problem.gradient(0, 1, 0, 0)[2] / 4);
@@ -98,7 +98,7 @@ TEST_CASE("a checkpoint of several rules resumes to the same bits, on other rank
   const checkpoint_test::Scratch folder;
   Problem problem;
   const Reference reference(problem, usual_options(), 2, 4);
-  on_ranks({2, {.stage = 3}}, problem, usual_options(), [&](Optimizer& opt) {
+  on_ranks({2, {.stage = 3}}, problem, usual_options(), [&](UsualOptimizer& opt) {
     train(opt, problem, 1, 2);
     zc::save(opt, folder.path());
     train(opt, problem, 3, 4);
@@ -108,13 +108,13 @@ TEST_CASE("a checkpoint of several rules resumes to the same bits, on other rank
     train(opt, problem, 3, 4);
     CHECK(masters_of(opt) == masters);
   });
-  on_ranks({2, {.stage = 0}}, problem, usual_options(), [&](Optimizer& opt) {
+  on_ranks({2, {.stage = 0}}, problem, usual_options(), [&](UsualOptimizer& opt) {
     zc::load(opt, folder.path());
     train(opt, problem, 3, 4);
     reference.check(masters_of(opt), 1e-4);
   });
   problem.specs[0].group = adamw;
-  on_ranks({3}, problem, usual_options(), [&](Optimizer& opt) {
+  on_ranks({3}, problem, usual_options(), [&](UsualOptimizer& opt) {
     CHECK_THROWS_WITH_AS(zc::load(opt, folder.path(), {.keep_group_settings = true}),
                          doctest::Contains("its moments for 'wide' are 'momentum_buffer'"), zc::CheckpointError);
   });
@@ -133,7 +133,7 @@ TEST_CASE("a Config gives each group its rule, with the template's bits and plan
                            {.lr = 0.03, .rule = Rule::lamb},
                            {.lr = 0.01, .momentum = 0.8, .nesterov = false, .ns_steps = 4, .match_rms_adamw = true}};
   zc::run_on_threads(2, [&](const zc::ThreadComm& comm) {
-    Optimizer composed(problem, options, comm);
+    UsualOptimizer composed(problem, options, comm);
     zc::AnyOptimizer chosen(problem, config, comm);
     train(composed, problem, 1, 3);
     train(chosen, problem, 1, 3);

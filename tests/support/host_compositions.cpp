@@ -4,7 +4,7 @@
 const std::vector<harness::Composition>& harness::compositions() {
   using Master [[maybe_unused]] = zc::Config::Master;
   using enum zc::Config::Precision;
-  using enum zc::Config::Rule;
+  using enum zc::BuiltInRule;
   constexpr auto narrow = zc::Config::Sums::as_weights;
   static const std::vector<Composition> all {
     composition_of({}), composition_of({.precision = f16, .sums = narrow, .rule = sgd}),

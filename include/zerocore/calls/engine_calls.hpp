@@ -22,55 +22,55 @@ class EngineCalls final : public Engine {
   /// The end of construction, on all ranks: checks that they agree, connects them, and fills the state.
   ZEROCORE_DETAIL_RARE void start(ModelHooks hooks, const char* remedy) {
     run([&] {
-      context.peers.require_same(
+      context_.peers.require_same(
           [&](Fingerprint& fingerprint) {
-            add_construction(fingerprint, context);
-            add_step_settings(fingerprint, context.policies, context.manifest, progress.frozen);
+            add_construction(fingerprint, context_);
+            add_step_settings(fingerprint, context_.policies, context_.manifest, progress_.frozen);
           },
           remedy);
-      agreement.rounds().join_family();
-      context.splits.connect();
-      warm_up_links(context);
-      context.peers.together("construct its optimizer", [&] { mover.settle(); });
-      homes.connect();
-      FirstValues(context, shards, windows, hooks.initialize).fill(weights);
-      homes.require_sound();
+      agreement_.rounds().join_family();
+      context_.splits.connect();
+      warm_up_links(context_);
+      context_.peers.together("construct its optimizer", [&] { mover_.settle(); });
+      homes_.connect();
+      FirstValues(context_, shards_, windows_, hooks.initialize).fill(weights_);
+      homes_.require_sound();
     });
-    model = std::move(hooks);
+    model_ = std::move(hooks);
   }
 
   StateAccess& state_access() override { return state_; }
   AdapterAccess& adapter_access() override { return adapter_; }
 
-  [[nodiscard]] const Manifest& manifest() const override { return context.manifest; }
-  [[nodiscard]] int rank() const override { return context.peers.rank(); }
-  [[nodiscard]] int ranks() const override { return context.peers.size(); }
-  [[nodiscard]] Composition& policies() const override { return context.policies; }
-  ThreadGate& gate() override { return context.gate; }
-  [[nodiscard]] MemoryUsage memory() const override { return context.allocator.usage(); }
-  [[nodiscard]] Memory device_memory() const override { return context.streams.device_memory(); }
-  [[nodiscard]] float loss_scale() const override { return step.loss_scale; }
-  [[nodiscard]] bool resident(UnitId unit) const override { return !weights.is_sharded(checked(unit)); }
+  [[nodiscard]] const Manifest& manifest() const override { return context_.manifest; }
+  [[nodiscard]] int rank() const override { return context_.peers.rank(); }
+  [[nodiscard]] int ranks() const override { return context_.peers.size(); }
+  [[nodiscard]] Composition& policies() const override { return context_.policies; }
+  ThreadGate& gate() override { return context_.gate; }
+  [[nodiscard]] MemoryUsage memory() const override { return context_.allocator.usage(); }
+  [[nodiscard]] Memory device_memory() const override { return context_.streams.device_memory(); }
+  [[nodiscard]] float loss_scale() const override { return step_.loss_scale; }
+  [[nodiscard]] bool resident(UnitId unit) const override { return !weights_.is_sharded(checked(unit)); }
 
   [[nodiscard]] bool frozen(ParamId param) const override {
-    return !manifest().spec(param).trainable || progress.frozen.contains(param.index());
+    return !manifest().spec(param).trainable || progress_.frozen.contains(param.index());
   }
 
   [[nodiscard]] std::int64_t step_count(ParamId param) const override {
-    return manifest().spec(param).trainable ? progress.steps[param.index()] : 0;
+    return manifest().spec(param).trainable ? progress_.steps[param.index()] : 0;
   }
 
   Weights gather(UnitId unit) override { return KeptWeights(*this).gather(unit); }
 
   void keep_gathered(UnitId unit) override {
-    const ThreadGate::Call inside(context.gate);
+    const ThreadGate::Call inside(context_.gate);
     KeptWeights(*this).pin(unit);
-    if (std::ranges::count(kept, unit) == 0) kept.push_back(unit);
+    if (std::ranges::count(kept_, unit) == 0) kept_.push_back(unit);
   }
 
   void stop_keeping(UnitId unit) override {
-    const ThreadGate::Call inside(context.gate);
-    if (std::erase(kept, unit) > 0) KeptWeights(*this).unpin(unit);
+    const ThreadGate::Call inside(context_.gate);
+    if (std::erase(kept_, unit) > 0) KeptWeights(*this).unpin(unit);
   }
 
   ZEROCORE_DETAIL_RARE void set_frozen(const char* call, ParamId param, bool freezing) override {
@@ -83,21 +83,21 @@ class EngineCalls final : public Engine {
     run([&] {
       require_not_prepared(call);
       require_no_pass(call);
-      if (step.committed) throw UsageError(text(call, " was called with gradients pending: step() first"));
-      freezing ? progress.frozen.insert(param.index()) : progress.frozen.erase(param.index());
+      if (step_.committed) throw UsageError(text(call, " was called with gradients pending: step() first"));
+      freezing ? progress_.frozen.insert(param.index()) : progress_.frozen.erase(param.index());
     });
   }
 
   ZEROCORE_DETAIL_RARE std::vector<float> read(ParamId param) override {
     return read_collectively("read(" + quoted_name(param) + ")", param, [&](const Values& values) {
-      agreement.settle_edits();
-      masters.read(param, values);
+      agreement_.settle_edits();
+      masters_.read(param, values);
     });
   }
 
   ZEROCORE_DETAIL_RARE std::vector<float> read_moment(ParamId param, std::string_view name) override {
     const std::string call = "read_moment(" + quoted_name(param) + ", " + in_quotes(name) + ")";
-    const std::span<const Moment> moments = context.moments(context.layout.chunk_of(param));
+    const std::span<const Moment> moments = context_.moments(context_.layout.chunk_of(param));
     const auto found = std::ranges::find(moments, name, &Moment::name);
     if (found == moments.end()) {
       std::string names;
@@ -105,34 +105,34 @@ class EngineCalls final : public Engine {
       throw UsageError(text(call, " names no moment of that parameter: it has ", names.empty() ? "none" : names));
     }
     const StateField field{static_cast<int>(found - moments.begin())};
-    return read_collectively(call, param, [&](const Values& values) { masters.read(param, values, field); });
+    return read_collectively(call, param, [&](const Values& values) { masters_.read(param, values, field); });
   }
 
   ZEROCORE_DETAIL_RARE std::vector<float> read_gradient(ParamId param) override {
     const std::string call = "read_gradient(" + quoted_name(param) + ")";
-    const ThreadGate::Call inside(context.gate);
+    const ThreadGate::Call inside(context_.gate);
     const auto require_gradient = [&] {
-      if (!stepper.is_prepared()) throw UsageError(call + " must come between prepare_step() and apply() or skip()");
-      if (!stepper.needs_verdict())
+      if (!stepper_.is_prepared()) throw UsageError(call + " must come between prepare_step() and apply() or skip()");
+      if (!stepper_.needs_verdict())
         throw UsageError(call + " was called in a step that overflowed or was discarded: see its preview()");
     };
     run(require_gradient);
     return read_collectively(call, param, [&](const Values& values) {
-      if (!step.present.contains(param.index())) return values->clear();
-      masters.read_gradient(param, values, sums.type_of(context.layout.locate(param).chunk), stepper.unscale());
+      if (!step_.present.contains(param.index())) return values->clear();
+      masters_.read_gradient(param, values, sums_.type_of(context_.layout.locate(param).chunk), stepper_.unscale());
     });
   }
 
   ZEROCORE_DETAIL_RARE void use_average(bool using_average) override {
     const char* const call = using_average ? "use_average(true)" : "use_average(false)";
-    if (!context.formats.averages) throw UsageError(text(call, " needs a moving average: set Options::average_decay"));
+    if (!context_.formats.averages) throw UsageError(text(call, " needs a moving average: set Options::average_decay"));
     const auto change = [&] {
       require_not_prepared(call);
       require_no_pass(call);
       require_no_weights(call);
       rendezvous_between_steps(call);
-      average.use(using_average);
-      homes.require_sound();
+      average_.use(using_average);
+      homes_.require_sound();
     };
     KeptWeights(*this).changing([&] { run(change); });
   }
@@ -146,8 +146,8 @@ class EngineCalls final : public Engine {
     const auto change = [&] {
       require_at_rest(call);
       rendezvous_between_steps(call);
-      masters.require_same_and_finite(param, values, call);
-      masters.write(param, values);
+      masters_.require_same_and_finite(param, values, call);
+      masters_.write(param, values);
     };
     KeptWeights(*this).changing([&] { run(change); });
   }
@@ -159,7 +159,7 @@ class EngineCalls final : public Engine {
       require_no_pass(call);
       require_no_weights(call);
       rendezvous_between_steps(call);
-      sleeper.begin(options.keep_weights);
+      sleeper_.begin(options.keep_weights);
     };
     KeptWeights(*this).changing([&] { run(change); });
   }
@@ -168,32 +168,32 @@ class EngineCalls final : public Engine {
     if (!asleep()) return;
     const auto change = [&] {
       require_no_weights("wake()");
-      agreement.rendezvous("wake()");
-      sleeper.end();
+      agreement_.rendezvous("wake()");
+      sleeper_.end();
     };
     KeptWeights(*this).changing([&] { run(change, SleepState::asleep); });
   }
 
-  [[nodiscard]] bool asleep() const override { return context.sleep_state != SleepState::awake; }
+  [[nodiscard]] bool asleep() const override { return context_.sleep_state != SleepState::awake; }
 
   ZEROCORE_DETAIL_RARE void barrier(std::optional<Seconds> timeout) override {
-    const ThreadGate::Call inside(context.gate);
-    const Peers::ScopedTimeout limit(context.peers, timeout);
-    run([&] { agreement.rendezvous("barrier()"); }, SleepState::asleep);
+    const ThreadGate::Call inside(context_.gate);
+    const Peers::ScopedTimeout limit(context_.peers, timeout);
+    run([&] { agreement_.rendezvous("barrier()"); }, SleepState::asleep);
   }
 
   ZEROCORE_DETAIL_RARE void forget_model() noexcept override {
-    const ThreadGate::Call inside(context.gate, {});
-    if (model.detaching) model.detaching();
-    for (const UnitId unit : std::exchange(kept, {})) KeptWeights(*this).unpin(unit);
-    model = {};
-    context.adapter = {};
+    const ThreadGate::Call inside(context_.gate, {});
+    if (model_.detaching) model_.detaching();
+    for (const UnitId unit : std::exchange(kept_, {})) KeptWeights(*this).unpin(unit);
+    model_ = {};
+    context_.adapter = {};
   }
 
   void acquire(UnitId unit) override {
     const auto fetch = [this, known = own(unit)] {
-      agreement.gather(known);
-      weights.acquire(known);
+      agreement_.gather(known);
+      weights_.acquire(known);
     };
     run(fetch, SleepState::asleep_with_weights);
   }
@@ -201,79 +201,79 @@ class EngineCalls final : public Engine {
   [[nodiscard]] const std::byte* address(UnitId unit, ParamId param, DataType type) const override {
     require_in_unit(param, unit);
     require_type(param, type);
-    return weights.address(param);
+    return weights_.address(param);
   }
 
   void release(UnitId unit) noexcept override {
-    if (model.weights_left && weights.is_only_handle(unit)) model.weights_left(unit);
-    without_throwing([&] { weights.release(unit); });
+    if (model_.weights_left && weights_.is_only_handle(unit)) model_.weights_left(unit);
+    without_throwing([&] { weights_.release(unit); });
   }
 
   void begin_pass() override {
     run([&] {
       require_not_prepared("begin_pass()");
       require_own_weights("begin_pass()");
-      ++open_passes;
+      ++open_passes_;
     });
   }
 
   void finish_pass() override {
     run([&] {
-      sums.finish_reductions();
-      --open_passes;
+      sums_.finish_reductions();
+      --open_passes_;
     });
   }
 
   void drop_pass() noexcept override {
-    step.abandoned = true;
-    --open_passes;
+    step_.abandoned = true;
+    --open_passes_;
   }
 
   std::shared_ptr<OpenGradients> open(UnitId unit) override {
     return run([this, known = own(unit)] {
-      auto opened = std::make_shared<OpenGradients>(gradients.open(known));
-      ++open_gradients;
+      auto opened = std::make_shared<OpenGradients>(gradients_.open(known));
+      ++open_gradients_;
       return opened;
     });
   }
 
   std::byte* view(OpenGradients& opened, ParamId param, DataType type) override {
     require_gradient(opened, param, type);
-    return run([&] { return gradients.view(opened, param); });
+    return run([&] { return gradients_.view(opened, param); });
   }
 
   void add(OpenGradients& opened, std::span<const GivenGradient> given) override {
     for (const auto& [param, data, size, type] : given) {
       require_gradient(opened, param, type);
-      if (size == context.layout.size(param)) continue;
-      throw UsageError(text("parameter ", quoted_name(param), " has ", context.layout.size(param),
+      if (size == context_.layout.size(param)) continue;
+      throw UsageError(text("parameter ", quoted_name(param), " has ", context_.layout.size(param),
                             " elements, but add() was given ", size,
                             ": pass its whole gradient, or this rank's tensor-parallel part"));
     }
     run([&] {
       for (const GivenGradient& gradient : given) {
-        if (gradient.size == 0 || context.streams.can_read(gradient.data)) continue;
+        if (gradient.size == 0 || context_.streams.can_read(gradient.data)) continue;
         throw UsageError("add() was given a gradient for " + quoted_name(gradient.param) +
                          " that is not in the memory of the optimizer's GPU: copy it there, or write it into view()");
       }
-      gradients.add(opened, given);
+      gradients_.add(opened, given);
     });
   }
 
   void mark_unused(OpenGradients& opened, ParamId param) override {
     require_in_unit(param, opened.unit);
-    run([&] { gradients.mark_unused(opened, param); });
+    run([&] { gradients_.mark_unused(opened, param); });
   }
 
   void commit(OpenGradients& opened) override {
     run([&] {
-      agreement.commit(opened);
+      agreement_.commit(opened);
       close(opened);
     });
   }
 
   void drop(OpenGradients& opened) noexcept override {
-    without_throwing([&] { gradients.drop(opened); });
+    without_throwing([&] { gradients_.drop(opened); });
     close(opened);
   }
 
@@ -281,21 +281,21 @@ class EngineCalls final : public Engine {
                                                bool in_halves) override {
     return run([&] {
       require_at_rest(call);
-      stepper.prepare(options, discarding, in_halves);
-      return StepResult(stepper.record());
+      stepper_.prepare(options, discarding, in_halves);
+      return StepResult(stepper_.record());
     });
   }
 
-  [[nodiscard]] bool is_prepared() const override { return stepper.is_prepared(); }
+  [[nodiscard]] bool is_prepared() const override { return stepper_.is_prepared(); }
 
   ZEROCORE_DETAIL_RARE StepResult conclude_step(const char* call, bool vetoing) override {
     require_no_weights(call);
-    const auto act = [&] { return run([&] { return stepper.conclude(vetoing); }); };
-    return stepper.needs_verdict() ? KeptWeights(*this).changing(act) : act();
+    const auto act = [&] { return run([&] { return stepper_.conclude(vetoing); }); };
+    return stepper_.needs_verdict() ? KeptWeights(*this).changing(act) : act();
   }
 
-  [[nodiscard]] double partial_norm() const override { return stepper.partial_norm(); }
-  void set_grad_norm(double norm) override { stepper.set_grad_norm(norm); }
+  [[nodiscard]] double partial_norm() const override { return stepper_.partial_norm(); }
+  void set_grad_norm(double norm) override { stepper_.set_grad_norm(norm); }
 
  private:
   using Values = std::shared_ptr<std::vector<float>>;
@@ -308,10 +308,10 @@ class EngineCalls final : public Engine {
     try {
       values->resize(to_size(manifest().whole_size(param)));
     } catch (const std::bad_alloc&) {
-      throw context.allocator.shortage(Memory::host, 4 * manifest().whole_size(param), "the result of " + call);
+      throw context_.allocator.shortage(Memory::host, 4 * manifest().whole_size(param), "the result of " + call);
     }
     run([&] {
-      agreement.rendezvous(call);
+      agreement_.rendezvous(call);
       fill(values);
     });
     return std::move(*values);
@@ -338,7 +338,7 @@ class EngineCalls final : public Engine {
   }
 
   void require_type(ParamId param, DataType type) const {
-    const DataType actual = context.layout.chunk(context.layout.locate(param).chunk).type;
+    const DataType actual = context_.layout.chunk(context_.layout.locate(param).chunk).type;
     if (type == actual) return;
     throw UsageError(text("parameter ", quoted_name(param), " has the type ", name_of(actual),
                           manifest().spec(param).keep_fp32 ? " (keep_fp32)" : "", ", but was used as ", name_of(type),
@@ -356,7 +356,7 @@ class EngineCalls final : public Engine {
 
   void close(OpenGradients& opened) noexcept {
     opened.parts.clear();
-    --open_gradients;
+    --open_gradients_;
   }
 
   EngineState state_{*this};

@@ -22,26 +22,26 @@ class Engine : public Calls, public std::enable_shared_from_this<Engine> {
  public:
   ZEROCORE_DETAIL_RARE Engine(std::shared_ptr<Connection> connection, const Settings& settings, Manifest manifest,
                               const RankCoordinates& coordinates, int threads)
-      : context(std::move(connection), settings, std::move(manifest), coordinates, threads) {}
+      : context_(std::move(connection), settings, std::move(manifest), coordinates, threads) {}
 
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
   /// Other ranks may still be reading from this one. All that was agreed has been started, so this only waits.
   ZEROCORE_DETAIL_RARE ~Engine() override {
-    agreement.rounds().leave_family();
-    without_throwing([&] { context.transfers.finish_all(); });
-    context.transfers.abandon();
+    agreement_.rounds().leave_family();
+    without_throwing([&] { context_.transfers.finish_all(); });
+    context_.transfers.abandon();
   }
 
   void drop_prepared_step(bool by_exception) noexcept override {
-    if (!stepper.is_prepared()) return;
+    if (!stepper_.is_prepared()) return;
     interrupted_ = by_exception;
-    veto_owed_ = stepper.needs_verdict();
+    veto_owed_ = stepper_.needs_verdict();
     if (veto_owed_) return;
     without_throwing([&] {
       try {
-        dropped_ = stepper.conclude(true);
+        dropped_ = stepper_.conclude(true);
       } catch (const TrainingStalled&) {
         stall_owed_ = std::current_exception();
       }
@@ -49,7 +49,7 @@ class Engine : public Calls, public std::enable_shared_from_this<Engine> {
   }
 
   ZEROCORE_DETAIL_RARE std::optional<StepResult> end_interrupted_step() override {
-    const ThreadGate::Call inside(context.gate);
+    const ThreadGate::Call inside(context_.gate);
     if (!interrupted_) return std::nullopt;
     return run([&] { return std::exchange(dropped_, std::nullopt); });
   }
@@ -65,9 +65,9 @@ class Engine : public Calls, public std::enable_shared_from_this<Engine> {
   /// other, no one knows what was sent, so all later calls fail too.
   template <class Call>
   auto run(const Call& call, SleepState needed = SleepState::awake) -> decltype(call()) {
-    const ThreadGate::Call inside(context.gate);
-    if (context.failure.empty() && !partly_loaded_by.empty()) {
-      throw CheckpointError(partly_loaded_by +
+    const ThreadGate::Call inside(context_.gate);
+    if (context_.failure.empty() && !partly_loaded_by_.empty()) {
+      throw CheckpointError(partly_loaded_by_ +
                             " failed with the optimizer's state partly replaced: load a checkpoint to go on");
     }
     return run_even_if_partly_loaded(call, needed);
@@ -75,13 +75,13 @@ class Engine : public Calls, public std::enable_shared_from_this<Engine> {
 
   template <class Call>
   auto run_even_if_partly_loaded(const Call& call, SleepState needed = SleepState::awake) -> decltype(call()) {
-    const ThreadGate::Call inside(context.gate);
-    if (!context.failure.empty())
-      throw CommError("this optimizer has failed, and must be destroyed: " + context.failure);
-    if (context.sleep_state < needed) throw UsageError("this optimizer is asleep: call wake() first, on all ranks");
+    const ThreadGate::Call inside(context_.gate);
+    if (!context_.failure.empty())
+      throw CommError("this optimizer has failed, and must be destroyed: " + context_.failure);
+    if (context_.sleep_state < needed) throw UsageError("this optimizer is asleep: call wake() first, on all ranks");
     interrupted_ = false;
     try {
-      context.streams.follow_caller();
+      context_.streams.follow_caller();
       if (veto_owed_ || stall_owed_) settle_dropped_step();
       return call();
     } catch (...) {
@@ -93,7 +93,7 @@ class Engine : public Calls, public std::enable_shared_from_this<Engine> {
   /// For destructors, which neither throw nor communicate.
   template <class Call>
   void without_throwing(const Call& call) noexcept {
-    const ThreadGate::Call inside(context.gate, {});
+    const ThreadGate::Call inside(context_.gate, {});
     try {
       call();
     } catch (...) {
@@ -102,24 +102,24 @@ class Engine : public Calls, public std::enable_shared_from_this<Engine> {
   }
 
   ZEROCORE_DETAIL_RARE void require_not_prepared(std::string_view call) const {
-    if (stepper.is_prepared())
+    if (stepper_.is_prepared())
       throw UsageError(text(call, " was called during a prepared step: apply() or skip() it first"));
   }
 
   ZEROCORE_DETAIL_RARE void require_no_pass(std::string_view call) const {
-    if (open_passes > 0) throw UsageError(text(call, " was called while a pass is open: finish() it first"));
-    if (open_gradients > 0) throw UsageError(text(call, " was called while gradients are open: commit() them first"));
+    if (open_passes_ > 0) throw UsageError(text(call, " was called while a pass is open: finish() it first"));
+    if (open_gradients_ > 0) throw UsageError(text(call, " was called while gradients are open: commit() them first"));
   }
 
   ZEROCORE_DETAIL_RARE void require_no_weights(std::string_view call) const {
-    const std::optional<UnitId> unit = weights.held();
+    const std::optional<UnitId> unit = weights_.held();
     if (!unit) return;
-    throw UsageError(text(call, " was called while the weights of unit ", in_quotes(context.manifest.name(*unit)),
+    throw UsageError(text(call, " was called while the weights of unit ", in_quotes(context_.manifest.name(*unit)),
                           " are gathered: release that handle first"));
   }
 
   ZEROCORE_DETAIL_RARE void require_own_weights(std::string_view call) const {
-    if (average.in_use())
+    if (average_.in_use())
       throw UsageError(text(call, " was called while the moving average is in use: call use_average(false) first"));
   }
 
@@ -133,42 +133,43 @@ class Engine : public Calls, public std::enable_shared_from_this<Engine> {
 
   /// A collective call at which no rank may have gradients pending.
   void rendezvous_between_steps(std::string_view what) {
-    if (agreement.rendezvous(what, step.committed ? 1 : 0) == 0) return agreement.settle_edits();
+    if (agreement_.rendezvous(what, step_.committed ? 1 : 0) == 0) return agreement_.settle_edits();
     throw UsageError(text(what, " was called with gradients pending: call step() or discard_gradients() first"));
   }
 
-  Context context;
-  Shards shards{context};
-  Homes homes{context, shards};
-  Windows windows{context, shards, homes};
-  Progress progress{context.manifest.parameter_count()};
-  StepState step{context.policies.scaler->scale(), shards.size(), context.manifest.parameter_count()};
-  DeferredUpdates deferred{context.layout, context.manifest.unit_count()};
-  UseOrder order{context.manifest.unit_count()};
-  Mover mover{context, shards, deferred, order, step};
-  WeightFlow weights{context, shards, homes, deferred, order, mover};
-  Sums sums{context, shards, homes, step, progress};
-  GradientFlow gradients{context, shards, deferred, weights, sums, step, progress};
-  Agreement agreement{context, homes, deferred, weights, gradients};
-  Masters masters{context, shards, homes, windows, weights, progress};
-  Average average{context, shards, windows, weights};
-  Sleep sleeper{context, weights};
-  Executor executor{context, shards, homes, deferred, weights, sums, progress};
-  Stepper stepper{{context, shards, homes, windows, step, progress, order, mover, weights, sums, agreement, executor}};
-  ModelHooks model;
-  std::vector<UnitId> kept;  ///< The units that are to be gathered whenever weights are not changing.
-  std::int64_t open_passes = 0;
-  std::int64_t open_gradients = 0;
-  std::string partly_loaded_by;  ///< The call, if any, that has replaced only part of the state.
+  Context context_;
+  Shards shards_{context_};
+  Homes homes_{context_, shards_};
+  Windows windows_{context_, shards_, homes_};
+  Progress progress_{context_.manifest.parameter_count()};
+  StepState step_{context_.policies.scaler->scale(), shards_.size(), context_.manifest.parameter_count()};
+  DeferredUpdates deferred_{context_.layout, context_.manifest.unit_count()};
+  UseOrder order_{context_.manifest.unit_count()};
+  Mover mover_{context_, shards_, deferred_, order_, step_};
+  WeightFlow weights_{context_, shards_, homes_, deferred_, order_, mover_};
+  Sums sums_{context_, shards_, homes_, step_, progress_};
+  GradientFlow gradients_{context_, shards_, deferred_, weights_, sums_, step_, progress_};
+  Agreement agreement_{context_, homes_, deferred_, weights_, gradients_};
+  Masters masters_{context_, shards_, homes_, windows_, weights_, progress_};
+  Average average_{context_, shards_, windows_, weights_};
+  Sleep sleeper_{context_, weights_};
+  Executor executor_{context_, shards_, homes_, deferred_, weights_, sums_, progress_};
+  Stepper stepper_{
+      {context_, shards_, homes_, windows_, step_, progress_, order_, mover_, weights_, sums_, agreement_, executor_}};
+  ModelHooks model_;
+  std::vector<UnitId> kept_;  ///< The units that are to be gathered whenever weights are not changing.
+  std::int64_t open_passes_ = 0;
+  std::int64_t open_gradients_ = 0;
+  std::string partly_loaded_by_;  ///< The call, if any, that has replaced only part of the state.
 
   ZEROCORE_DETAIL_RARE void settle_dropped_step() {
     if (stall_owed_) std::rethrow_exception(std::exchange(stall_owed_, nullptr));
-    dropped_ = stepper.conclude(true);
+    dropped_ = stepper_.conclude(true);
     veto_owed_ = false;
   }
 
   ZEROCORE_DETAIL_RARE void note_failure() noexcept {
-    if (!context.failure.empty()) return;
+    if (!context_.failure.empty()) return;
     try {
       throw;
     } catch (const UsageError&) {
@@ -180,9 +181,9 @@ class Engine : public Calls, public std::enable_shared_from_this<Engine> {
     } catch (const CheckpointError&) {
       return;
     } catch (...) {
-      context.failure = current_error();
+      context_.failure = current_error();
     }
-    context.transfers.abandon();
+    context_.transfers.abandon();
   }
 
   bool veto_owed_ = false;

@@ -44,7 +44,7 @@ static_assert(zc::AcceleratorDevice<Accelerator>);
 using Small = zc::Policies<zc::Storage<zc::Split24Master, zc::CompactMoments>, zc::Placement<zc::DiskPlacement>,
                            zc::Update<zc::PerGroup<zc::Lamb, zc::AdamW>>>;
 using Smallest = zc::Policies<zc::Storage<zc::NoMaster, zc::CompactMoments>, zc::Device<zc::PlannedGpu>>;
-static_assert(sizeof(Small) > 0 && sizeof(Smallest) > 0);
+static_assert(std::same_as<Small::Master, zc::Split24Master> && std::same_as<Smallest::Master, zc::NoMaster>);
 
 int main() {
   const zc::DiskPlacement disk({.folder = "state", .memory_bytes = 1 << 20, .resident_bytes = 0, .gpu_share = 0});

@@ -41,6 +41,7 @@ class Executor {
     updater_.norms_of = [this](ParamId param) { return measure_.norms_of(param); };
     deferred.update = [this](const std::vector<std::size_t>& chunks) {
       std::vector<UpdatePart> parts;
+      parts.reserve(chunks.size());
       for (const std::size_t chunk : chunks) parts.push_back({chunk, shards_[chunk].pieces});
       with_no_way_back([&] { updater_.run(Phase::apply, parts); });
     };
