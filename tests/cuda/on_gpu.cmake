@@ -4,6 +4,7 @@ add_library(cuda_kernel_suites OBJECT kernels_test.cpp program_test.cpp rules_te
 target_link_libraries(cuda_kernel_suites PUBLIC test_support zerocore::muon)
 set_source_files_properties(gpus.cpp kernels_test.cpp program_test.cpp rules_test.cpp PROPERTIES LANGUAGE CUDA)
 set_source_files_properties(program_test.cpp PROPERTIES COMPILE_OPTIONS "-O2;-Werror=all-warnings")
+set_property(TARGET cuda_compositions APPEND PROPERTY CUDA_ARCHITECTURES ${ZEROCORE_SECOND_ARCHITECTURE})
 foreach(target IN ITEMS cuda_compositions cuda_kernel_suites)
   target_link_libraries(${target} PRIVATE zerocore::cuda PUBLIC zerocore::nccl)
   target_compile_options(${target} PRIVATE --keep --keep-dir=${CMAKE_CURRENT_BINARY_DIR})

@@ -256,7 +256,8 @@ TEST_CASE("16-bit training follows fp32, with the layer norms kept in fp32") {
 TEST_CASE("Muon takes a convolution as the matrix that TorchOptions declares, and refuses it without") {
   const zc::Config config{.precision = Format::f32,
                           .stage = 3,
-                          .options = {.groups = {{.lr = 0.1, .weight_decay = 0, .rule = zc::Config::Rule::muon}, {}}}};
+                          .options = {.groups = {{.lr = 0.1, .weight_decay = 0, .rule = zc::Config::Rule::muon}, {}},
+                                      .fp32_matrices = true}};
   zc::TorchOptions options{.group = [](const std::string& name, const Tensor&) { return name != "tower.weight"; }};
   check_refusal("'tower.weight'", [&] {
     const auto net = make_net();
