@@ -16,6 +16,14 @@
 
 namespace zerocore::detail {
 
+/// A parameter's arrays, in a chunk of this format.
+inline std::vector<StateField> fields_in(const ChunkFormat& format) {
+  std::vector<StateField> fields(1);
+  for (int moment = 0; moment < format.moments; ++moment) fields.push_back({moment});
+  if (format.averages) fields.push_back(StateField::average());
+  return fields;
+}
+
 /// Converts one kind of chunk's state to and from fp32, in host memory.
 class Codec {
  public:

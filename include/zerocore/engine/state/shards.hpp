@@ -83,14 +83,6 @@ struct Shard : PlacedChunk {
   }
 };
 
-/// A parameter's arrays, in a chunk of this format.
-inline std::vector<StateField> fields_in(const ChunkFormat& format) {
-  std::vector<StateField> fields(1);
-  for (int moment = 0; moment < format.moments; ++moment) fields.push_back({moment});
-  if (format.averages) fields.push_back(StateField::average());
-  return fields;
-}
-
 /// Owns all lasting memory: every chunk's shard, and where it lives. The homes are allocated later, by
 /// `allocate_homes`.
 class Shards {
