@@ -38,6 +38,7 @@ endfunction()
 
 # A doctest program NAME_test and its CTest entry. Its sources compile as one unit, so that the headers are parsed
 # once. Labels choose the builds that run it besides the main one: `memory` for ASan and UBSan, `threads` for TSan.
+# `more_memory` is as `memory`, but only in .ci/run --all.
 # LEVEL is for a suite that wants another optimisation than -Og in the main build.
 function(zerocore_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "LEVEL" "SOURCES;LIBRARIES;LABELS")
@@ -71,6 +72,7 @@ function(zerocore_add_process_tests prefix program)
 endfunction()
 
 add_custom_target(memory_tests)
+add_custom_target(more_memory_tests)
 add_custom_target(threads_tests)
 
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)

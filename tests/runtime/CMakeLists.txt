@@ -1,4 +1,4 @@
-zerocore_add_test(runtime SOURCES any_optimizer_test.cpp deepspeed_test.cpp drift_test.cpp forecast_test.cpp small_state_test.cpp LIBRARIES test_harness LABELS memory)
+zerocore_add_test(runtime SOURCES any_optimizer_test.cpp deepspeed_test.cpp drift_test.cpp forecast_test.cpp small_state_test.cpp LIBRARIES test_harness LABELS more_memory)
 target_include_directories(runtime_test PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 target_compile_definitions(runtime_test PRIVATE RUNTIME_TEST_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 

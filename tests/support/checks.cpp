@@ -153,8 +153,9 @@ void Twin::check_state() {
     if (rig.optimizer().holds(zc::UnitId(unit))) check_weights(unit, rig.gather(unit));
   }
   for (std::size_t p = 0; p < rig.model().tensors.size(); ++p) {
+    const auto masters = rig.read(p);  // first: doctest races when several threads throw through an INFO
     INFO("parameter ", rig.model().tensors[p].name);
-    CHECK(master_difference(rig.read(p), reference, p, tolerance_) == "");
+    CHECK(master_difference(masters, reference, p, tolerance_) == "");
     CHECK(rig.step_count(p) == reference.step_count(p));
   }
 }
