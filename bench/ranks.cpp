@@ -90,10 +90,11 @@ void agreement(benchmark::State& state) {
       for (benchmark::IterationCount round = 0; round < state.max_iterations; ++round) optimizer.step();
       return;
     }
+    // Now, since the other ranks are gone once their last step is over.
+    state.counters["heap_bytes"] = static_cast<double>(mallinfo2().uordblks + mallinfo2().hblkhd) / ranks;
     for ([[maybe_unused]] const auto round : state) state.SetIterationTime(seconds_of([&] { optimizer.step(); }));
     state.counters["messages"] = {sent.messages, benchmark::Counter::kAvgIterations};
     state.counters["bytes"] = {sent.bytes, benchmark::Counter::kAvgIterations};
-    state.counters["heap_bytes"] = static_cast<double>(mallinfo2().uordblks + mallinfo2().hblkhd) / ranks;
   });
 }
 
