@@ -9,7 +9,7 @@ project(zerocore VERSION ${version} LANGUAGES CXX
 option(ZEROCORE_TORCH "Find LibTorch, and build the tests and the example that need it" OFF)
 set(ZEROCORE_PYTORCH "" CACHE PATH "With ZEROCORE_TORCH, the folder of a Python torch package for CUDA to take it from")
 if(ZEROCORE_TORCH AND ZEROCORE_PYTORCH)
-  include(cmake/pytorch.cmake)
+  include(.cmake/pytorch.cmake)
 elseif(ZEROCORE_TORCH)
   find_package(Torch 2.11 REQUIRED)
 endif()
@@ -25,16 +25,16 @@ if(ZEROCORE_RUNTIME_CUDA)
 endif()
 
 set(zerocore_include_dir ${PROJECT_SOURCE_DIR}/include)
-set(zerocore_runtime_dir ${PROJECT_SOURCE_DIR}/kernels/runtime)
+set(zerocore_kernels_dir ${PROJECT_SOURCE_DIR}/kernels)
 set(zerocore_target_scope GLOBAL)
-include(cmake/zerocore-targets.cmake)
+include(.cmake/zerocore-targets.cmake)
 foreach(component IN ITEMS zerocore ${zerocore_components})
   zerocore_provide(${component})
 endforeach()
 
 option(ZEROCORE_INSTALL "Install the headers and the CMake package" ${PROJECT_IS_TOP_LEVEL})
 if(ZEROCORE_INSTALL)
-  include(cmake/install.cmake)
+  include(.cmake/install.cmake)
 endif()
 
 if(NOT PROJECT_IS_TOP_LEVEL)
@@ -42,7 +42,7 @@ if(NOT PROJECT_IS_TOP_LEVEL)
 endif()
 
 # Users see the headers as system headers, but the project's own programs get their warnings.
-foreach(target IN ITEMS zerocore::zerocore zerocore::cuda zerocore::runtime)
+foreach(target IN ITEMS zerocore::zerocore zerocore::core zerocore::cuda zerocore::runtime)
   if(TARGET ${target})
     set_target_properties(${target} PROPERTIES IMPORTED_NO_SYSTEM ON)
   endif()
@@ -51,6 +51,7 @@ endforeach()
 option(BUILD_TESTING "Build the tests" ON)
 option(ZEROCORE_BUILD_EXAMPLES "Build the examples" ${BUILD_TESTING})
 option(ZEROCORE_BUILD_BENCHMARKS "Build the benchmarks" OFF)
+option(ZEROCORE_QUICK_BUILD "Optimise only the code that the tests and the examples spend their time in" OFF)
 option(ZEROCORE_WERROR "Treat warnings in the project's own programs as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -65,10 +66,20 @@ if(ZEROCORE_GPU)
   add_compile_options("$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${ZEROCORE_WERROR}>>:${strict}>")
 endif()
 
-if(TARGET zerocore_runtime) # which was defined before these were set
-  get_directory_property(options COMPILE_OPTIONS)
-  target_compile_options(zerocore_runtime PRIVATE ${options})
-  set_target_properties(zerocore_runtime PROPERTIES CXX_STANDARD 20 CXX_EXTENSIONS OFF EXPORT_COMPILE_COMMANDS ON)
+get_directory_property(options COMPILE_OPTIONS)
+foreach(target IN ITEMS zerocore_core zerocore_runtime) # which were defined before these were set
+  if(TARGET ${target})
+    target_compile_options(${target} PRIVATE ${options})
+    set_target_properties(${target} PROPERTIES CXX_STANDARD 20 CXX_EXTENSIONS OFF EXPORT_COMPILE_COMMANDS ON)
+  endif()
+endforeach()
+
+if(ZEROCORE_QUICK_BUILD)
+  set(generated ${PROJECT_BINARY_DIR}/zerocore_sources)
+  set_source_files_properties(${generated}/core.cpp ${generated}/runtime.cpp PROPERTIES COMPILE_OPTIONS -Og)
+  # The kernels' files then share their parsing. Those with options of their own stay apart.
+  set_target_properties(zerocore_runtime PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  set_source_files_properties(kernels/no_gpu.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON) # which a test replaces
 endif()
 
 if(BUILD_TESTING)

@@ -74,7 +74,9 @@ BENCHMARK(update<zc::Storage<zc::Fp32Master>>)->Name("update/AdamW/Fp32Master")-
 BENCHMARK(update<zc::Storage<zc::CastOnGather>, zc::Sharding<zc::Zero3>>)
     ->Name("update/AdamW/CastOnGather")
     ->Apply(in_rounds);
-BENCHMARK(update<zc::Storage<zc::SplitMaster, zc::Int8Moments>>)->Name("update/AdamW/Int8Moments")->Apply(in_rounds);
+BENCHMARK(update<zc::Storage<zc::SplitMaster, zc::CompactMoments>>)
+    ->Name("update/AdamW/CompactMoments")
+    ->Apply(in_rounds);
 
 }  // namespace
 }  // namespace bench

@@ -6,14 +6,16 @@
 namespace bench {
 namespace {
 
-using EightBytes = Bf16<zc::Storage<zc::SplitMaster, zc::Int8Moments>>;
+using TenBytes = zc::Policies<zc::Storage<zc::SplitMaster, zc::CompactMoments>>;  // the default master and sums
+using EightBytes = Bf16<zc::Storage<zc::SplitMaster, zc::CompactMoments>>;
 using SevenBytes = Bf16<zc::Storage<zc::Split24Master, zc::CompactMoments>>;
 using SixBytes = Bf16<zc::Storage<zc::NoMaster, zc::CompactMoments>>;
 
 BENCHMARK(step<zc::Policies<>>)->Name("step/bf16/fp32_sums")->Apply(in_rounds);  // the default policies
+BENCHMARK(step<TenBytes>)->Name("step/bf16/fp32_sums/CompactMoments")->Apply(in_rounds);
 BENCHMARK(step<Bf16<>>)->Name("step/bf16")->Apply(in_rounds);
 BENCHMARK(step<Bf16<zc::Storage<zc::Fp32Master>>>)->Name("step/bf16/Fp32Master")->Apply(in_rounds);
-BENCHMARK(step<EightBytes>)->Name("step/bf16/Int8Moments")->Apply(in_rounds);
+BENCHMARK(step<EightBytes>)->Name("step/bf16/CompactMoments")->Apply(in_rounds);
 BENCHMARK(step<SevenBytes>)->Name("step/bf16/Split24Master")->Apply(in_rounds);
 BENCHMARK(step<SixBytes>)->Name("step/bf16/NoMaster")->Apply(in_rounds);
 BENCHMARK(step<zc::Policies<zc::Precision<zc::f16, zc::f16>>>)->Name("step/f16")->Apply(in_rounds);
@@ -30,8 +32,9 @@ void on_instruction_set(benchmark::State& state, zc::InstructionSet set) {
       benchmark::RegisterBenchmark((name + "/" + to_string(set)).c_str(), run, set)->Apply(in_rounds);
     };
     add("step/bf16/fp32_sums", on_instruction_set<zc::Policies<>>);
+    add("step/bf16/fp32_sums/CompactMoments", on_instruction_set<TenBytes>);
     add("step/bf16", on_instruction_set<Bf16<>>);
-    add("step/bf16/Int8Moments", on_instruction_set<EightBytes>);
+    add("step/bf16/CompactMoments", on_instruction_set<EightBytes>);
     add("step/bf16/Split24Master", on_instruction_set<SevenBytes>);
     add("step/bf16/NoMaster", on_instruction_set<SixBytes>);
   }

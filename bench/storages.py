@@ -13,7 +13,6 @@ RUN = Path(__file__).resolve().parents[1] / "examples" / "run"
 SEEDS = (0, 1, 2)
 STORAGES = {
     "fp32 state": [],
-    "SplitMaster, Int8Moments": ["--moments=int8"],
     "Split24Master, CompactMoments": ["--master=split24", "--moments=compact"],
     "NoMaster, CompactMoments": ["--master=none", "--moments=compact"],
 }

@@ -7,9 +7,8 @@ if(ZEROCORE_GPU)
   return()
 endif()
 
-# Built as its first line says: with the include path alone, and unoptimised.
 add_executable(quickstart quickstart.cpp)
-target_include_directories(quickstart PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(quickstart PRIVATE zerocore::core)
 target_compile_options(quickstart PRIVATE -O0)
 if(BUILD_TESTING)
   add_test(NAME quickstart COMMAND quickstart)

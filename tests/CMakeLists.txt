@@ -9,26 +9,18 @@ target_compile_definitions(test_support INTERFACE DOCTEST_CONFIG_SUPER_FAST_ASSE
 target_link_libraries(test_support INTERFACE zerocore::runtime doctest::doctest)
 
 # The tests spend their time in the library and the harness, so their own code is barely optimised, and then shares one
-# precompiled header. That is for the plain build only: the sanitizers' builds have flags of their own.
-if(CMAKE_CXX_FLAGS_RELEASE STREQUAL "-O2" AND NOT ZEROCORE_GPU)
-  add_library(test_prelude OBJECT support/main.cpp)
-  target_link_libraries(test_prelude PRIVATE zerocore::runtime doctest::doctest)
+# precompiled header.
+add_library(test_prelude OBJECT support/main.cpp)
+target_link_libraries(test_prelude PRIVATE zerocore::runtime doctest::doctest)
+if(ZEROCORE_QUICK_BUILD)
   target_compile_options(test_prelude PRIVATE -Og)
   target_precompile_headers(test_prelude PRIVATE support/prelude.hpp)
-  add_library(test_main STATIC $<TARGET_OBJECTS:test_prelude>)
-  foreach(source IN ITEMS best_config config deepspeed)
-    set_source_files_properties(${zerocore_runtime_dir}/${source}.cpp TARGET_DIRECTORY zerocore_runtime
-                                PROPERTIES COMPILE_OPTIONS -O0)
-  endforeach()
-  set_source_files_properties(${zerocore_runtime_dir}/engine.cpp TARGET_DIRECTORY zerocore_runtime
-                              PROPERTIES COMPILE_OPTIONS -O1)
-else()
-  add_library(test_main STATIC support/main.cpp)
 endif()
+add_library(test_main STATIC $<TARGET_OBJECTS:test_prelude>)
 target_link_libraries(test_main PUBLIC test_support)
 
 function(zerocore_build_quickly)
-  if(TARGET test_prelude)
+  if(ZEROCORE_QUICK_BUILD)
     foreach(target IN LISTS ARGV)
       target_compile_options(${target} PRIVATE -Og)
       target_precompile_headers(${target} REUSE_FROM test_prelude)
@@ -38,17 +30,16 @@ endfunction()
 
 # A doctest program NAME_test and its CTest entry. Its sources compile as one unit, so that the headers are parsed
 # once. Labels choose the builds that run it besides the main one: `memory` for ASan and UBSan, `threads` for TSan.
-# `more_memory` is as `memory`, but only in .ci/run --all.
 # LEVEL is for a suite that wants another optimisation than -Og in the main build.
 function(zerocore_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "LEVEL" "SOURCES;LIBRARIES;LABELS")
   add_executable(${name}_test ${arg_SOURCES})
   target_link_libraries(${name}_test PRIVATE ${arg_LIBRARIES} test_main)
   set_target_properties(${name}_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  if(DEFINED arg_LEVEL)
-    target_compile_options(${name}_test PRIVATE $<$<TARGET_EXISTS:test_prelude>:-O${arg_LEVEL}>)
-  else()
+  if(NOT DEFINED arg_LEVEL)
     zerocore_build_quickly(${name}_test)
+  elseif(ZEROCORE_QUICK_BUILD AND NOT CMAKE_CXX_FLAGS_RELEASE MATCHES "-fsanitize")
+    target_compile_options(${name}_test PRIVATE -O${arg_LEVEL})
   endif()
   add_test(NAME ${name} COMMAND ${name}_test)
   set_tests_properties(${name} PROPERTIES LABELS "${arg_LABELS}" TIMEOUT 600)
@@ -72,7 +63,6 @@ function(zerocore_add_process_tests prefix program)
 endfunction()
 
 add_custom_target(memory_tests)
-add_custom_target(more_memory_tests)
 add_custom_target(threads_tests)
 
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)

@@ -140,7 +140,6 @@ BENCHMARK(kernel_add)->Apply(bench::in_rounds);
 BENCHMARK(kernel_sum_of_four_ranks)->Apply(bench::in_rounds);
 BENCHMARK(kernel_update<zc::AdamW, bf16>)->Apply(bench::in_rounds);
 BENCHMARK(kernel_update<zc::AdamW, float>)->Apply(bench::in_rounds);
-BENCHMARK(kernel_update<zc::AdamW, float, zc::Int8Moments>)->Apply(bench::in_rounds);
 BENCHMARK(kernel_update<zc::AdamW, float, zc::CompactMoments>)->Apply(bench::in_rounds);
 BENCHMARK(kernel_update<AdaBelief, float>)->Apply(bench::in_rounds);  // a user's rule
 BENCHMARK_CAPTURE(step, cuda_placement, zc::CudaPlacement())->Apply(bench::in_rounds);

@@ -89,7 +89,7 @@ int main(int argc, char** argv) {
   } else if (variant == "f16") {
     compete<f16, f16>(variant, folder);
   } else if (variant == "8-bit moments") {
-    compete<bf16, bf16, zc::Storage<zc::SplitMaster, zc::Int8Moments>>(variant, folder);
+    compete<bf16, bf16, zc::Storage<zc::SplitMaster, zc::CompactMoments>>(variant, folder);
   } else {
     compete<bf16, float>(variant, folder);
   }

@@ -114,7 +114,7 @@ def counters(programs: Path, counter: str, names: dict[str, str]) -> dict[str, f
 
 
 def limit(programs: Path, rounds: int) -> Iterator[Row]:
-    names = ["step/bf16/fp32_sums", "step/bf16", "step/f16", "step/bf16/Int8Moments", "step/bf16/fp32_sums/avx2"]
+    names = ["step/bf16/fp32_sums", "step/bf16", "step/f16", "step/bf16/CompactMoments", "step/bf16/fp32_sums/avx2"]
     shares = counters(programs, "share_of_limit", dict(zip(VARIANTS, names, strict=False)))
     yield Row("One rank: speed against the streaming loop", shares, 1.05, DEFAULT)
 

@@ -1,7 +1,10 @@
 // A residual MLP that predicts a byte from the few before it, with a hand-written backward pass.
 #pragma once
 
+#include <thrust/device_vector.h>
+
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <span>
 #include <string_view>
@@ -66,6 +69,12 @@ class Model {
     return std::accumulate(losses.begin(), losses.end(), 0.0) / sizes_.batch;
   }
 
+  /// The L2 norm of the last layer's weights, which Thrust reads through their view.
+  [[nodiscard]] double head_norm(zc::OptimizerBase& optimizer) const {
+    const zc::Weights weights = optimizer.gather(head_.unit);
+    return std::sqrt(gpu_.sum_of_squares(zc::DeviceRange(weights.view<bf16>(head_.weight))));
+  }
+
  private:
   struct Layer {
     zc::UnitId unit;
@@ -105,7 +114,9 @@ class Model {
     zc::Pass pass = optimizer.begin_pass();
 
     zc::Gradients gradients = pass.open(head_.unit);
-    gpu_.multiply(batch(residual_, sizes_.width).t(), d_logits, head_.in(gradients));
+    // A gradient that lies in the model's own memory is added. The other layers write theirs into views.
+    gpu_.multiply(batch(residual_, sizes_.width).t(), d_logits, d_head_.data().get());
+    gradients.add(head_.weight, d_head_);
     gpu_.multiply(d_logits, head_.in(optimizer.gather(head_.unit)).t(), d_residual_.get());
     gradients.commit();
 
@@ -142,6 +153,8 @@ class Model {
   DeviceArray<bf16> one_hot_ = activations(sizes_.context * vocabulary), logits_ = activations(vocabulary);
   DeviceArray<bf16> residual_ = activations(sizes_.width), d_residual_ = activations(sizes_.width);
   DeviceArray<bf16> d_hidden_ = activations(sizes_.hidden);
+  thrust::device_vector<bf16> d_head_ =
+      thrust::device_vector<bf16>(static_cast<std::size_t>(sizes_.width) * vocabulary);
 };
 
 }  // namespace mlp

@@ -6,6 +6,7 @@
 #include <thrust/execution_policy.h>
 #include <thrust/for_each.h>
 #include <thrust/iterator/counting_iterator.h>
+#include <thrust/transform_reduce.h>
 
 #include <cmath>
 #include <memory>
@@ -53,6 +54,14 @@ struct Matrix {
   [[nodiscard]] Matrix t() const { return {data, columns, rows, !transposed}; }
 };
 
+struct Square {
+  ZEROCORE_KERNEL float operator()(bf16 value) const { return float(value) * float(value); }
+};
+
+struct Plus {
+  ZEROCORE_KERNEL float operator()(float a, float b) const { return a + b; }
+};
+
 /// Queues the model's work on one stream.
 class Gpu {
  public:
@@ -76,6 +85,12 @@ class Gpu {
   template <class Kernel>
   void for_each(int count, Kernel kernel) const {
     thrust::for_each_n(thrust::cuda::par_nosync.on(stream_), thrust::counting_iterator<int>(0), count, kernel);
+  }
+
+  /// The sum of the squares of a range. It waits for the GPU.
+  template <class Range>
+  [[nodiscard]] float sum_of_squares(const Range& range) const {
+    return thrust::transform_reduce(thrust::cuda::par.on(stream_), range.begin(), range.end(), Square(), 0.0F, Plus());
   }
 
   template <class T>

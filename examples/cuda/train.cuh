@@ -63,12 +63,13 @@ inline void train(const example::Job& job, const example::Flags& flags, Run run,
     if (progress) progress->record(record);
   }
 
+  const double head_norm = trainer.head_norm();  // on all ranks, since it gathers
   if (!progress) return;
   const zc::MemoryUsage memory = trainer.optimizer().memory();
   std::cout << "\nThe loss is " << with_decimals(progress->loss(), 3) << " nats per byte. The text's bigram entropy is "
-            << with_decimals(corpus.bigram_entropy(), 3) << ".\nThe optimizer holds "
-            << as_size(memory.bytes(zc::Memory::device)) << " on each GPU and "
-            << as_size(memory.bytes(zc::Memory::host)) << " on the host." << std::endl;
+            << with_decimals(corpus.bigram_entropy(), 3) << ".\nThe last layer's norm is "
+            << with_decimals(head_norm, 2) << ".\nThe optimizer holds " << as_size(memory.bytes(zc::Memory::device))
+            << " on each GPU and " << as_size(memory.bytes(zc::Memory::host)) << " on the host." << std::endl;
 }
 
 }  // namespace mlp

@@ -35,6 +35,8 @@ class Trainer {
   [[nodiscard]] int window() const { return model_.window(); }
   zc::ShardedOptimizer<Model, Policies>& optimizer() { return optimizer_; }
 
+  [[nodiscard]] double head_norm() { return model_.head_norm(optimizer_); }
+
   /// Learns from `window()` bytes of text.
   Step step(std::string_view text, double learning_rate) {
     optimizer_.group(0).lr = learning_rate;

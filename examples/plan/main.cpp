@@ -76,11 +76,10 @@ void print_table(const Question& question) {
     if (stage == 3) print_placements(question, stage, Master::cast_on_gather, Moments::f32, "CastOnGather");
     if (question.config.precision == zc::Config::Precision::bf16) {
       print_placements(question, stage, Master::split, Moments::f32, "SplitMaster");
-      print_placements(question, stage, Master::split, Moments::int8, "SplitMaster, Int8Moments");
+      print_placements(question, stage, Master::split, Moments::compact, "SplitMaster, CompactMoments");
       print_placements(question, stage, Master::split24, Moments::compact, "Split24Master, CompactMoments");
       print_placements(question, stage, Master::none, Moments::compact, "NoMaster, CompactMoments");
     } else {
-      print_placements(question, stage, Master::cast_on_gather, Moments::int8, "CastOnGather, Int8Moments");
       print_placements(question, stage, Master::cast_on_gather, Moments::compact, "CastOnGather, CompactMoments");
     }
     std::cout << '\n';

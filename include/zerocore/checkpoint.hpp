@@ -6,8 +6,8 @@
 #include <zerocore/checkpoint/calls.hpp>
 #include <zerocore/zerocore.hpp>
 
-#if !defined(ZEROCORE_DETAIL_COMPILED)
-#include <zerocore/checkpoint/definitions.hpp>
+#if defined(ZEROCORE_DETAIL_DEFINES_CHECKPOINTS)
+#include <zerocore/checkpoint/calls.ipp>
 #endif
 
 namespace zerocore {

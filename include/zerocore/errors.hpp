@@ -66,6 +66,17 @@ class CheckpointError : public Error {
 
 namespace detail {
 
+template <class Kind>
+[[noreturn]] ZEROCORE_DETAIL_RARE void throw_error(std::initializer_list<Printable> message) {
+  throw Kind(join_text(message));
+}
+
+/// Throws an error of that kind, with its arguments streamed into the message.
+template <class Kind, class... Items>
+[[noreturn]] void fail(const Items&... message) {
+  throw_error<Kind>({message...});
+}
+
 /// The message of the exception that is being handled.
 ZEROCORE_DETAIL_RARE inline std::string current_error() {
   try {

@@ -8,22 +8,18 @@
 #include <utility>
 #include <vector>
 
-#include <zerocore/engine/interfaces/calls.hpp>
+#include <zerocore/core/core.hpp>
 #include <zerocore/handles/gradients.hpp>
 #include <zerocore/handles/prepared_step.hpp>
 #include <zerocore/handles/weights.hpp>
-#include <zerocore/linkage.hpp>
-#include <zerocore/model/model_hooks.hpp>
 
 namespace zerocore {
+
+class OptimizerBase;
+
 namespace detail {
-
-struct Access;
-
-/// All ranks call it together. If any fails, all do.
-ZEROCORE_DETAIL_ENTRY std::shared_ptr<Calls> create_engine(std::shared_ptr<Composition> policies,
-                                                           const Settings& settings, ModelHooks model);
-
+/// The way in for the opt-in headers.
+inline Core& core_of(const OptimizerBase& optimizer);
 }  // namespace detail
 
 /// An optimizer of any model and any policies. It has all that a training loop needs, so code that takes a reference to
@@ -38,18 +34,18 @@ class OptimizerBase {
   OptimizerBase& operator=(const OptimizerBase&) = delete;
   virtual ~OptimizerBase() { forget_model(); }
 
-  [[nodiscard]] const Manifest& manifest() const { return engine()->manifest(); }
-  [[nodiscard]] int rank() const { return engine()->rank(); }
-  [[nodiscard]] int ranks() const { return engine()->ranks(); }
+  [[nodiscard]] const Manifest& manifest() const { return core()->manifest(); }
+  [[nodiscard]] int rank() const { return core()->rank(); }
+  [[nodiscard]] int ranks() const { return core()->ranks(); }
 
   /// What this rank holds now.
-  [[nodiscard]] MemoryUsage memory() const { return engine()->memory(); }
+  [[nodiscard]] MemoryUsage memory() const { return core()->memory(); }
 
   /// The factor for the loss. It is constant until the step ends, and is the one that the step divides by.
-  [[nodiscard]] float loss_scale() const { return engine()->loss_scale(); }
+  [[nodiscard]] float loss_scale() const { return core()->loss_scale(); }
 
   /// The memory that weights and gradients are seen in.
-  [[nodiscard]] Memory device_memory() const { return engine()->device_memory(); }
+  [[nodiscard]] Memory device_memory() const { return core()->device_memory(); }
 
   /// Whether views of a parameter have the type `T`.
   template <Number T>
@@ -58,25 +54,25 @@ class OptimizerBase {
   }
 
   /// Whether a unit's weights are always whole, at one address, as they are below stage 3.
-  [[nodiscard]] bool resident(UnitId unit) const { return engine()->resident(unit); }
+  [[nodiscard]] bool resident(UnitId unit) const { return core()->resident(unit); }
 
   /// Whether a unit lives on this rank. Using one that does not is a UsageError.
   [[nodiscard]] bool holds(UnitId unit) const { return manifest().lives_on(unit, rank()); }
 
-  [[nodiscard]] Weights gather(UnitId unit) { return engine()->gather(unit); }
+  [[nodiscard]] Weights gather(UnitId unit) { return core()->gather(unit); }
 
   /// On all ranks. Keeps a unit gathered with no handle, for a model that has `weights_arrived` and `weights_left`.
   /// Calls that change weights are then allowed: they let go of it first, and gather it again before they return.
-  void keep_gathered(UnitId unit) { engine()->keep_gathered(unit); }
+  void keep_gathered(UnitId unit) { core()->keep_gathered(unit); }
 
   /// Undoes `keep_gathered`, on all ranks.
-  void stop_keeping(UnitId unit) { engine()->stop_keeping(unit); }
+  void stop_keeping(UnitId unit) { core()->stop_keeping(unit); }
 
-  [[nodiscard]] Pass begin_pass() { return Pass(engine()); }
+  [[nodiscard]] Pass begin_pass() { return Pass(core()); }
 
   /// Collective. Takes the sum over passes and the mean over ranks, then unscales, clips and updates.
   StepResult step(const StepOptions& options = {}) {
-    const detail::ThreadGate::Call inside(engine()->gate());
+    const detail::ThreadGate::Call inside(core()->gate());
     return prepare("step()", options, false, false).apply();
   }
 
@@ -88,50 +84,51 @@ class OptimizerBase {
   /// Stands in for `step` on this rank, as after an exception in a backward pass. All ranks drop their sums.
   /// Right after an exception has dropped a PreparedStep, it ends that step instead, as a skip.
   StepResult discard_gradients() {
-    const detail::ThreadGate::Call inside(engine()->gate());
-    if (std::optional<StepResult> skipped = engine_->end_interrupted_step()) return *std::move(skipped);
+    const detail::ThreadGate::Call inside(core()->gate());
+    if (std::optional<StepResult> skipped = core_->end_interrupted_step()) return *std::move(skipped);
     return prepare("discard_gradients()", {}, true, false).skip();
   }
 
   /// Between steps, on all ranks. Gradients for a frozen parameter are accepted and ignored.
-  void freeze(ParamId param) { engine()->set_frozen("freeze()", param, true); }
-  void unfreeze(ParamId param) { engine()->set_frozen("unfreeze()", param, false); }
-  [[nodiscard]] bool frozen(ParamId param) const { return engine()->frozen(param); }
+  void freeze(ParamId param) { core()->set_frozen("freeze()", param, true); }
+  void unfreeze(ParamId param) { core()->set_frozen("unfreeze()", param, false); }
+  [[nodiscard]] bool frozen(ParamId param) const { return core()->frozen(param); }
 
   /// How many updates a parameter has had. Steps in which it had no gradient do not count.
-  [[nodiscard]] std::int64_t step_count(ParamId param) const { return engine()->step_count(param); }
+  [[nodiscard]] std::int64_t step_count(ParamId param) const { return core()->step_count(param); }
 
   /// Collective. The whole fp32 master, whichever ranks hold it or its parts; for an untrainable parameter, its weight.
-  [[nodiscard]] std::vector<float> read(ParamId param) { return engine()->read(param); }
+  [[nodiscard]] std::vector<float> read(ParamId param) { return core()->read(param); }
 
   /// Collective. One of a parameter's moments, whole and in fp32, by the name that its rule gives it: "exp_avg".
   [[nodiscard]] std::vector<float> read_moment(ParamId param, std::string_view name) {
-    return engine()->read_moment(param, name);
+    return core()->read_moment(param, name);
   }
 
   /// Collective, after `prepare_step` and before its `apply` or `skip`. The whole gradient: reduced over passes and
   /// ranks and unscaled, but not clipped. It is empty if no rank gave the parameter one.
-  [[nodiscard]] std::vector<float> read_gradient(ParamId param) { return engine()->read_gradient(param); }
+  [[nodiscard]] std::vector<float> read_gradient(ParamId param) { return core()->read_gradient(param); }
 
   /// Collective, between steps. While true, gathers, `read` and `export_weights` give the moving average in place of
-  /// the weights, and training, `write`, `save` and `load` are refused. Meanwhile the masters are kept in host memory.
-  void use_average(bool using_average) { engine()->use_average(using_average); }
+  /// the weights, and training, `write`, `save` and `load` are refused. Masters that round wait in host memory
+  /// meanwhile.
+  void use_average(bool using_average) { core()->use_average(using_average); }
 
   /// Collective, between steps, at which all ranks give the same values. Sets the master and the weight.
   /// The values must be finite, but for infinities in an untrainable parameter.
-  void write(ParamId param, std::span<const float> values) { engine()->write(param, values); }
+  void write(ParamId param, std::span<const float> values) { core()->write(param, values); }
 
   /// Collective, between steps. Gives back the device's memory, and keeps the state in host memory meanwhile. Until
   /// `wake` the optimizer refuses all work but `barrier`, and `gather` if it has kept the weights.
-  void sleep(const SleepOptions& options = {}) { engine()->sleep(options); }
+  void sleep(const SleepOptions& options = {}) { core()->sleep(options); }
 
   /// Collective. Training goes on to the same bits, but weights that were not kept may be at other addresses. If any
   /// rank has no room, all throw OutOfMemory and stay asleep. It does nothing to an optimizer that is awake.
-  void wake() { engine()->wake(); }
-  [[nodiscard]] bool asleep() const { return engine()->asleep(); }
+  void wake() { core()->wake(); }
+  [[nodiscard]] bool asleep() const { return core()->asleep(); }
 
   /// Collective. Ranks that have made different calls need one before any collective of their own.
-  void barrier(std::optional<Seconds> timeout = {}) { engine()->barrier(timeout); }
+  void barrier(std::optional<Seconds> timeout = {}) { core()->barrier(timeout); }
 
   [[nodiscard]] std::size_t group_count() const { return policies().update->group_count(); }
 
@@ -157,20 +154,23 @@ class OptimizerBase {
   }
 
  protected:
-  explicit OptimizerBase(std::shared_ptr<detail::Calls> engine) : engine_(std::move(engine)) { claim(); }
-  OptimizerBase(OptimizerBase&& other) noexcept : engine_(std::move(other.engine_)) { claim(); }
+  OptimizerBase(detail::Composition&& composition, const detail::Settings& settings, const detail::ModelHooks& hooks)
+      : core_(detail::Core::create(std::move(composition), settings, hooks)) {
+    claim();
+  }
+  OptimizerBase(OptimizerBase&& other) noexcept : core_(std::move(other.core_)) { claim(); }
 
   OptimizerBase& operator=(OptimizerBase&& other) noexcept {
     if (this == &other) return *this;
     forget_model();
-    engine_ = std::move(other.engine_);
+    core_ = std::move(other.core_);
     claim();
     return *this;
   }
 
-  [[nodiscard]] const std::shared_ptr<detail::Calls>& engine() const {
-    if (!engine_) throw UsageError("this optimizer was moved from");
-    return engine_;
+  [[nodiscard]] const std::shared_ptr<detail::Core>& core() const {
+    if (!core_) throw UsageError("this optimizer was moved from");
+    return core_;
   }
 
   /// A constructor's last act.
@@ -184,13 +184,13 @@ class OptimizerBase {
   }
 
  private:
-  friend detail::Access;
+  friend detail::Core& detail::core_of(const OptimizerBase& optimizer);
 
-  [[nodiscard]] detail::Composition& policies() const { return engine()->policies(); }
+  [[nodiscard]] detail::Composition& policies() const { return core()->policies(); }
 
   [[nodiscard]] std::size_t checked_group(std::size_t index) const {
     if (index < group_count()) return index;
-    throw UsageError(detail::text("unknown group ", index, ": the options have groups 0 to ", group_count() - 1));
+    detail::fail<UsageError>("unknown group ", index, ": the options have groups 0 to ", group_count() - 1);
   }
 
   [[nodiscard]] detail::Field field(std::size_t group, std::string_view name) const {
@@ -198,49 +198,43 @@ class OptimizerBase {
   }
 
   void claim() noexcept {
-    if (engine_) engine_->owner = this;
+    if (core_) core_->owner = this;
   }
 
   void forget_model() noexcept {
-    if (engine_) engine_->forget_model();
+    if (core_) core_->forget_model();
   }
 
   PreparedStep prepare(const char* call, const StepOptions& options, bool discarding, bool in_halves) {
-    return {engine(), engine()->prepare_step(call, options, discarding, in_halves)};
+    return {core(), core()->prepare_step(call, options, discarding, in_halves)};
   }
 
-  std::shared_ptr<detail::Calls> engine_;
+  std::shared_ptr<detail::Core> core_;
 };
 
 /// A model's way back to its optimizer, wherever that is moved. It is valid from `attached` to the end of `detaching`.
 class OptimizerRef {
  public:
-  explicit OptimizerRef(const detail::Calls& engine) : engine_(&engine) {}
+  explicit OptimizerRef(const detail::Core& core) : core_(&core) {}
 
-  OptimizerBase& operator*() const { return *engine_->owner; }
-  OptimizerBase* operator->() const { return engine_->owner; }
+  OptimizerBase& operator*() const { return *core_->owner; }
+  OptimizerBase* operator->() const { return core_->owner; }
 
  private:
-  const detail::Calls* engine_;
+  const detail::Core* core_;
 };
 
 template <class M>
 void OptimizerBase::attach([[maybe_unused]] M& model) {
   if constexpr (requires(const OptimizerRef& self) { ModelTraits<M>::attached(model, self); }) {
-    ModelTraits<M>::attached(model, OptimizerRef(*engine()));
+    ModelTraits<M>::attached(model, OptimizerRef(*core()));
   }
 }
 
-namespace detail {
+inline detail::Core& detail::core_of(const OptimizerBase& optimizer) { return *optimizer.core(); }
 
-/// The way in for the opt-in headers.
-struct Access {
-  static Calls& calls(const OptimizerBase& optimizer) { return *optimizer.engine(); }
-  static AdapterAccess& adapter(const OptimizerBase& optimizer) { return calls(optimizer).adapter_access(); }
-  static std::shared_ptr<StateAccess> state(const OptimizerBase& optimizer) {
-    return {optimizer.engine(), &calls(optimizer).state_access()};
-  }
-};
-
-}  // namespace detail
 }  // namespace zerocore
+
+#if defined(ZEROCORE_DETAIL_DEFINES_CORE)
+#include <zerocore/core/core.ipp>
+#endif

@@ -1,106 +1,19 @@
 #pragma once
 
-#include <algorithm>
-#include <cstdint>
-#include <utility>
-#include <vector>
-
-#include <zerocore/engine/binding/formats.hpp>
-#include <zerocore/engine/binding/instances.hpp>
-#include <zerocore/engine/binding/placing.hpp>
-#include <zerocore/engine/options.hpp>
+#include <zerocore/binding/formats.hpp>
+#include <zerocore/binding/instances.hpp>
+#include <zerocore/binding/policy_bindings.hpp>
 #include <zerocore/forecast.hpp>
-#include <zerocore/layout/matrix_schedule.hpp>
 #include <zerocore/layout/plan_result.hpp>
-#include <zerocore/layout/reserves.hpp>
+#include <zerocore/options.hpp>
 #include <zerocore/policies.hpp>
 
 namespace zerocore {
 namespace detail {
 
-/// An adaptive placement's choice follows from the free memory, which a plan does not know, unless it has a budget.
-inline void choose_first_homes(std::vector<PlacedChunk>& chunks, AnyPlacement& placement, std::int64_t held_bytes) {
-  std::vector<ChunkInfo> movable;
-  for (std::size_t index = 0; index < chunks.size(); ++index) {
-    const ChunkInfo chunk = describe_chunk(index, chunks[index]);
-    if (chunk.bytes > 0 && chunk.home != Memory::disk) movable.push_back(chunk);
-  }
-  for (const ChunkMove& wish : placement.first_homes({movable, held_bytes, std::int64_t{1} << 61})) {
-    if (wish.to != Memory::disk && std::ranges::binary_search(movable, wish.index, {}, &ChunkInfo::index))
-      chunks[wish.index].residence.memory = wish.to;
-  }
-}
-
-/// The first of those that hold the most state.
-inline int fullest_rank(const Layout& layout, const Formats& formats, int ranks) {
-  if (layout.rank_groups().size() == 1) return std::ranges::min(layout.rank_groups().front()->ranks);
-  std::vector<std::int64_t> by_group(layout.rank_groups().size()), by_rank(to_size(ranks));
-  for (const Chunk& chunk : layout.chunks()) {
-    const ChunkFormat format = formats.of(chunk);
-    by_group[chunk.holders->number] +=
-        (chunk.weights_resident() ? chunk.size() : chunk.shard_size) * bytes_of(chunk.type) +
-        chunk.sum_size() * bytes_of(format.sum_type) +
-        chunk.shard_size * (format.master_bytes + format.moments * format.moment_bytes);
-  }
-  for (const std::shared_ptr<const RankGroup>& holders : layout.rank_groups()) {
-    for (const int rank : holders->ranks) by_rank[to_size(rank)] += by_group[holders->number];
-  }
-  return static_cast<int>(std::ranges::max_element(by_rank) - by_rank.begin());
-}
-
-inline Plan make_plan(const Manifest& manifest, int ranks, const Formats& policies, const Settings& settings,
-                      const AnySharding& sharding, AnyPlacement& placement, bool accelerated) {
-  positive("the number of ranks", ranks);
-  check_settings(settings);
-  if (policies.rules.size() != 1) check_groups(manifest, policies.rule_of_group.size());
-  const Formats formats = policies.with_average(settings.average_decay.has_value());
-  const auto seen_from = [&](int rank) {
-    return Layout(manifest, formats.precision, ranks, settings.chunk_bytes,
-                  [&](const ShardContext& chunk) { return sharding.plan(chunk); }, formats.rule_of_group, {rank});
-  };
-  Layout layout = seen_from(0);
-  if (const int rank = fullest_rank(layout, formats, ranks); rank != 0) layout = seen_from(rank);
-  std::vector<PlacedChunk> chunks = place_chunks(layout, formats, placement, accelerated);
-  const bool may_move = accelerated && placement.adapts();
-  const Reserves reserves(chunks, may_move, settings.chunk_bytes, placement.page_memory_bytes());
-  const MatrixSchedules matrices(manifest, layout, formats,
-                                 MatrixSchedule::Sizes::of(accelerated, settings.fp32_matrices, settings.chunk_bytes));
-  const MatrixSchedule::Needs& needs = matrices.needs;
-  const auto slots = static_cast<std::int64_t>(matrices.slots);
-
-  const Memory device = accelerated ? Memory::device : Memory::host;
-  MemoryCounter counter;
-  for (const PlacedChunk& placed : chunks) counter.add(MemoryKind::weights, device, placed.whole_bytes());
-  counter.add(
-      MemoryKind::buffers, device,
-      reserves.where_the_model_computes() + slots * (needs.pieces + needs.matrices) + needs.scratch + needs.stats);
-  if (may_move && placement.budget()) {
-    choose_first_homes(chunks, placement,
-                       counter.usage().bytes(device) + reserves.pool_bytes(layout, settings.prefetch_depth));
-  }
-  counter.add(MemoryKind::buffers, device, usual_loans(layout, settings.prefetch_depth) + reserves.downloading);
-
-  StepCosts costs;
-  costs.deferred = settings.defer_update;
-  bool sums_offloaded = false, matrices_offloaded = false;
-  for (const PlacedChunk& placed : chunks) {
-    if (!placed.chunk.held()) continue;
-    for (const ParamId param : placed.chunk.params) costs.parameters += manifest.size(param);
-    for (const Array array : all_arrays)
-      counter.add(kind_of[array], placed.residence.memory, placed.bytes_at_home()[array]);
-    costs.add(placed);
-    if (!placed.residence.behind_bus() || !placed.chunk.trainable) continue;
-    sums_offloaded = true;
-    matrices_offloaded |= formats.rule_of(placed.chunk).on_matrices;
-  }
-  counter.add(MemoryKind::buffers, Memory::host,
-              reserves.cast_on_host.total() + reserves.page_memory() +
-                  (sums_offloaded ? reserves.gradients_on_host.total() : 0) +
-                  (matrices_offloaded ? slots * needs.pieces : 0));
-  costs.update_after_one.sent += matrices.sent_bytes;
-  costs.update_after_several.sent += matrices.sent_bytes;
-  return {counter.usage(), 2 * costs.gathers.sent + costs.first_commits.sent + costs.update_after_one.sent, costs};
-}
+ZEROCORE_DETAIL_CORE Plan make_plan(const Manifest& manifest, int ranks, const Formats& policies,
+                                    const Settings& settings, const AnySharding& sharding, AnyPlacement& placement,
+                                    bool accelerated);
 
 }  // namespace detail
 
@@ -118,3 +31,7 @@ Plan plan(const Manifest& manifest, int ranks, const Options<typename P::Update:
 }
 
 }  // namespace zerocore
+
+#if defined(ZEROCORE_DETAIL_DEFINES_CORE)
+#include <zerocore/plan.ipp>
+#endif

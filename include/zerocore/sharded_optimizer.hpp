@@ -7,12 +7,8 @@
 // First, so that an error in a policy is not buried under the engine's includes.
 #include <zerocore/policies.hpp>
 
-#include <zerocore/engine/binding/bound_composition.hpp>
+#include <zerocore/binding/bound_composition.hpp>
 #include <zerocore/optimizer_base.hpp>
-
-#if !defined(ZEROCORE_DETAIL_COMPILED)
-#include <zerocore/calls/create_engine.hpp>
-#endif
 
 namespace zerocore {
 
@@ -32,8 +28,8 @@ class ShardedOptimizer : public OptimizerBase {
   /// none is default-constructed. A model with the optional hooks must outlive the optimizer.
   template <class... Instances>
   explicit ShardedOptimizer(M& model, const Options& options = {}, Instances&&... instances)
-      : OptimizerBase(detail::create_engine(detail::compose<P>(options.groups, std::forward<Instances>(instances)...),
-                                            detail::settings_of(options), detail::hooks_of(model))) {
+      : OptimizerBase(detail::compose<P>(options.groups, std::forward<Instances>(instances)...),
+                      detail::settings_of(options), detail::hooks_of(model)) {
     attach(model);
   }
 
@@ -52,17 +48,6 @@ class ShardedOptimizer : public OptimizerBase {
   /// A group's settings, to change between steps, on all ranks alike. The reference is valid for good.
   Hyper& group(std::size_t index) { return group_as<Hyper>(index); }
   [[nodiscard]] const Hyper& group(std::size_t index) const { return group_as<Hyper>(index); }
-
-  /// The optimizer's own instance of a policy.
-  template <detail::InstanceOf<P> Policy>
-  [[nodiscard]] const Policy& policy() const {
-    if constexpr (std::same_as<Policy, NoObserver>) {  // which the engine is not given
-      static constexpr NoObserver none;
-      return none;
-    } else {
-      return *static_cast<const Policy*>(engine()->policies().instance(detail::turn_of<Policy, P>));
-    }
-  }
 };
 
 }  // namespace zerocore

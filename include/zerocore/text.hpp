@@ -1,24 +1,22 @@
+// Builds messages. None of it is on a hot path, so it is written to compile quickly.
 #pragma once
 
 #include <cstdint>
 #include <initializer_list>
-#include <iomanip>
-#include <locale>
-#include <sstream>
+#include <ostream>
 #include <string>
 #include <string_view>
 
-/// Marks code that runs at most once in a step. Compilers keep it small and out of line, which they do much faster.
-#define ZEROCORE_DETAIL_RARE __attribute__((cold, noinline))
+#include <zerocore/linkage.hpp>
 
 namespace zerocore::detail {
 
 /// Refers to anything that can be streamed, so that the code for a message is compiled once and not at every use.
-class TextPart {
+class Printable {
  public:
   template <class T>
-  TextPart(const T& value) : value_(&value), print_(print<T>) {}
-  TextPart(const char* value) : value_(value), print_(print_characters) {}
+  Printable(const T& value) : value_(&value), print_(print<T>) {}
+  Printable(const char* value) : value_(value), print_(print_characters) {}
 
   void print_to(std::ostream& out) const { print_(out, value_); }
 
@@ -33,34 +31,31 @@ class TextPart {
   void (*print_)(std::ostream&, const void*);
 };
 
-ZEROCORE_DETAIL_RARE inline std::string join_text(std::initializer_list<TextPart> parts) {
-  std::ostringstream out;
-  out.imbue(std::locale::classic());
-  for (const TextPart& part : parts) part.print_to(out);
-  return out.str();
-}
+ZEROCORE_DETAIL_CORE std::string join_text(std::initializer_list<Printable> items);
 
 /// Streams its arguments into a string.
-template <class... Parts>
-std::string text(const Parts&... parts) {
-  return join_text({parts...});
+template <class... Items>
+std::string text(const Items&... items) {
+  return join_text({items...});
 }
 
 /// A user's name as it stands in a message.
-ZEROCORE_DETAIL_RARE inline std::string in_quotes(std::string_view name) { return text(std::quoted(name, '\'')); }
-
-/// Marks a number of bytes, so that it prints in a unit that suits it.
-struct ByteCount {
-  std::int64_t bytes;
-
-  friend std::ostream& operator<<(std::ostream& out, ByteCount count) {
-    constexpr double mebibyte = 1 << 20;
-    out << count.bytes << " bytes";
-    if (const auto size = static_cast<double>(count.bytes); size >= mebibyte) {
-      out << text(" (", std::setiosflags(std::ios::fixed), std::setprecision(1), size / mebibyte, " MiB)");
-    }
-    return out;
-  }
+struct Quoted {
+  std::string_view name;
 };
 
+/// A number of bytes, which prints in a unit that suits it.
+struct ByteCount {
+  std::int64_t bytes;
+};
+
+ZEROCORE_DETAIL_CORE std::ostream& operator<<(std::ostream& out, Quoted quoted);
+ZEROCORE_DETAIL_CORE std::ostream& operator<<(std::ostream& out, ByteCount count);
+
+inline std::string in_quotes(std::string_view name) { return text(Quoted{name}); }
+
 }  // namespace zerocore::detail
+
+#if defined(ZEROCORE_DETAIL_DEFINES_CORE)
+#include <zerocore/text.ipp>
+#endif

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include <zerocore/engine/interfaces/state_access.hpp>
+#include <zerocore/engine/ranks/peers.hpp>
 #include <zerocore/observer/chrome_trace.hpp>
 #include <zerocore/zerocore.hpp>
 
@@ -30,8 +30,7 @@ inline void write_trace(Peers& peers, const TraceLog& log, const std::filesystem
       out << (rank == 0 ? "{\"traceEvents\":[\n" : ",\n") << ranks[rank];
     out << "\n]}\n";
     out.close();
-    if (!out)
-      throw UsageError(text("cannot write the trace to ", in_quotes(file.string()), ": ", std::strerror(errno)));
+    if (!out) fail<UsageError>("cannot write the trace to ", in_quotes(file.string()), ": ", std::strerror(errno));
   });
 }
 
@@ -39,12 +38,11 @@ inline void write_trace(Peers& peers, const TraceLog& log, const std::filesystem
 
 /// Collective. Rank 0 writes all ranks' events so far to one file, in the JSON trace format that Perfetto opens.
 /// The optimizer's observer must be a ChromeTrace.
-template <class = void>  // so that a function of the program's own with this name wins
-void write_trace(OptimizerBase& optimizer, const std::filesystem::path& file) {
+inline void write_trace(OptimizerBase& optimizer, const std::filesystem::path& file) {
   const detail::TraceLog& log = log_of(optimizer.policy<ChromeTrace>());
-  detail::StateAccess& state = *detail::Access::state(optimizer);
-  state.collectively("write_trace(" + detail::in_quotes(file.string()) + ")", detail::Purpose::other,
-                     [&] { detail::write_trace(state.peers(), log, file); });
+  detail::Core& core = detail::core_of(optimizer);
+  core.collectively("write_trace(" + detail::in_quotes(file.string()) + ")", detail::Purpose::other,
+                    [&] { detail::write_trace(core.peers(), log, file); });
 }
 
 }  // namespace zerocore

@@ -1,7 +1,7 @@
 #pragma once
 
 #define ZEROCORE_VERSION_MAJOR 1
-#define ZEROCORE_VERSION_MINOR 1
+#define ZEROCORE_VERSION_MINOR 2
 #define ZEROCORE_VERSION_PATCH 0
 
 /// For comparisons: version 1.2.3 is 10203.

@@ -16,7 +16,6 @@
 #include <zerocore/step_together.hpp>
 #include <zerocore/storage/cast_on_gather.hpp>
 #include <zerocore/storage/compact_moments.hpp>
-#include <zerocore/storage/int8_moments.hpp>
 #include <zerocore/storage/no_master.hpp>
 #include <zerocore/storage/split24_master.hpp>
 #include <zerocore/update/lamb.hpp>

@@ -14,7 +14,7 @@ target_link_libraries(checkpoint_cuda_test PRIVATE checkpoint_cases test_main cu
 add_test(NAME checkpoint_cuda COMMAND checkpoint_cuda_test "--test-suite=every composition")
 
 add_test(NAME checkpoint_needs_hooks
-         COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -DZEROCORE_DETAIL_COMPILED
+         COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -DZEROCORE_DETAIL_COMPILED -DZEROCORE_DETAIL_COMPILED_CHECKPOINTS
                  "-I$<JOIN:$<TARGET_PROPERTY:zerocore::checkpoint,INTERFACE_INCLUDE_DIRECTORIES>,;-I>"
                  ${CMAKE_CURRENT_SOURCE_DIR}/without_hook.cpp
          COMMAND_EXPAND_LISTS)

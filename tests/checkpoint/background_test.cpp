@@ -78,9 +78,9 @@ TEST_CASE("files need under 1 MiB of memory, and a background save one copy more
   run({}, {{{"w", {elements}}}}, [&](const Trainer& t) {
     WatchingDisk disk;
     t.save(scratch / "state", {}, disk);
-    ck::load(t.optimizer, disk, scratch / "state", {});
-    ck::export_weights(t.optimizer, disk, scratch / "weights", {.type = zc::ExportType::bf16});
-    ck::import_weights(t.optimizer, disk, scratch / "weights", {});
+    ck::load(zc::detail::core_of(t.optimizer), disk, scratch / "state", {});
+    ck::export_weights(zc::detail::core_of(t.optimizer), disk, scratch / "weights", {.type = zc::ExportType::bf16});
+    ck::import_weights(zc::detail::core_of(t.optimizer), disk, scratch / "weights", {});
     CHECK(disk.peak < 1 << 20);
     zc::BackgroundSave saving = t.save_in_background(scratch / "state", {}, disk);
     saving.wait();

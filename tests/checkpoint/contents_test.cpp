@@ -275,7 +275,7 @@ TEST_CASE("a checkpoint of version 1 loads") {
   using C = zc::Config;
   for (const C::Master master :
        {C::Master::split, C::Master::f32, C::Master::cast_on_gather, C::Master::split24, C::Master::none}) {
-    for (const C::Moments moments : {C::Moments::f32, C::Moments::int8, C::Moments::compact}) {
+    for (const C::Moments moments : {C::Moments::f32, C::Moments::compact}) {
       const Composition composition = harness::composition_of({.master = master, .moments = moments});
       run({2, {.stage = 3}, &composition}, model, [&](const Trainer& t) {
         zc::load(t.optimizer, fs::path(CHECKPOINT_TEST_FOLDER) / "version_1");

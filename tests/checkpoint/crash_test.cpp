@@ -116,7 +116,7 @@ TEST_CASE("whenever an export over another fails or dies, no mixture of the two 
         [&](FaultyDisk& disk, const fs::path& root) {
           std::string error;
           run({}, model, [&](const Trainer& t) {
-            error = error_of([&] { ck::export_weights(t.optimizer, disk, root, options); });
+            error = error_of([&] { ck::export_weights(zc::detail::core_of(t.optimizer), disk, root, options); });
           });
           return error == no_error;
         },

@@ -74,7 +74,8 @@ TEST_CASE("a read that fails changes nothing, or else leaves every rank refusing
       const Snapshot before = t.snapshot();
       ReadingDisk disk;
       disk.failing_read = t.rank() == 1 ? read : -1;
-      const std::string error = error_of([&] { ck::load(t.optimizer, disk, scratch / "good", {}); });
+      const std::string error =
+          error_of([&] { ck::load(zc::detail::core_of(t.optimizer), disk, scratch / "good", {}); });
       if (error == no_error) break;
       check_mentions(error, {"good", "Input/output error"});
       if (error.find("partly replaced") == std::string::npos) {
@@ -110,7 +111,7 @@ TEST_CASE("each rank writes and reads little more than its share") {
     }
     run({3}, model, [&](const Trainer& t) {
       ReadingDisk disk;
-      ck::load(t.optimizer, disk, scratch.path(), {});
+      ck::load(zc::detail::core_of(t.optimizer), disk, scratch.path(), {});
       CHECK(disk.bytes < 2 * (12 * elements / 3) * 11 / 10);  // once to verify, and once to load
     });
   }

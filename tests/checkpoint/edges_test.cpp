@@ -169,7 +169,7 @@ TEST_CASE("an export's file has one writer, which writes it once from start to e
   at_every_stage([](const Cluster& cluster, const Scratch& folder) {
     run(cluster, filled_with(1), [&](const Trainer& t) {
       Appending disk;
-      ck::export_weights(t.optimizer, disk, folder.path(), {});
+      ck::export_weights(zc::detail::core_of(t.optimizer), disk, folder.path(), {});
       CHECK(disk.end == (t.rank() == 0 ? static_cast<off_t>(fs::file_size(folder / "model.safetensors")) : 0));
     });
   });
@@ -191,7 +191,8 @@ TEST_CASE("an import notices that its file was replaced between one rank's openi
   run({2}, filled_with(0), [&](const Trainer& t) {
     Replacing disk;
     if (t.rank() == 0) disk.replacement = folder / "new";
-    check_mentions(error_of([&] { ck::import_weights(t.optimizer, disk, folder / "old", {}); }), {"was replaced"});
+    check_mentions(error_of([&] { ck::import_weights(zc::detail::core_of(t.optimizer), disk, folder / "old", {}); }),
+                   {"was replaced"});
     CHECK(t.read("a") == Values(3000, 0));
   });
 }

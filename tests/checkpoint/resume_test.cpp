@@ -14,8 +14,8 @@ TEST_SUITE_BEGIN("every composition");
 const std::vector<Composition>& every_composition() {
   static const std::vector<Composition> all = [] {
     std::vector<Composition> list = compositions();
-    list.push_back(
-        harness::composition_of({.master = zc::Config::Master::cast_on_gather, .moments = zc::Config::Moments::int8}));
+    list.push_back(harness::composition_of(
+        {.master = zc::Config::Master::cast_on_gather, .moments = zc::Config::Moments::compact}));
     return list;
   }();
   return all;
@@ -91,13 +91,13 @@ TEST_CASE("another precision, storage or placement takes the same next step from
       next = t.read("embed");
     });
     for (const Composition& to : every_composition()) {
-      if (to.rule != from.rule) continue;
+      if (to.rule != from.rule || to.master_digits != from.master_digits) continue;
       run(draw_cluster(to, random), blank(), [&](const Trainer& t) {
         zc::load(t.optimizer, scratch.path());
         CHECK(t.read("embed") == saved);
         CHECK(largest_gap(t.rig.weights(t.id("embed")), saved) <= 1.0 / 256);
         t.step_with(0.25);
-        CHECK_MESSAGE(largest_gap(t.read("embed"), next) <= (to.int8_moments && !from.int8_moments ? 0.002 : 0),
+        CHECK_MESSAGE(largest_gap(t.read("embed"), next) <= (to.compact_moments && !from.compact_moments ? 0.002 : 0),
                       "from ", from.name);
       });
     }
@@ -168,6 +168,7 @@ TEST_CASE("an export has the same bytes from any cluster") {
   model.tensors[3].initial = 0.5F;  // an untrainable parameter has no master, so it must be exact in any precision
   run({}, model, [&](const Trainer& t) { zc::export_weights(t.optimizer, scratch / "one"); });
   for (const Composition& composition : every_composition()) {
+    if (composition.master_digits < 24) continue;  // it has rounded its first values
     run(draw_cluster(composition, random), model,
         [&](const Trainer& t) { zc::export_weights(t.optimizer, scratch / "many"); });
     CHECK_MESSAGE((read_file(scratch / "many") == read_file(scratch / "one")), composition.name);

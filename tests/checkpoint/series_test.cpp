@@ -1,3 +1,5 @@
+#include <zerocore/engine/state/progress.hpp>
+
 #include "checkpoint/trainer.hpp"
 
 namespace checkpoint_test {
@@ -34,7 +36,7 @@ TEST_CASE("the newest checkpoint is the last complete one saved, whatever its na
 TEST_CASE("a run that resumes from a machine whose clock was ahead still saves newer checkpoints") {
   const Scratch root;
   run({}, {{{"w", {3}}}}, [&](const Trainer& t) {
-    zc::detail::Access::state(t.optimizer)->progress().checkpoint_stamps.push_back(100'000'000'000'000'000);
+    zc::detail::core_of(t.optimizer).progress().checkpoint_stamps.push_back(100'000'000'000'000'000);
     t.save(root / "ahead");
   });
   run({}, {{{"w", {3}}}}, [&](const Trainer& t) {

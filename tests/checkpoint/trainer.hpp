@@ -14,7 +14,7 @@
 
 #include <zerocore/checkpoint.hpp>
 #include <zerocore/checkpoint/series.hpp>
-#include <zerocore/engine/interfaces/state_access.hpp>
+#include <zerocore/core/core.hpp>
 
 #include "checkpoint/files.hpp"
 #include "support/rig.hpp"
@@ -61,19 +61,18 @@ struct Trainer {
   zc::OptimizerBase& optimizer = rig.optimizer();
 
   void save(const fs::path& folder, const zc::SaveOptions& options = {}, ck::Disk& disk = unsynced_disk()) const {
-    ck::save(optimizer, disk, folder, options);
+    ck::save(zc::detail::core_of(optimizer), disk, folder, options);
   }
   zc::BackgroundSave save_in_background(const fs::path& folder, const zc::SaveOptions& options = {},
                                         ck::Disk& disk = unsynced_disk()) const {
-    return zc::BackgroundSave(ck::save_in_background(optimizer, disk, folder, options));
+    return zc::BackgroundSave(ck::save_in_background(zc::detail::core_of(optimizer), disk, folder, options));
   }
 
   [[nodiscard]] int rank() const { return rig.rank(); }
   [[nodiscard]] std::size_t id(std::string_view name) const { return optimizer.manifest().find(name).value().index(); }
   [[nodiscard]] Values read(std::string_view name) const { return rig.read(id(name)); }
   [[nodiscard]] double& rate(std::size_t group) const {
-    return *std::get<double*>(
-        zc::detail::Access::calls(optimizer).policies().update->group_fields(group).front().target);
+    return *std::get<double*>(zc::detail::core_of(optimizer).policies().update->group_fields(group).front().target);
   }
 
   /// One pass in which each element's gradient is `gradient(name, element, weight)` on all ranks.

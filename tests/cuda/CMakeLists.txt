@@ -10,13 +10,15 @@ endif()
 add_subdirectory(stand_in)
 target_link_libraries(cuda_compositions PUBLIC cuda_stand_in test_harness)
 
-zerocore_add_test(cuda LEVEL 0 LIBRARIES cuda_compositions
+zerocore_add_test(cuda LEVEL 0 LIBRARIES cuda_compositions LABELS memory
                   SOURCES stand_in_runtime_test.cpp stand_in_nccl_test.cpp training_test.cpp placement_test.cpp
                           auto_placement_test.cpp failure_test.cpp lost_wait_test.cpp cost_test.cpp
                           watchdog_test.cpp kernels_test.cpp program_test.cpp rules_test.cpp offload_test.cpp)
 target_include_directories(cuda_test PRIVATE ${PROJECT_SOURCE_DIR}/examples)
-zerocore_add_test(cuda_engine SOURCES $<TARGET_OBJECTS:engine_suites> LIBRARIES cuda_compositions)
-set_tests_properties(cuda_engine PROPERTIES ENVIRONMENT ZEROCORE_PROGRAMS=200)
+zerocore_add_test(cuda_engine SOURCES $<TARGET_OBJECTS:engine_suites> LIBRARIES cuda_compositions LABELS memory)
+if(ZEROCORE_EVERY_COMPOSITION)
+  set_tests_properties(cuda_engine PROPERTIES ENVIRONMENT ZEROCORE_PROGRAMS=200)
+endif()
 
 zerocore_add_test(cuda_example LEVEL 0 SOURCES example_test.cpp LIBRARIES cuda_stand_in)
 target_include_directories(cuda_example_test PRIVATE ${PROJECT_SOURCE_DIR}/examples)

@@ -128,8 +128,8 @@ void launch(int ranks, const std::function<void(zc::ThreadComm)>& body) {
 Composition composition(const Choice& choice) {
   if (choice.arithmetic == Arithmetic::bf16_adamw) return place<>("bf16, float sums, SplitMaster, AdamW", choice);
 #if ZEROCORE_EVERY_COMPOSITION
-  if (choice.arithmetic == Arithmetic::int8_adamw) {
-    return place<zc::Storage<zc::SplitMaster, zc::Int8Moments>>("bf16, float sums, Int8Moments, AdamW", choice);
+  if (choice.arithmetic == Arithmetic::compact_adamw) {
+    return place<zc::Storage<zc::SplitMaster, zc::CompactMoments>>("bf16, float sums, CompactMoments, AdamW", choice);
   }
 #endif
   return place<zc::Precision<zc::f16, zc::f16>, zc::Storage<zc::CastOnGather>, zc::Update<zc::Sgd>>(

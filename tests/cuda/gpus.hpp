@@ -24,9 +24,10 @@ enum class Placement {
 };
 
 enum class Arithmetic {
-  bf16_adamw,  ///< With float sums and SplitMaster: the defaults.
-  f16_sgd,     ///< With f16 sums and CastOnGather.
-  int8_adamw,  ///< The defaults, with Int8Moments. Only where ZEROCORE_EVERY_COMPOSITION is on: nvcc is slow over it.
+  bf16_adamw,     ///< With float sums and SplitMaster: the defaults.
+  f16_sgd,        ///< With f16 sums and CastOnGather.
+  compact_adamw,  ///< The defaults, with CompactMoments. Only where ZEROCORE_EVERY_COMPOSITION is on: nvcc is slow over
+                  ///< it.
 };
 
 struct Choice {

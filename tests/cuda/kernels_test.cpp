@@ -106,11 +106,10 @@ TEST_CASE("each built-in storage gives the host's bits on a GPU") {
   check_update<f16, zc::Fp32Master, zc::Fp32Moments, zc::AdamW>();
   check_update<bf16, zc::CastOnGather, zc::Fp32Moments, zc::AdamW>();
   check_update<float, zc::detail::WeightsAreMaster, zc::Fp32Moments, zc::AdamW>();
-  check_update<bf16, zc::SplitMaster, zc::Int8Moments, zc::AdamW>();
   check_update<bf16, zc::Split24Master, zc::CompactMoments, zc::AdamW>();
   check_update<bf16, zc::NoMaster, zc::CompactMoments, zc::AdamW>();
-  check_update<f16, zc::Fp32Master, zc::Int8Moments, zc::Adam>();
-  check_update<float, zc::detail::WeightsAreMaster, zc::Int8Moments, zc::Lion>();
+  check_update<f16, zc::Fp32Master, zc::CompactMoments, zc::Adam>();
+  check_update<float, zc::detail::WeightsAreMaster, zc::CompactMoments, zc::Lion>();
 }
 
 TEST_CASE("a user's rule, moments and one-byte master give the host's bits on a GPU") {

@@ -54,7 +54,7 @@ TEST_CASE("the host adds and measures its sums to the GPU's bits") {
 TEST_CASE("an update gives the same bits on the GPU and on the host, denormals included") {
   const Description model{{{.name = "w", .shape = {4096}}}};
   std::vector arithmetics{gpus::Arithmetic::bf16_adamw, gpus::Arithmetic::f16_sgd};
-  if constexpr (ZEROCORE_EVERY_COMPOSITION != 0) arithmetics.push_back(gpus::Arithmetic::int8_adamw);
+  if constexpr (ZEROCORE_EVERY_COMPOSITION != 0) arithmetics.push_back(gpus::Arithmetic::compact_adamw);
   for (const auto arithmetic : arithmetics) {
     const auto train = [&](gpus::Placement placement) {
       harness::Values masters;

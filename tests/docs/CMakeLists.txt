@@ -8,7 +8,7 @@ function(zerocore_add_snippets_test name context library)
   set(includes "$<TARGET_PROPERTY:${name},INTERFACE_INCLUDE_DIRECTORIES>")
   add_test(NAME ${name} COMMAND_EXPAND_LISTS
            COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/compile_snippets.py ${context} ${ARGN} --
-                   ${CMAKE_CXX_COMPILER} -DZEROCORE_DETAIL_COMPILED -I${PROJECT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/examples "-I$<JOIN:${includes},;-I>")
+                   ${CMAKE_CXX_COMPILER} -DZEROCORE_DETAIL_COMPILED -DZEROCORE_DETAIL_COMPILED_CHECKPOINTS -I${PROJECT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/examples "-I$<JOIN:${includes},;-I>")
 endfunction()
 
 file(GLOB_RECURSE pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md)

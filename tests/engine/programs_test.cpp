@@ -20,7 +20,7 @@ TEST_CASE("random programs give the reference's weights and results on every ran
   std::map<std::string, int> endings;
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     const Composition& composition = compositions()[seed % compositions().size()];
-    const Program program = draw(seed, !composition.int8_moments);
+    const Program program = draw(seed);
     try {
       for (const std::string& ending : perform(program, composition)) ++endings[ending];
     } catch (const std::exception& error) {

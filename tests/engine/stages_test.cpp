@@ -127,13 +127,13 @@ TEST_CASE("a step starts from the weight that was written, not from the one befo
   });
 }
 
-TEST_CASE("a master halfway between two weights is kept exactly, and rounded as its storage promises") {
+TEST_CASE("a master halfway between two weights is kept, and rounded, as its storage promises") {
   const Values masters{1 + 0x1p-8F, -1 - 0x1p-8F, 1 + 0x3p-8F, 1 + 0x1p-11F, 1 + 0x3p-11F, 0.1F};
   for_each_stage({2}, [&](const Composition& composition, Setup& setup) {
     run_twins(composition, sized_model({6}), setup, [&](Twin& twin) {
       twin.rig.write(0, masters);
       twin.reference.write(0, masters);
-      CHECK(twin.rig.read(0) == masters);
+      CHECK(twin.rig.read(0) == (composition.master_digits == 24 ? masters : twin.reference.master(0)));
       CHECK(weight_difference(twin.rig.weights(0), twin.reference, 0, 0) == "");
     });
   });

@@ -50,7 +50,7 @@ class GptExample(unittest.TestCase):
             self.assertRegex(result.stderr, rf"\Aerror: [^\n]*{cause}[^\n]*\n\Z")
 
     def test_8_bit_moments_learn_as_well_and_a_trace_shows_both_ranks(self) -> None:
-        flags = ["--data", "my text.txt", "--steps=40", "--moments=int8", "--trace", "a trace.json"]
+        flags = ["--data", "my text.txt", "--steps=40", "--moments=compact", "--trace", "a trace.json"]
         self.assertTrue(0.9 * TRUE_ENTROPY < self.train(*flags)[1][-1]["loss"] < 0.7 * BIGRAM_ENTROPY)
         events = json.loads((self.folder / "a trace.json").read_text())["traceEvents"]
         seen = {(event["pid"], event["cat"]) for event in events if event["ph"] == "X"}

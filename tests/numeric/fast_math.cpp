@@ -17,7 +17,7 @@ struct Ones {
 /// Adam's first step moves a weight by the rate, or not at all where its gradient is zero. With eps = 0 that is 0 / 0.
 bool steps_as_it_should(zc::InstructionSet set) {
   Ones model;
-  using P = zc::Policies<zc::Storage<zc::SplitMaster, zc::Int8Moments>>;
+  using P = zc::Policies<zc::Storage<zc::SplitMaster, zc::CompactMoments>>;
   zc::ShardedOptimizer<Ones, P> opt(model, {.groups = {{.lr = 0.25, .weight_decay = 0}}, .instruction_set = set});
   const auto step = [&] {
     zc::Pass pass = opt.begin_pass();

@@ -9,7 +9,6 @@
 #include <zerocore/kernels/state_kernels.hpp>
 #include <zerocore/storage/compact_moments.hpp>
 #include <zerocore/storage/fp32.hpp>
-#include <zerocore/storage/int8_moments.hpp>
 #include <zerocore/storage/split_master.hpp>
 #include <zerocore/update/adam.hpp>
 
@@ -203,9 +202,9 @@ TEST_CASE_TEMPLATE("AdamW has the bits of PyTorch's scalar arithmetic, at every 
   });
 }
 
-TEST_CASE_TEMPLATE("packed storages have the same bits on every instruction set", S, zc::Int8Moments,
-                   zc::CompactMoments) {
-  using Kernel = zc::detail::UpdateKernel<zc::detail::StateView<zc::bf16, zc::SplitMaster, S>, zc::AdamW>;
+TEST_CASE("CompactMoments has the same bits on every instruction set") {
+  using Kernel =
+      zc::detail::UpdateKernel<zc::detail::StateView<zc::bf16, zc::SplitMaster, zc::CompactMoments>, zc::AdamW>;
   constexpr std::int64_t size = 1024;
   std::vector<std::vector<float>> results;
   on_each_instruction_set([&](HostLoops& loops) {

@@ -92,9 +92,9 @@ TEST_CASE("ranks share only the cores that they have in common") {
   using zc::detail::Cores;
   const Cores unbound{1, 0xff};
   const std::vector<Cores> mixed{unbound, unbound, {2, 0xff}, {2, 0xff00}, {3, 0b1}, {3, 0b1}};
-  CHECK(share_of_cores(mixed[0], mixed) == 4);
-  CHECK(share_of_cores(mixed[2], mixed) == 8);
-  CHECK(share_of_cores(mixed[4], mixed) == 1);
+  CHECK(cores_for_rank(mixed[0], mixed) == 4);
+  CHECK(cores_for_rank(mixed[2], mixed) == 8);
+  CHECK(cores_for_rank(mixed[4], mixed) == 1);
 }
 
 TEST_CASE("a prefetch deeper than the model needs no more room than the whole model") {

@@ -20,7 +20,6 @@ TEST_CASE("every built-in policy conforms") {
   CHECK_NOTHROW(check_master_storage<zc::NoMaster>(0x1p-8));
   CHECK_NOTHROW(check_moment_storage<zc::Fp32Moments>());
   CHECK_NOTHROW(check_moment_storage<zc::CompactMoments>(0.016));
-  CHECK_NOTHROW(check_moment_storage<zc::Int8Moments>(0.008));
   CHECK_NOTHROW(check_placement(zc::CpuPlacement{}));
   CHECK_NOTHROW(check_placement(zc::CudaPlacement{}));
   CHECK_NOTHROW(check_placement(zc::AutoPlacement{}));
@@ -92,7 +91,11 @@ struct SplitToEven : zc::SplitMaster {
   }
 };
 
-struct LinearInt8 : zc::Int8Moments {
+struct LinearInt8 {
+  using Element = std::uint8_t;
+  using Scale = float;
+  static constexpr int granule = 32;
+
   template <class V>
   static V load(zc::MomentBlock<V, Element, Scale> block) {
     return (V::load(block.elements) - 127.0F) / 127.0F * *block.scale;

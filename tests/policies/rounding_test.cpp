@@ -75,19 +75,16 @@ void check_rounding(Block (*through)(const Block&, bool, const V::Bits&), bool s
 TEST_CASE("each storage that rounds gives back the value on average, and keeps what it has rounded") {
   check_rounding(through_moments<zc::CompactMoments>, false, 16);
   check_rounding(through_moments<zc::CompactMoments>, true, 21);
-  check_rounding(through_moments<zc::Int8Moments>, false, 16);
-  check_rounding(through_moments<zc::Int8Moments>, true, 30);
   check_rounding(through_master<zc::Split24Master>, false, 3);
   check_rounding(through_master<zc::NoMaster>, false, 3);
 }
 
-TEST_CASE_TEMPLATE("moments that are huge, infinite or tiny stay finite and keep their sign", S, zc::CompactMoments,
-                   zc::Int8Moments) {
-  const double one_code = std::same_as<S, zc::CompactMoments> ? 0.07 : 0.04;
+TEST_CASE("moments that are huge, infinite or tiny stay finite and keep their sign") {
+  constexpr double one_code = 0.07;
   for (const float value : {std::numeric_limits<float>::infinity(), 3e38F, 1e37F, 1e-36F}) {
     for (const std::uint32_t random : {0U, ~0U}) {
       for (const bool squared : {false, true}) {
-        const Block stored = through_moments<S>({value, squared ? value : -value}, squared, random);
+        const Block stored = through_moments<zc::CompactMoments>({value, squared ? value : -value}, squared, random);
         CHECK(stored[0] == doctest::Approx(std::min(value, 4e37F)).epsilon(value > 4e37F ? 0.8 : one_code).scale(0));
         CHECK(stored[1] == (squared ? stored[0] : -stored[0]));
         CHECK(stored[2] == 0);

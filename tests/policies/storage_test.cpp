@@ -7,6 +7,7 @@
 #include <zerocore/testing.hpp>
 
 #include "policies/flat_model.hpp"
+#include "support/rounding.hpp"
 
 namespace {
 
@@ -44,7 +45,7 @@ void check_bytes_per_parameter(Master master, Moments moments, double expected) 
 TEST_CASE("storages take the bytes that they promise, in resident memory too") {
   check_bytes_per_parameter<zc::bf16>(Master::split, Moments::f32, 14);
   check_bytes_per_parameter<zc::f16>(Master::cast_on_gather, Moments::f32, 14);
-  check_bytes_per_parameter<zc::bf16>(Master::split, Moments::int8, 8.25);
+  check_bytes_per_parameter<zc::bf16>(Master::split, Moments::compact, 8.0625);
   check_bytes_per_parameter<zc::bf16>(Master::split24, Moments::compact, 7.0625);
   check_bytes_per_parameter<zc::bf16>(Master::none, Moments::compact, 6.0625);
 }
@@ -69,24 +70,22 @@ TEST_CASE("SplitMaster is exact for every upper half, and rounds ties away from 
   CHECK(probe.weight(2) == 1);
 }
 
-TEST_CASE("Int8Moments keeps the nearest value outside an update, scaled by the largest of its own block") {
+TEST_CASE("CompactMoments keeps the nearest code outside an update, under the scale of its own block") {
   for (const bool squared : {false, true}) {
-    zc::detail::StorageProbe<float, zc::detail::WeightsAreMaster, zc::Int8Moments> probe({0}, squared);
+    zc::detail::StorageProbe<float, zc::detail::WeightsAreMaster, zc::CompactMoments> probe({0}, squared);
     std::vector<float> values = zc::detail::probe_values(probe.size, -10, 0);
     for (std::size_t i = 0; i < values.size(); ++i) {
       values[i] = std::ldexp(squared ? std::abs(values[i]) : values[i], static_cast<int>(i / 32));
     }
     probe.store(values);
     const std::vector<float> loaded = probe.load();
-    const auto [levels, power] = squared ? std::pair(255.0, 4.0) : std::pair(127.0, 2.0);
     for (std::size_t i = 0; i < values.size(); ++i) {
       double largest = 0;
       for (const float other : std::span(values).subspan(i / 32 * 32, 32))
         largest = std::max<double>(largest, std::abs(other));
-      const double exact = levels * std::pow(std::abs(values[i]) / largest, 1 / power), below = std::floor(exact);
-      const double code = below + (2 * std::pow(exact, power) > std::pow(below, power) + std::pow(below + 1, power));
-      REQUIRE(loaded[i] / largest ==
-              doctest::Approx(std::copysign(std::pow(code / levels, power), values[i])).epsilon(1e-6));
+      const int exponent = std::ilogb(harness::round_by_chance(largest, squared ? 6 : 5, 0.5));
+      REQUIRE(loaded[i] ==
+              std::copysign(harness::compact_magnitude(std::abs(values[i]), squared, exponent, 0.5), values[i]));
     }
   }
 }

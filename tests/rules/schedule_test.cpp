@@ -22,11 +22,11 @@ TEST_CASE("on GPT-2's shapes, no rank has a tenth more than its share of the mul
   const zc::Manifest manifest = gpt2(12);
   const zc::detail::Formats formats = zc::detail::formats_of<OnlyMuon>({});
   for (const int ranks : {2, 3, 4}) {
-    for (const auto type : {zc::detail::DataType::f32, zc::detail::DataType::bf16}) {
+    for (const bool in_bf16 : {false, true}) {
       const zc::detail::Layout layout(manifest, formats.precision, ranks, 32 << 20,
                                       [](const auto&) { return zc::ShardPlan{2}; });
-      const zc::detail::MatrixSchedule schedule(manifest, layout, formats, *layout.rank_groups().front(),
-                                                {type, 32 << 20});
+      const zc::detail::MatrixSchedule schedule({manifest, layout, formats, in_bf16, 32 << 20},
+                                                layout.rank_groups().front());
       Exact work(static_cast<std::size_t>(ranks));
       std::size_t matrices = 0;
       for (const zc::detail::Wave& wave : schedule.waves()) {

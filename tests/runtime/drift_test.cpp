@@ -9,8 +9,6 @@
 namespace runtime_test {
 namespace {
 
-TEST_SUITE_BEGIN("drift" * doctest::skip(ZEROCORE_EVERY_COMPOSITION == 0));  // too long under a sanitizer
-
 struct Trial {
   /// A block of 32 has one element of interest, its first. The blocks are as many trials.
   static constexpr std::size_t block = 32, trials = 32;
@@ -35,8 +33,8 @@ struct Trial {
     return moved;
   }
 
-  /// For each trial, as a share of that.
-  std::vector<double> moved(zc::Config config) {
+  /// For each trial, or with a `stride` of 1 for each element, as a multiple of that.
+  std::vector<double> moved(zc::Config config, std::size_t stride = block) {
     config.options = {.groups = {{.lr = rate, .weight_decay = 0}}, .threads = 1};
     zc::AnyOptimizer opt(*this, config);
     std::vector<zc::bf16> gradient(block * trials);
@@ -53,7 +51,7 @@ struct Trial {
     const std::vector<float> masters = opt.read(zc::ParamId(0));
     const double expected = moved_in_double();
     std::vector<double> shares;
-    for (std::size_t i = 0; i < trials; ++i) shares.push_back((initial - masters[i * block]) / expected);
+    for (std::size_t i = 0; i < masters.size(); i += stride) shares.push_back((initial - masters[i]) / expected);
     return shares;
   }
 
@@ -112,11 +110,20 @@ TEST_CASE("a second moment follows a gradient that shrinks") {
 }
 
 TEST_CASE("updates far below a weight's last bit add up") {
-  // A weight of 1.5 has a last bit of 2^-7 in bf16, and of 2^-15 in 24 bits.
-  Trial{.rate = 0.1 / Trial::steps, .initial = 1.5F, .own = constant(1), .neighbours = constant(1)}.check(0.15, 1);
+  // Each weight should move by 0.1 from 1.5, a last bit at a time. Independent roundings make the number of such
+  // moves binomial, with a variance of at most its mean. The moments' own noise adds under 2%.
+  using Master = zc::Config::Master;
+  Trial trial{.rate = 0.1 / Trial::steps, .initial = 1.5F, .own = constant(1), .neighbours = constant(1)};
+  for (const auto& [master, last_bit] : {std::pair(Master::split24, 0x1p-15), {Master::none, 0x1p-7}}) {
+    const std::vector<double> moved = trial.moved({.master = master, .moments = zc::Config::Moments::compact}, 1);
+    const auto count = static_cast<double>(moved.size());
+    const double mean = std::reduce(moved.begin(), moved.end()) / count;
+    const double deviation =
+        std::sqrt(std::inner_product(moved.begin(), moved.end(), moved.begin(), 0.0) / count - mean * mean);
+    CHECK(std::abs(mean - 1) < 0.03);
+    CHECK(deviation < 1.1 * std::sqrt(last_bit / 0.1) + 0.02);
+  }
 }
-
-TEST_SUITE_END();
 
 }  // namespace
 }  // namespace runtime_test

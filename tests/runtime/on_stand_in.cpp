@@ -1,5 +1,5 @@
 // The library's files for nvcc, as C++.
 // NOLINTBEGIN(bugprone-suspicious-include)
 #include "gpu.cu"
-#include "gpu_gradient_kernels.cu"
+#include "gpu_kernels.cu"
 // NOLINTEND(bugprone-suspicious-include)

@@ -77,7 +77,7 @@ inline Bits train(zc::OptimizerBase& opt, int steps = 3, const Upload& upload = 
 
 /// The storages that round.
 inline const std::vector<zc::Config> lossy{
-    {.moments = zc::Config::Moments::int8},
+    {.moments = zc::Config::Moments::compact},
     {.master = zc::Config::Master::split24, .moments = zc::Config::Moments::compact},
     {.master = zc::Config::Master::none, .moments = zc::Config::Moments::compact}};
 

@@ -103,7 +103,8 @@ struct Arithmetic {
   Format sums = Format::f32;
   Rule rule = Rule::adamw;
   bool ties_away = false;  ///< A master halfway between two weights is rounded away from zero, not to even.
-  bool int8_moments = false;
+  bool compact_moments = false;
+  int master_digits = 24;  ///< Of a bf16 parameter's master, in binary. With fewer, updates round stochastically.
 
   [[nodiscard]] Format format(const Tensor& tensor) const { return tensor.keep_fp32 ? Format::f32 : precision; }
 };

@@ -4,7 +4,7 @@
 const std::vector<harness::Composition>& harness::compositions() {
   using Master [[maybe_unused]] = zc::Config::Master;
   using enum zc::Config::Precision;
-  using enum zc::BuiltInRule;
+  using enum zc::Config::Rule;
   constexpr auto narrow = zc::Config::Sums::as_weights;
   static const std::vector<Composition> all {
     composition_of({}), composition_of({.precision = f16, .sums = narrow, .rule = sgd}),
@@ -13,7 +13,8 @@ const std::vector<harness::Composition>& harness::compositions() {
         composition_of({.sums = narrow, .rule = sgd}), composition_of({.sums = narrow, .master = Master::f32}),
         composition_of({.master = Master::cast_on_gather, .rule = adam}),
         composition_of({.precision = f16, .master = Master::cast_on_gather}),
-        composition_of({.sums = narrow, .moments = zc::Config::Moments::int8}),
+        composition_of({.sums = narrow, .master = Master::split24, .moments = zc::Config::Moments::compact}),
+        composition_of({.master = Master::none}),
         composition_of({.precision = f16, .sums = narrow, .master = Master::cast_on_gather, .rule = lion}),
 #endif
   };

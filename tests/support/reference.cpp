@@ -5,8 +5,7 @@
 #include <limits>
 #include <utility>
 
-#include <zerocore/numeric/kernel.hpp>
-#include <zerocore/numeric/random_bits.hpp>
+#include "support/rounding.hpp"
 
 namespace harness {
 
@@ -36,7 +35,8 @@ Reference::Reference(Description model, Arithmetic arithmetic, Settings settings
 void Reference::write(std::size_t param, std::span<const float> values) {
   std::ranges::fill(params_[param].doubt, 0.0F);
   std::ranges::transform(values, params_[param].master.begin(), [&](float value) {
-    return model_.tensors[param].trainable ? value : weight_for(param, value);
+    if (!model_.tensors[param].trainable) return weight_for(param, value);
+    return static_cast<float>(round_by_chance(value, master_digits(model_.tensors[param]), 0.5));
   });
 }
 
@@ -96,45 +96,6 @@ Reference::Step Reference::measure(double unscale) {
   return step;
 }
 
-/// The library's random numbers, in [0, 1), for a moment of a parameter. They are an input, as its gradients are.
-static std::vector<double> chances(const std::string& name, std::int64_t step, int moment, std::size_t size) {
-  using namespace zerocore::detail;
-  const std::uint32_t counter = counter_of(parameter_key(0, name), step, 0);
-  std::vector<double> all;
-  while (all.size() < size) {
-    std::uint32_t words[ProbeLanes::size];
-    RandomBits<ProbeLanes::Bits>(counter, std::ssize(all)).draw(1 + moment).store(words);
-    for (const std::uint32_t word : words) all.push_back(word * 0x1p-32);
-  }
-  return all;
-}
-
-// As docs/policies/storage.md describes Int8Moments.
-static void quantize(Values& moments, std::vector<bool>& tied, double levels, double power,
-                     const std::vector<double>& chance) {
-  for (std::size_t first = 0; first < moments.size(); first += 32) {
-    const std::size_t last = std::min(first + 32, moments.size());
-    double largest = 0;
-    for (std::size_t i = first; i < last; ++i) largest = std::max<double>(largest, std::abs(moments[i]));
-    bool scale_is_tied = false;
-    for (std::size_t i = first; i < last; ++i) scale_is_tied |= tied[i] && std::abs(moments[i]) > 0.9 * largest;
-
-    for (std::size_t i = first; i < last; ++i) {
-      if (moments[i] == 0) continue;
-      const auto code = [&](double share) {
-        const double exact = levels * std::pow(std::min(std::abs(share), 1.0), 1 / power), below = std::floor(exact);
-        const double low = std::pow(below, power), high = std::pow(below + 1, power);
-        return below + (std::pow(exact, power) - low > chance[i] * (high - low) ? 1 : 0);
-      };
-      const double share = moments[i] / largest;
-      const double error = power == 4 ? 1e-5 * share : 4e-6;  // squares do not cancel
-      if (scale_is_tied || code(share - error) != code(share + error)) tied[i] = true;
-      const double kept = std::max(code(share), power == 4 ? 1.0 : 0);
-      moments[i] = std::copysign(static_cast<float>(largest * std::pow(kept / levels, power)), moments[i]);
-    }
-  }
-}
-
 // The algorithms in the documentation of torch.optim, on fp32 state.
 void Reference::update(Param& param, const Group& group, double factor) const {
   const auto t = static_cast<double>(++param.steps);
@@ -168,10 +129,20 @@ void Reference::update(Param& param, const Group& group, double factor) const {
     param.first_moment[i] = static_cast<float>(m);
     param.second_moment[i] = static_cast<float>(v);
   }
-  if (!arithmetic_.int8_moments) return;
-  const std::string& name = model_.tensors[static_cast<std::size_t>(&param - params_.data())].name;
-  quantize(param.first_moment, param.tied, 127, 2, chances(name, param.steps, 0, param.master.size()));
-  quantize(param.second_moment, param.tied, 255, 4, chances(name, param.steps, 1, param.master.size()));
+  const Tensor& tensor = model_.tensors[static_cast<std::size_t>(&param - params_.data())];
+  if (arithmetic_.compact_moments) {
+    round_moments(param.first_moment, false, param.tied, tensor, chances(tensor, param.steps, 1));
+    round_moments(param.second_moment, true, param.tied, tensor, chances(tensor, param.steps, 2));
+  }
+  if (master_digits(tensor) == 24) return;
+  const std::vector<double> chance = chances(tensor, param.steps, 0);
+  for (std::size_t i = 0; i < param.master.size(); ++i) {
+    const double exact = param.master[i], error = param.doubt[i] + 4e-7 * std::abs(exact) + 1e-5 * group.lr;
+    const auto rounded = [&](double value) { return round_by_chance(value, master_digits(tensor), chance[i]); };
+    param.master[i] = static_cast<float>(rounded(exact));
+    param.doubt[i] =
+        static_cast<float>(std::max(rounded(exact + error) - rounded(exact), rounded(exact) - rounded(exact - error)));
+  }
 }
 
 void Reference::adjust_scale(bool overflowed) {

@@ -48,8 +48,8 @@ class Reference {
   Group& group(std::size_t index) { return settings_.groups[index]; }
 
   [[nodiscard]] const Values& master(std::size_t param) const { return params_[param].master; }
-  /// How much further from each master a correct optimizer may be, because Lion's sign or an 8-bit code was within
-  /// rounding error of a tie. For most elements, and under other rules and storages for all, it is 0.
+  /// How much further from each master a correct optimizer may be, because Lion's sign or a stochastic rounding was
+  /// within rounding error of a tie. For most elements, and under other rules and storages for all, it is 0.
   [[nodiscard]] const Values& doubt(std::size_t param) const { return params_[param].doubt; }
   /// What the model would see of this parameter, if its master were `master`.
   [[nodiscard]] float weight_for(std::size_t param, double master) const;
@@ -68,6 +68,9 @@ class Reference {
     bool frozen = false;
   };
 
+  [[nodiscard]] int master_digits(const Tensor& tensor) const {
+    return tensor.keep_fp32 ? 24 : arithmetic_.master_digits;
+  }
   Step measure(double unscale);
   void update(Param& param, const Group& group, double factor) const;
   void adjust_scale(bool overflowed);

@@ -7,7 +7,7 @@
 #include <optional>
 #include <span>
 
-#include <zerocore/engine/step/step_result.hpp>
+#include <zerocore/step_result.hpp>
 
 #include "support/setup.hpp"
 

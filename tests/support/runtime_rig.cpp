@@ -13,8 +13,11 @@ Composition composition_of(const zc::Config& config) {
                     : config.rule == C::Rule::sgd  ? Rule::sgd
                                                    : Rule::lion;
   Composition composition{
-      {precision, config.sums == C::Sums::f32 ? Format::f32 : precision, rule, master == C::Master::split,
-       config.moments == C::Moments::int8},
+      {precision, config.sums == C::Sums::f32 ? Format::f32 : precision, rule,
+       master == C::Master::split || master == C::Master::split24, config.moments == C::Moments::compact,
+       master == C::Master::split24 ? 16
+       : master == C::Master::none  ? 8
+                                    : 24},
       zc::detail::text(to_string(config.precision), ", sums ", to_string(config.sums), ", master ", to_string(master),
                        ", moments ", to_string(config.moments), ", ", to_string(config.rule))};
   composition.make = [config](const Composition& self, const Description& model, const Setup& setup,

@@ -8,10 +8,10 @@
 #include <vector>
 
 #include <zerocore/comm/thread_comm.hpp>
-#include <zerocore/engine/options.hpp>
 #include <zerocore/layout/memory_usage.hpp>
 #include <zerocore/layout/shard_plan.hpp>
 #include <zerocore/observer/event_observer.hpp>
+#include <zerocore/options.hpp>
 
 #include "support/chosen_homes.hpp"
 #include "support/description.hpp"

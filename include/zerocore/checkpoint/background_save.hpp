@@ -22,15 +22,15 @@ namespace zerocore::detail::checkpoint {
 /// when the others are done, so the checkpoint is committed even if no one is waiting for it.
 class RunningSave final : public PendingSave {
  public:
-  RunningSave(std::shared_ptr<StateAccess> state, Disk& disk, const Path& folder, const SaveOptions& options)
-      : state_(std::move(state)), call_(call_name("save_in_background", folder)) {
-    require_savable(state_->policies());
-    state_->collectively(call_, Purpose::save, [&] {
-      StateContents contents(*state_, options);
+  RunningSave(std::shared_ptr<Core> core, Disk& disk, const Path& folder, const SaveOptions& options)
+      : core_(std::move(core)), call_(call_name("save_in_background", folder)) {
+    require_savable(core_->policies());
+    core_->collectively(call_, Purpose::save, [&] {
+      StateContents contents(*core_, options);
       std::error_code error;
       const Path fixed = std::filesystem::absolute(folder, error);  // the program may change directory meanwhile
-      begun_ = begin_save(*state_, disk, error ? folder : fixed, contents);
-      state_->peers().together("copy its share", [&] { copy(contents); });
+      begun_ = begin_save(*core_, disk, error ? folder : fixed, contents);
+      core_->peers().together("copy its shards", [&] { copy(contents); });
     });
     written_ = std::async(std::launch::async, [this] { write(); });
     if (begun_.draft) committed_ = std::async(std::launch::async, [this] { commit_when_written(); });
@@ -46,19 +46,19 @@ class RunningSave final : public PendingSave {
       if (committed_.valid()) committed_.get();
       if (begun_.draft) throw CheckpointError("another rank did not finish its file within the timeout");
     } catch (...) {
-      warn(text(call_, " failed on rank ", state_->peers().rank(), ", and nothing waited for it: ", current_error()));
+      warn(text(call_, " failed on rank ", core_->peers().rank(), ", and nothing waited for it: ", current_error()));
     }
   }
 
   void rendezvous() override {
-    state_->collectively("the wait() for " + call_, Purpose::other, [] {});
+    core_->collectively("the wait() for " + call_, Purpose::other, [] {});
   }
 
   void conclude() override {
-    state_->proceed([&] {
-      Peers& peers = state_->peers();
+    core_->proceed("the wait() for " + call_, [&] {
+      Peers& peers = core_->peers();
       try {
-        peers.together("write its share", [&] { written_.get(); });
+        peers.together("write its shards", [&] { written_.get(); });
       } catch (const CheckpointError&) {
         stop_watching_ = true;
         throw;
@@ -76,7 +76,7 @@ class RunningSave final : public PendingSave {
     try {
       copy_.reserve(to_size(begun_.writer->file_bytes()));
     } catch (const std::bad_alloc&) {
-      throw state_->host_shortage(begun_.writer->file_bytes(), "the copy that " + call_ + " writes");
+      throw core_->host_shortage(begun_.writer->file_bytes(), "the copy that " + call_ + " writes");
     }
     contents.produce([&](Bytes bytes) { copy_.insert(copy_.end(), bytes.begin(), bytes.end()); });
   }
@@ -93,7 +93,7 @@ class RunningSave final : public PendingSave {
     std::shared_future(written_).wait();
     const auto start = std::chrono::steady_clock::now();
     while (begun_.draft->is_being_written()) {
-      if (stop_watching_ || std::chrono::steady_clock::now() - start > state_->timeout()) return;
+      if (stop_watching_ || std::chrono::steady_clock::now() - start > core_->settings().timeout) return;
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
     }
     commit();
@@ -103,7 +103,7 @@ class RunningSave final : public PendingSave {
     if (const auto draft = std::move(begun_.draft)) draft->commit();
   }
 
-  std::shared_ptr<StateAccess> state_;
+  std::shared_ptr<Core> core_;
   std::string call_;
   BegunSave begun_;
   std::vector<std::byte> copy_;
@@ -111,5 +111,10 @@ class RunningSave final : public PendingSave {
   std::shared_future<void> written_;
   std::future<void> committed_;
 };
+
+ZEROCORE_DETAIL_CHECKPOINTS std::unique_ptr<PendingSave> save_in_background(Core& core, Disk& disk, const Path& folder,
+                                                                            const SaveOptions& options) {
+  return std::make_unique<RunningSave>(core.shared_from_this(), disk, folder, options);
+}
 
 }  // namespace zerocore::detail::checkpoint

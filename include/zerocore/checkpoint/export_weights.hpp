@@ -18,44 +18,44 @@
 
 #include <zerocore/checkpoint/elements.hpp>
 #include <zerocore/checkpoint/export_target.hpp>
+#include <zerocore/checkpoint/own_state.hpp>
 #include <zerocore/checkpoint/renaming.hpp>
-#include <zerocore/checkpoint/share.hpp>
 
 namespace zerocore::detail::checkpoint {
 
-/// One rank's part in an export. The others send their slices to rank 0, which writes each file once, from its start to
+/// One rank's work in an export. The others send their slices to rank 0, which writes each file once, from its start to
 /// its end. NFS and mounted object stores are safe only for that.
 class Export {
  public:
-  Export(StateAccess& state, Disk& disk, Path path, const TensorNames& names, const ExportOptions& options)
-      : state_(state), disk_(disk), options_(options), path_(std::move(path)), names_(names) {}
+  Export(Core& core, Disk& disk, Path path, const TensorNames& names, const ExportOptions& options)
+      : core_(core), disk_(disk), options_(options), path_(std::move(path)), names_(names) {}
 
   /// On rank 0. Divides the tensors among the files, and takes hold of the path.
   void plan(const std::vector<ModelBuffer>& buffers) {
     path_ = resolve(path_, options_);
     const std::int64_t most = is_weight_index(path_) ? options_.max_file_bytes.value_or(5'000'000'000)
                                                      : std::numeric_limits<std::int64_t>::max();
-    parts_.emplace_back();
+    outputs_.emplace_back();
     std::int64_t filled = 0;
     for (const Item& item : list_tensors(buffers)) {
       const std::int64_t bytes = element_count(item.shape) * element_bytes(item.dtype);
       if (filled > 0 && bytes > most - filled) {
-        parts_.emplace_back();
+        outputs_.emplace_back();
         filled = 0;
       }
-      parts_.back().items.push_back(item);
+      outputs_.back().items.push_back(item);
       filled += bytes;
     }
-    target_.emplace(disk_, path_, state_.timeout() / 2);  // the other ranks wait meanwhile
-    for (std::size_t i = 0; i < parts_.size(); ++i) lay_out(parts_[i], target_->part_path(i, parts_.size()));
+    target_.emplace(disk_, path_, core_.settings().timeout / 2);  // the other ranks wait meanwhile
+    for (std::size_t i = 0; i < outputs_.size(); ++i) lay_out(outputs_[i], target_->part_path(i, outputs_.size()));
     if (target_->is_set()) index_ = encode_set_index();
   }
 
   /// On all ranks. Rank 0 goes on receiving after a failure, so that no rank is left waiting, and `publish` throws it.
   void write() {
     std::string order;
-    for (const Part& part : parts_) {
-      for (const Item& item : part.items) {
+    for (const Output& output : outputs_) {
+      for (const Item& item : output.items) {
         if (item.buffer == nullptr) order.append(reinterpret_cast<const char*>(&item.param), sizeof(ParamId));
       }
     }
@@ -65,7 +65,7 @@ class Export {
       order.copy(reinterpret_cast<char*>(&param), sizeof(ParamId), at);
       send(param);
     }
-    for (const Part& part : parts_) write(part);
+    for (const Output& output : outputs_) write(output);
   }
 
   /// On rank 0.
@@ -88,15 +88,15 @@ class Export {
     const ModelBuffer* buffer = nullptr;
   };
 
-  struct Part {
+  struct Output {
     std::vector<Item> items;
     Path path;
     Header header{{{"format", "pt"}}};  // by which Hugging Face's loaders know that tensors are laid out as PyTorch's
     std::string encoded;
   };
 
-  [[nodiscard]] Peers& peers() const { return state_.peers(); }
-  [[nodiscard]] const Manifest& manifest() const { return state_.manifest(); }
+  [[nodiscard]] Peers& peers() const { return core_.peers(); }
+  [[nodiscard]] const Manifest& manifest() const { return core_.manifest(); }
 
   static Path resolve(Path path, const ExportOptions& options) {
     std::error_code absent;
@@ -107,8 +107,7 @@ class Export {
     if (options.max_file_bytes) {
       positive("max_file_bytes", *options.max_file_bytes);
       if (!is_weight_index(path)) {
-        throw UsageError(
-            text("max_file_bytes is for an indexed set, but ", path, " does not end in ", weight_index_suffix));
+        fail<UsageError>("max_file_bytes is for an indexed set, but ", path, " does not end in ", weight_index_suffix);
       }
     }
     return path;
@@ -136,21 +135,21 @@ class Export {
   }
 
   /// Wide elements go first, which aligns every tensor for readers that map the file.
-  static void lay_out(Part& part, Path path) {
-    std::ranges::stable_sort(part.items, std::greater(), [](const Item& item) { return element_bytes(item.dtype); });
-    for (const Item& item : part.items) part.header.add(item.name, item.dtype, item.shape);
-    part.encoded = part.header.encode(path);
-    part.path = std::move(path);
+  static void lay_out(Output& output, Path path) {
+    std::ranges::stable_sort(output.items, std::greater(), [](const Item& item) { return element_bytes(item.dtype); });
+    for (const Item& item : output.items) output.header.add(item.name, item.dtype, item.shape);
+    output.encoded = output.header.encode(path);
+    output.path = std::move(path);
   }
 
   [[nodiscard]] std::string encode_set_index() const {
     std::int64_t total = 0;
     Json json;
     Json& weight_map = json["weight_map"] = Json::object();
-    for (const Part& part : parts_) {
-      total += part.header.data_bytes();
-      json_string(part.path.filename().string());  // for its error, which says which name is not text
-      for (const Item& item : part.items) weight_map[item.name] = part.path.filename().string();
+    for (const Output& output : outputs_) {
+      total += output.header.data_bytes();
+      json_string(output.path.filename().string());  // for its error, which says which name is not text
+      for (const Item& item : output.items) weight_map[item.name] = output.path.filename().string();
     }
     json["metadata"]["total_size"] = total;
     std::string encoded = json.dump(2) + '\n';
@@ -174,14 +173,14 @@ class Export {
   [[nodiscard]] Piece all_of(ParamId param) const { return {param, 0, 0, 0, manifest().whole_size(param)}; }
 
   void send(ParamId param) {
-    const Piece own = share_.written(param);
+    const Piece own = own_.written(param);
     if (!is_interleaved(param))
-      return share_.read(own, {}, [&](std::int64_t, std::span<float> values) { pass_on(0, true, param, values); });
+      return own_.read(own, {}, [&](std::int64_t, std::span<float> values) { pass_on(0, true, param, values); });
     const Interleaving& cut = interleaving(manifest(), param);
-    share_.for_each_window(all_of(param), [&](std::int64_t first, std::span<float> window) {
-      const int part = share_.part(param);
+    own_.for_each_window(all_of(param), [&](std::int64_t first, std::span<float> window) {
+      const int part = own_.part(param);
       const Piece stretch = own.within(cut.before(part, first), cut.before(part, first + std::ssize(window)));
-      if (stretch.size > 0) pass_on(0, true, param, share_.read_within(own, stretch));
+      if (stretch.size > 0) pass_on(0, true, param, own_.read_within(own, stretch));
     });
   }
 
@@ -190,7 +189,7 @@ class Export {
   void receive(ParamId param, const Take& take) {
     const Interleaving& cut = interleaving(manifest(), param);
     if (is_interleaved(param)) {
-      return share_.for_each_window(all_of(param), [&](std::int64_t first, std::span<float> window) {
+      return own_.for_each_window(all_of(param), [&](std::int64_t first, std::span<float> window) {
         read_from_parts(cut, first, window, [&](std::int64_t part, std::int64_t at, std::span<float> values) {
           receive_stretch(param, static_cast<int>(part), at, values);
         });
@@ -201,9 +200,9 @@ class Export {
       const auto take_part = [&](std::int64_t first, std::span<float> values) {
         take(cut.in_whole(part, first), values);
       };
-      for_each_slice(state_.layout(), param, part, [&](int rank, const Piece& slice) {
-        if (rank == 0) return share_.read(slice, {}, take_part);
-        share_.for_each_window(slice, [&](std::int64_t first, std::span<float> values) {
+      for_each_slice(core_.layout(), param, part, [&](int rank, const Piece& slice) {
+        if (rank == 0) return own_.read(slice, {}, take_part);
+        own_.for_each_window(slice, [&](std::int64_t first, std::span<float> values) {
           pass_on(rank, false, param, values);
           take_part(first, values);
         });
@@ -212,11 +211,11 @@ class Export {
   }
 
   void receive_stretch(ParamId param, int part, std::int64_t first, std::span<float> values) {
-    for_each_slice(state_.layout(), param, part, [&](int rank, const Piece& slice) {
+    for_each_slice(core_.layout(), param, part, [&](int rank, const Piece& slice) {
       const Piece stretch = slice.within(first, first + std::ssize(values));
       if (stretch.size == 0) return;
       const std::span<float> out = values.subspan(to_size(stretch.in_param - first), to_size(stretch.size));
-      rank == 0 ? void(std::ranges::copy(share_.read_within(slice, stretch), out.begin()))
+      rank == 0 ? void(std::ranges::copy(own_.read_within(slice, stretch), out.begin()))
                 : pass_on(rank, false, param, out);
     });
   }
@@ -235,20 +234,20 @@ class Export {
     if (type_of(item.param) != DataType::f16) return;
     for (const float value : values) {
       if (std::abs(value) < 65520 || !is_finite(value)) continue;
-      throw CheckpointError(
-          text(in_quotes(item.name), " holds ", value, ", which is infinite in f16: export as bf16 or f32"));
+      fail<CheckpointError>(in_quotes(item.name), " holds ", value,
+                            ", which is infinite in f16: export as bf16 or f32");
     }
   }
 
-  void write(const Part& part) {
+  void write(const Output& output) {
     std::optional<File> file;
     std::int64_t written = 0;
     const auto append = [&](Bytes bytes) { file->write(std::exchange(written, written + std::ssize(bytes)), bytes); };
     unless_failed([&] {
-      file.emplace(disk_, target_->temporary_for(part.path), O_WRONLY | O_CREAT | O_EXCL);
-      append(text_bytes(part.encoded));
+      file.emplace(disk_, target_->temporary_for(output.path), O_WRONLY | O_CREAT | O_EXCL);
+      append(text_bytes(output.encoded));
     });
-    for (const Item& item : part.items) {
+    for (const Item& item : output.items) {
       if (item.buffer != nullptr) {
         unless_failed([&] { append(text_bytes(item.buffer->read())); });
         continue;
@@ -263,37 +262,38 @@ class Export {
     unless_failed([&] { file->sync(); });
   }
 
-  StateAccess& state_;
+  Core& core_;
   Disk& disk_;
   const ExportOptions& options_;
   Path path_;
   const TensorNames& names_;
-  Share share_{state_};
+  OwnState own_{core_};
   Converter converter_;
   std::shared_ptr<std::vector<float>> in_transit_ = std::make_shared<std::vector<float>>();
   // The rest is rank 0's.
   std::optional<ExportTarget> target_;
-  std::vector<Part> parts_;
+  std::vector<Output> outputs_;
   std::string index_;
   std::exception_ptr failure_;
 };
 
-inline void export_weights(StateAccess& state, Disk& disk, const Path& path, const ExportOptions& options) {
+ZEROCORE_DETAIL_CHECKPOINTS void export_weights(Core& core, Disk& disk, const Path& path,
+                                                const ExportOptions& options) {
   const std::string call = call_name("export_weights", path,
                                      text(", type ", static_cast<int>(options.type), ", max_file_bytes ",
                                           options.max_file_bytes ? text(*options.max_file_bytes) : "unset"));
-  const TensorNames names = tensor_names(state.manifest(), options.rename);
-  const std::vector<ModelBuffer> buffers = renamed_buffers(state, options.buffers, options.rename);
-  state.collectively(call, Purpose::read_weights, [&] {
-    require_same_names(state, names);
-    Peers& peers = state.peers();
+  const TensorNames names = tensor_names(core.manifest(), options.rename);
+  const std::vector<ModelBuffer> buffers = renamed_buffers(core, options.buffers, options.rename);
+  core.collectively(call, Purpose::read_weights, [&] {
+    require_same_names(core, names);
+    Peers& peers = core.peers();
     std::optional<Export> job;
     peers.together("create the files", [&] {
-      job.emplace(state, disk, path, names, options);
+      job.emplace(core, disk, path, names, options);
       if (peers.rank() == 0) job->plan(buffers);
     });
     job->write();
-    state.require_sound(true);
+    core.require_sound(true);
     peers.together("write the files", [&] {
       if (peers.rank() == 0) job->publish();
       job.reset();

@@ -43,7 +43,7 @@ class IoError : public CheckpointError {
 
 template <class... Reason>
 [[noreturn]] void refuse(const Path& path, const Reason&... reason) {
-  throw CheckpointError(text(path, " ", reason...));
+  fail<CheckpointError>(path, " ", reason...);
 }
 
 /// The system calls that decide what survives a crash, with POSIX's results. Tests override them to inject faults.

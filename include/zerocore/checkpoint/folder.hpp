@@ -125,8 +125,7 @@ class Draft {
       check_file_sizes(disk_, folder_, stamp_, file_bytes_);
     } catch (const IoError& error) {
       if (!error.is_absence()) throw;
-      throw CheckpointError(
-          text(error.what(), ". All ranks must save to one folder, on a file system that they share"));
+      fail<CheckpointError>(error.what(), ". All ranks must save to one folder, on a file system that they share");
     }
     sync_folder(disk_, folder_);
     NewFile file(disk_, folder_ / unpublished_index_name(stamp_));

@@ -11,19 +11,19 @@
 #include <vector>
 
 #include <zerocore/checkpoint/elements.hpp>
+#include <zerocore/checkpoint/own_state.hpp>
 #include <zerocore/checkpoint/renaming.hpp>
 #include <zerocore/checkpoint/results.hpp>
-#include <zerocore/checkpoint/share.hpp>
 #include <zerocore/checkpoint/weight_files.hpp>
 
 namespace zerocore::detail::checkpoint {
 
-/// One rank's part in an import. Construction checks that the files fit the model, and changes nothing.
+/// One rank's work in an import. Construction checks that the files fit the model, and changes nothing.
 class Import {
  public:
-  Import(StateAccess& state, Disk& disk, const Path& path, const TensorNames& names,
-         const std::vector<ModelBuffer>& buffers, const ImportOptions& options)
-      : manifest_(state.manifest()), files_(disk, path), share_(state), sources_(names.size()) {
+  Import(Core& core, Disk& disk, const Path& path, const TensorNames& names, const std::vector<ModelBuffer>& buffers,
+         const ImportOptions& options)
+      : manifest_(core.manifest()), files_(disk, path), own_(core), sources_(names.size()) {
     std::unordered_set<const Entry*> used;
     for (std::size_t p = 0; p < names.size(); ++p) {
       for (const std::string& name : names[p]) {
@@ -53,7 +53,7 @@ class Import {
   void apply() {
     for (std::size_t p = 0; p < sources_.size(); ++p) {
       if (sources_[p] == nullptr) continue;
-      share_.start_from(share_.held(ParamId(p)), [&](std::int64_t first, std::span<float> values) {
+      own_.start_from(own_.held(ParamId(p)), [&](std::int64_t first, std::span<float> values) {
         read(ParamId(p), *sources_[p], first, values);
       });
     }
@@ -90,7 +90,7 @@ class Import {
   void require_all_finite() {
     for (std::size_t p = 0; p < sources_.size(); ++p) {
       if (sources_[p] == nullptr) continue;
-      share_.for_each_window(share_.written(ParamId(p)), [&](std::int64_t first, std::span<float> values) {
+      own_.for_each_window(own_.written(ParamId(p)), [&](std::int64_t first, std::span<float> values) {
         read(ParamId(p), *sources_[p], first, values);
         require_finite(manifest_.spec(ParamId(p)), first, values);
       });
@@ -100,7 +100,7 @@ class Import {
   /// Taking either of two different tensors for a tied pair would silently give another model.
   void require_equal(ParamId param, const Entry& a, const Entry& b) {
     std::vector<float> others;
-    share_.for_each_window(share_.written(param), [&](std::int64_t first, std::span<float> values) {
+    own_.for_each_window(own_.written(param), [&](std::int64_t first, std::span<float> values) {
       others.resize(values.size());
       read(param, a, first, values);
       read(param, b, first, others);
@@ -112,7 +112,7 @@ class Import {
 
   /// Of this rank's part.
   void read(ParamId param, const Entry& entry, std::int64_t first, std::span<float> values) {
-    read_part(interleaving(manifest_, param), share_.part(param), first, values,
+    read_part(interleaving(manifest_, param), own_.part(param), first, values,
               [&](std::int64_t from, std::span<float> stretch) {
                 converter_.widen(stretch, float_type(files_.path(entry), entry.tensor), from,
                                  [&](std::int64_t at, std::span<std::byte> to) { files_.read(entry, at, to); });
@@ -121,29 +121,30 @@ class Import {
 
   const Manifest& manifest_;
   WeightFiles files_;
-  Share share_;
+  OwnState own_;
   Converter converter_;
   std::vector<const Entry*> sources_;  ///< For each parameter; null if it is missing or left out.
   std::vector<std::pair<const ModelBuffer*, const Entry*>> buffers_;
   Unmatched unmatched_;
 };
 
-inline ImportResult import_weights(StateAccess& state, Disk& disk, const Path& path, const ImportOptions& options) {
+ZEROCORE_DETAIL_CHECKPOINTS ImportResult import_weights(Core& core, Disk& disk, const Path& path,
+                                                        const ImportOptions& options) {
   const std::string call = call_name("import_weights", path);
-  const TensorNames names = tensor_names(state.manifest(), options.rename);
-  const std::vector<ModelBuffer> buffers = renamed_buffers(state, options.buffers, options.rename);
+  const TensorNames names = tensor_names(core.manifest(), options.rename);
+  const std::vector<ModelBuffer> buffers = renamed_buffers(core, options.buffers, options.rename);
   std::optional<ImportResult> result;
-  state.collectively(call, Purpose::overwrite, [&] {
-    require_same_names(state, names);
+  core.collectively(call, Purpose::overwrite, [&] {
+    require_same_names(core, names);
     std::optional<Import> checked;
-    Peers& peers = state.peers();
+    Peers& peers = core.peers();
     Path file;
     peers.together("find the weights", [&] { file = WeightFiles::resolve(path); });
     require_shared(peers, path, identity_of(file).has_value());
-    peers.together("check the weights", [&] { checked.emplace(state, disk, file, names, buffers, options); });
+    peers.together("check the weights", [&] { checked.emplace(core, disk, file, names, buffers, options); });
     // All ranks have opened the files by now. If none has been replaced, they have all opened the same.
     peers.together("check the weights", [&] { checked->files().require_unchanged(); });
-    state.replace(call, [&] { checked->apply(); });
+    core.replace(call, [&] { checked->apply(); });
     result.emplace(checked->unmatched());
   });
   return *std::move(result);

@@ -108,7 +108,7 @@ inline std::string json_string(const std::string& name) {
   try {
     return Json(name).dump();
   } catch (const Json::type_error&) {
-    throw CheckpointError(text("the name ", in_quotes(name), " cannot be stored, because it is not UTF-8"));
+    fail<CheckpointError>("the name ", in_quotes(name), " cannot be stored, because it is not UTF-8");
   }
 }
 

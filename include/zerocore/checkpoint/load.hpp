@@ -12,9 +12,9 @@
 #include <zerocore/checkpoint/elements.hpp>
 #include <zerocore/checkpoint/folder.hpp>
 #include <zerocore/checkpoint/options.hpp>
+#include <zerocore/checkpoint/own_state.hpp>
 #include <zerocore/checkpoint/results.hpp>
 #include <zerocore/checkpoint/settings.hpp>
-#include <zerocore/checkpoint/share.hpp>
 
 namespace zerocore::detail::checkpoint {
 
@@ -40,18 +40,18 @@ class Damaged : public CheckpointError {
   using CheckpointError::CheckpointError;
 };
 
-/// One rank's part in a load. Construction checks that the checkpoint fits the model, and `verify` all that `apply`
+/// One rank's work in a load. Construction checks that the checkpoint fits the model, and `verify` all that `apply`
 /// will read. Neither changes anything.
 class Load {
  public:
-  Load(StateAccess& state, Disk& disk, const Path& folder, const LoadOptions& options)
-      : state_(state),
+  Load(Core& core, Disk& disk, const Path& folder, const LoadOptions& options)
+      : core_(core),
         disk_(disk),
         options_(options),
         path_(folder / index_name),
         index_(find_index(disk, folder)),
         reader_(disk, folder, index_.stamp),
-        share_(state) {
+        own_(core) {
     check_moments();
     check_settings();
     match_parameters();
@@ -61,16 +61,16 @@ class Load {
   std::string verify() {
     const std::int64_t saved_ranks = std::ssize(index_.file_bytes);
     record_.saved_ranks = static_cast<int>(saved_ranks);
-    for (std::int64_t rank = state_.peers().rank(); rank < saved_ranks; rank += state_.peers().size()) {
+    for (std::int64_t rank = core_.peers().rank(); rank < saved_ranks; rank += core_.peers().size()) {
       check_file_size(disk_, path_.parent_path(), {index_.stamp, rank}, index_.file_bytes[to_size(rank)]);
     }
-    if (state_.peers().rank() < saved_ranks) read_own_extras(state_.peers().rank());
+    if (core_.peers().rank() < saved_ranks) read_own_extras(core_.peers().rank());
     std::string bad;
     for_each_field([&](const Piece& piece, StateField field, const auto& fill) {
-      share_.for_each_window(piece, [&](std::int64_t first, std::span<float> values) {
+      own_.for_each_window(piece, [&](std::int64_t first, std::span<float> values) {
         fill(first, values);
         if (field.is_master() && bad.empty())
-          bad = describe_non_finite(state_.manifest().spec(piece.param), first, values);
+          bad = describe_non_finite(core_.manifest().spec(piece.param), first, values);
       });
     });
     return bad;
@@ -80,10 +80,10 @@ class Load {
   [[nodiscard]] const LoadRecord& record() const { return record_; }
 
   void apply() {
-    for_each_field([&](const Piece& piece, StateField field, const auto& fill) { share_.write(piece, field, fill); });
+    for_each_field([&](const Piece& piece, StateField field, const auto& fill) { own_.write(piece, field, fill); });
     restore_progress();
     restore_settings();
-    state_.restart_step();
+    core_.restart_step();
   }
 
  private:
@@ -92,18 +92,17 @@ class Load {
       return read_index(disk, folder);
     } catch (const IoError& error) {
       if (!error.is_absence()) throw;
-      throw CheckpointError(
-          text(error.what(), ". load() takes a folder that save() wrote: for a folder of several, ",
-               "see load_newest() or newest_checkpoint(), and for safetensors weights, import_weights()"));
+      fail<CheckpointError>(error.what(), ". load() takes a folder that save() wrote: for a folder of several, ",
+                            "see load_newest() or newest_checkpoint(), and for safetensors weights, import_weights()");
     }
   }
 
   void check_moments() const {
     for (const SavedParameter& saved : index_.parameters) {
-      const auto param = state_.manifest().find(saved.name);
-      if (!param || !saved.trainable || !state_.manifest().spec(*param).trainable) continue;
+      const auto param = core_.manifest().find(saved.name);
+      if (!param || !saved.trainable || !core_.manifest().spec(*param).trainable) continue;
       const std::vector<std::string>& found = saved.moments ? *saved.moments : index_.moments;
-      const std::vector<std::string> wanted = names_of(state_.moments(state_.layout().chunk_of(*param)));
+      const std::vector<std::string> wanted = names_of(core_.moments(core_.layout().chunk_of(*param)));
       if (std::ranges::is_permutation(found, wanted)) continue;
       refuse(path_, "is of another update rule: its moments for ", in_quotes(saved.name), " are ", some_names(found),
              ", and this rule's are ", some_names(wanted), ". To change rules, export the weights and import them");
@@ -112,7 +111,7 @@ class Load {
 
   void check_settings() const {
     for (std::size_t group = 0; group < restored_groups(); ++group) {
-      if (const auto misfit = find_misfit(index_.groups[group], state_.policies().update->group_fields(group))) {
+      if (const auto misfit = find_misfit(index_.groups[group], core_.policies().update->group_fields(group))) {
         refuse(path_, "is of another update rule: this one has no setting like ", in_quotes(*misfit),
                " (see keep_group_settings)");
       }
@@ -120,11 +119,11 @@ class Load {
   }
 
   [[nodiscard]] std::size_t restored_groups() const {
-    return options_.keep_group_settings ? 0 : std::min(index_.groups.size(), state_.policies().update->group_count());
+    return options_.keep_group_settings ? 0 : std::min(index_.groups.size(), core_.policies().update->group_count());
   }
 
   void match_parameters() {
-    const Manifest& manifest = state_.manifest();
+    const Manifest& manifest = core_.manifest();
     sources_.resize(manifest.parameter_count());
     for (const SavedParameter& saved : index_.parameters) {
       const auto param = manifest.find(saved.name);
@@ -148,8 +147,8 @@ class Load {
     }
     record_.unmatched.require_allowed(path_, options_.allow_missing, options_.allow_extra);
     for (const auto* partial : {&record_.unmatched.missing, &record_.grown}) {
-      if (state_.partly_loaded_by().empty() || partial->empty()) continue;
-      refuse(path_, "cannot repair what ", state_.partly_loaded_by(), " left: it lacks all or part of ",
+      if (core_.partly_loaded_by().empty() || partial->empty()) continue;
+      refuse(path_, "cannot repair what ", core_.partly_loaded_by(), " left: it lacks all or part of ",
              some_names(*partial));
     }
   }
@@ -162,7 +161,7 @@ class Load {
     try {
       require_shape(path_, saved.name, saved.shape, spec.shape);
     } catch (const CheckpointError& error) {
-      throw CheckpointError(text(error.what(), grown ? " (see allow_grown)" : ""));
+      fail<CheckpointError>(error.what(), grown ? " (see allow_grown)" : "");
     }
   }
 
@@ -179,19 +178,19 @@ class Load {
     for (std::size_t p = 0; p < sources_.size(); ++p) {
       if (sources_[p] == nullptr) continue;
       const SavedParameter& saved = *sources_[p];
-      const Chunk& chunk = state_.layout().chunk_of(ParamId(p));
-      for (const StateField field : fields_in(state_.formats().of(chunk))) {
+      const Chunk& chunk = core_.layout().chunk_of(ParamId(p));
+      for (const StateField field : fields_in(core_.formats().of(chunk))) {
         // An average that was not saved starts from the weights.
         const bool from_master = field.is_master() || (field.is_average() && !(index_.has_average && saved.trainable));
-        const std::string name = tensor_name(state_.moments(chunk), from_master ? StateField{} : field, saved.name);
-        const Piece held = share_.held(ParamId(p));
-        const Interleaving& cut = interleaving(state_.manifest(), ParamId(p));
-        const int part = share_.part(ParamId(p));
+        const std::string name = tensor_name(core_.moments(chunk), from_master ? StateField{} : field, saved.name);
+        const Piece held = own_.held(ParamId(p));
+        const Interleaving& cut = interleaving(core_.manifest(), ParamId(p));
+        const int part = own_.part(ParamId(p));
         const std::int64_t stored = from_master || saved.trainable ? cut.before(part, element_count(saved.shape)) : 0;
         visit(held, field, [&](std::int64_t first, std::span<float> values) {
           const auto count = to_size(std::clamp<std::int64_t>(stored - first, 0, std::ssize(values)));
           if (count < values.size()) {
-            field.moment >= 0 ? void(std::ranges::fill(values, 0)) : share_.read_window(held, field, first, values);
+            field.moment >= 0 ? void(std::ranges::fill(values, 0)) : own_.read_window(held, field, first, values);
           }
           read_part(cut, part, first, values.first(count),
                     [&](std::int64_t at, std::span<float> stretch) { read_row_major(saved, name, at, stretch); });
@@ -226,11 +225,11 @@ class Load {
   }
 
   void restore_progress() {
-    Progress& progress = state_.progress();
+    Progress& progress = core_.progress();
     progress.futile_skips = index_.futile_skips;
     progress.checkpoint_stamps.push_back(index_.stamp);
     for (std::size_t p = 0; p < sources_.size(); ++p) {
-      if (sources_[p] == nullptr || !state_.manifest().spec(ParamId(p)).trainable) continue;
+      if (sources_[p] == nullptr || !core_.manifest().spec(ParamId(p)).trainable) continue;
       progress.steps[p] = sources_[p]->steps;
       sources_[p]->frozen ? progress.frozen.insert(p) : progress.frozen.erase(p);
     }
@@ -239,9 +238,9 @@ class Load {
   /// Another precision has another scaler, so a policy that does not fit is no error.
   void restore_settings() {
     for (std::size_t group = 0; group < restored_groups(); ++group) {
-      restore(index_.groups[group], state_.policies().update->group_fields(group));
+      restore(index_.groups[group], core_.policies().update->group_fields(group));
     }
-    for (const PolicyState& policy : state_.policies().states()) {
+    for (const PolicyState& policy : core_.policies().states()) {
       const Scalars& values = index_.policies[std::string(policy.slot)];
       if (values.empty() != policy.fields.empty() || find_misfit(values, policy.fields)) {
         record_.unrestored_policies.emplace_back(policy.slot);
@@ -249,16 +248,16 @@ class Load {
         restore(values, policy.fields);
       }
     }
-    if (index_.has_average != state_.formats().averages) record_.unrestored_policies.emplace_back("average");
+    if (index_.has_average != core_.formats().averages) record_.unrestored_policies.emplace_back("average");
   }
 
-  StateAccess& state_;
+  Core& core_;
   Disk& disk_;
   LoadOptions options_;
   Path path_;
   Index index_;
   StateReader reader_;
-  Share share_;
+  OwnState own_;
   Converter converter_;
   std::vector<const SavedParameter*> sources_;  ///< For each of the model's parameters; null if it is missing.
   LoadRecord record_;
@@ -269,26 +268,26 @@ inline std::string describe(const LoadOptions& options) {
               options.keep_group_settings ? ", keep_group_settings" : "", options.allow_grown ? ", allow_grown" : "");
 }
 
-inline LoadResult load(StateAccess& state, Disk& disk, const Path& folder, const LoadOptions& options) {
+ZEROCORE_DETAIL_CHECKPOINTS LoadResult load(Core& core, Disk& disk, const Path& folder, const LoadOptions& options) {
   const std::string call = call_name("load", folder, describe(options));
   std::optional<LoadResult> result;
-  state.collectively(call, Purpose::restore, [&] {
-    Peers& peers = state.peers();
+  core.collectively(call, Purpose::restore, [&] {
+    Peers& peers = core.peers();
     require_shared(peers, folder / index_name);
     std::optional<Load> job;
-    peers.together("read the index", [&] { job.emplace(state, disk, folder, options); });
-    const std::vector<std::int64_t> stamps = peers.all_gather_one(job->stamp(), {"verify its share"});
+    peers.together("read the index", [&] { job.emplace(core, disk, folder, options); });
+    const std::vector<std::int64_t> stamps = peers.all_gather_one(job->stamp(), {"verify its shards"});
     if (std::ranges::count(stamps, stamps.front()) != peers.size()) {
       refuse(folder,
              "is not the same checkpoint on all ranks: it is being replaced, or is not on a shared file system");
     }
     std::string bad;
     try {
-      peers.together("verify its share", [&] { bad = job->verify(); });
+      peers.together("verify its shards", [&] { bad = job->verify(); });
     } catch (const CheckpointError& error) {
       throw Damaged(error.what());
     }
-    state.replace(call, [&] { job->apply(); });
+    core.replace(call, [&] { job->apply(); });
     if (!bad.empty()) warn(text(bad, " in the checkpoint ", folder, ", so training cannot go on from it"));
     result.emplace(job->record());
   });

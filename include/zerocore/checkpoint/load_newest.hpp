@@ -29,18 +29,17 @@ inline std::vector<CheckpointInfo> list_together(Peers& peers, Disk& disk, const
   return all;
 }
 
-inline std::optional<NewestLoad> load_newest(StateAccess& state, Disk& disk, const Path& root,
-                                             const LoadOptions& options) {
+inline std::optional<NewestLoad> load_newest(Core& core, Disk& disk, const Path& root, const LoadOptions& options) {
   const std::string call = call_name("load_newest", root, describe(options));
   std::vector<CheckpointInfo> all;
-  state.collectively(call, Purpose::restore, [&] { all = list_together(state.peers(), disk, root); });
+  core.collectively(call, Purpose::restore, [&] { all = list_together(core.peers(), disk, root); });
   std::vector<CheckpointInfo> skipped;
   for (CheckpointInfo& info : all) {
     if (info.state == CheckpointState::newer_format) throw NewerVersion(info.problem);
     if (info.state == CheckpointState::unfinished) continue;
     try {
       if (info.state == CheckpointState::complete) {
-        LoadResult result = load(state, disk, info.folder, options);
+        LoadResult result = load(core, disk, info.folder, options);
         return NewestLoad{info.folder, std::move(skipped), std::move(result)};
       }
     } catch (const Damaged& error) {
@@ -49,7 +48,7 @@ inline std::optional<NewestLoad> load_newest(StateAccess& state, Disk& disk, con
     skipped.push_back(info);
   }
   if (!skipped.empty()) refuse_to_start_afresh(root, skipped.front());
-  if (!all.empty() && state.peers().rank() == 0) warn_of_fresh_start(all.front());
+  if (!all.empty() && core.peers().rank() == 0) warn_of_fresh_start(all.front());
   return std::nullopt;
 }
 

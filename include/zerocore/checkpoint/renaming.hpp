@@ -8,7 +8,9 @@
 #include <vector>
 
 #include <zerocore/checkpoint/options.hpp>
-#include <zerocore/engine/interfaces/state_access.hpp>
+#include <zerocore/core/core.hpp>
+#include <zerocore/engine/ranks/peers.hpp>
+#include <zerocore/model/adapter_hooks.hpp>
 
 namespace zerocore::detail::checkpoint {
 
@@ -31,9 +33,9 @@ inline TensorNames tensor_names(const Manifest& manifest, const Rename& rename) 
 
 /// The model's buffers, under their names in the files. A hook that knows only the parameters may throw for a buffer,
 /// which then keeps its own name.
-inline std::vector<ModelBuffer> renamed_buffers(const StateAccess& state, bool wanted, const Rename& rename) {
+inline std::vector<ModelBuffer> renamed_buffers(const Core& core, bool wanted, const Rename& rename) {
   if (!wanted) return {};
-  std::vector<ModelBuffer> buffers = state.model_buffers();
+  std::vector<ModelBuffer> buffers = core.model_buffers();
   for (ModelBuffer& buffer : buffers) {
     try {
       if (rename) buffer.name = rename(buffer.name);
@@ -45,11 +47,11 @@ inline std::vector<ModelBuffer> renamed_buffers(const StateAccess& state, bool w
   return buffers;
 }
 
-inline void require_same_names(StateAccess& state, const TensorNames& names) {
-  state.peers().require_same(
+inline void require_same_names(Core& core, const TensorNames& names) {
+  core.peers().require_same(
       [&](Fingerprint& fingerprint) {
         for (std::size_t p = 0; p < names.size(); ++p) {
-          const std::string& own = state.manifest().name(ParamId(p));
+          const std::string& own = core.manifest().name(ParamId(p));
           for (const std::string& name : names[p]) fingerprint.add({"'", own, "' is renamed to '", name, "'"});
           fingerprint.add({"'", own, "' has no further name"});
         }

@@ -155,7 +155,7 @@ class Header {
 
   void append(Tensor tensor) {
     if (tensor.name == "__metadata__" || !positions_.emplace(tensor.name, tensors_.size()).second) {
-      throw CheckpointError(text("a file cannot hold a tensor named ", in_quotes(tensor.name), ": the name is taken"));
+      fail<CheckpointError>("a file cannot hold a tensor named ", in_quotes(tensor.name), ": the name is taken");
     }
     tensors_.push_back(std::move(tensor));
   }

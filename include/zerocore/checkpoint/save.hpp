@@ -4,7 +4,6 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -15,27 +14,28 @@
 #include <zerocore/checkpoint/elements.hpp>
 #include <zerocore/checkpoint/folder.hpp>
 #include <zerocore/checkpoint/options.hpp>
+#include <zerocore/checkpoint/own_state.hpp>
 #include <zerocore/checkpoint/settings.hpp>
-#include <zerocore/checkpoint/share.hpp>
+#include <zerocore/function_ref.hpp>
 
 namespace zerocore::detail::checkpoint {
 
 /// What a rank puts in its state file.
 class StateContents {
  public:
-  StateContents(StateAccess& state, const SaveOptions& options)
-      : state_(state),
-        share_(state),
+  StateContents(Core& core, const SaveOptions& options)
+      : core_(core),
+        own_(core),
         user_data_(options.user_data.bytes()),
         allow_non_finite_(options.allow_non_finite),
         policies_(
-            encode_policies(values_of(state.policies(), false)).dump(-1, ' ', false, Json::error_handler_t::replace)) {}
+            encode_policies(values_of(core.policies(), false)).dump(-1, ' ', false, Json::error_handler_t::replace)) {}
 
   [[nodiscard]] Header header(StateFileId id) const {
     Header header(id.metadata());
     for_each_tensor([&](const Piece& slice, StateField field, DataType type) {
-      const std::span<const Moment> moments = state_.moments(state_.layout().chunk_of(slice.param));
-      header.add(tensor_name(moments, field, state_.manifest().name(slice.param)), dtype_of(type), {slice.size});
+      const std::span<const Moment> moments = core_.moments(core_.layout().chunk_of(slice.param));
+      header.add(tensor_name(moments, field, core_.manifest().name(slice.param)), dtype_of(type), {slice.size});
     });
     header.add(policies_tensor, "U8", {std::ssize(policies_)});
     header.add(user_data_tensor, "U8", {std::ssize(user_data_)});
@@ -43,12 +43,12 @@ class StateContents {
   }
 
   /// Gives `take` the data that the header describes, in order.
-  void produce(const std::function<void(Bytes)>& take) {
+  void produce(FunctionRef<void(Bytes)> take) {
     Converter converter;
     for_each_tensor([&](const Piece& slice, StateField field, DataType type) {
-      share_.read(slice, field, [&](std::int64_t first, std::span<const float> values) {
-        state_.require_sound(false);
-        if (field.is_master() && !allow_non_finite_) require_finite(state_.manifest().spec(slice.param), first, values);
+      own_.read(slice, field, [&](std::int64_t first, std::span<const float> values) {
+        core_.require_sound(false);
+        if (field.is_master() && !allow_non_finite_) require_finite(core_.manifest().spec(slice.param), first, values);
         take(converter.narrow(values, type));
       });
     });
@@ -60,51 +60,51 @@ class StateContents {
   /// fp32 is exact for every storage. An untrainable parameter has only its weight, which needs no more than its type.
   template <class Visit>
   void for_each_tensor(const Visit& visit) const {
-    for (const Chunk& chunk : state_.layout().chunks()) {
-      const std::vector<StateField> fields = fields_in(state_.formats().of(chunk));
+    for (const Chunk& chunk : core_.layout().chunks()) {
+      const std::vector<StateField> fields = fields_in(core_.formats().of(chunk));
       for (const ParamId param : chunk.params) {
-        const Piece slice = share_.written(param);
+        const Piece slice = own_.written(param);
         if (slice.size == 0) continue;
         for (const StateField field : fields) visit(slice, field, chunk.trainable ? DataType::f32 : chunk.type);
       }
     }
   }
 
-  StateAccess& state_;
-  Share share_;
+  Core& core_;
+  OwnState own_;
   Bytes user_data_;
   bool allow_non_finite_;
   std::string policies_;
 };
 
 /// All of the index but the stamp and the sizes of the files.
-inline Index describe_state(StateAccess& state) {
+inline Index describe_state(Core& core) {
   Index index;
-  index.futile_skips = state.progress().futile_skips;
-  index.moments = all_moment_names(*state.policies().arithmetic);
-  index.has_average = state.formats().averages;
-  index.policies = values_of(state.policies(), true);
-  for (std::size_t group = 0; group < state.policies().update->group_count(); ++group) {
-    index.groups.push_back(values_of(state.policies().update->group_fields(group)));
+  index.futile_skips = core.progress().futile_skips;
+  index.moments = all_moment_names(*core.policies().arithmetic);
+  index.has_average = core.formats().averages;
+  index.policies = values_of(core.policies(), true);
+  for (std::size_t group = 0; group < core.policies().update->group_count(); ++group) {
+    index.groups.push_back(values_of(core.policies().update->group_fields(group)));
   }
-  for (std::size_t p = 0; p < state.manifest().parameter_count(); ++p) {
+  for (std::size_t p = 0; p < core.manifest().parameter_count(); ++p) {
     const ParamId param(p);
-    const ParamSpec& spec = state.manifest().spec(param);
+    const ParamSpec& spec = core.manifest().spec(param);
     SavedParameter& saved = index.parameters.emplace_back(SavedParameter{spec.name,
                                                                          spec.shape,
                                                                          spec.group,
                                                                          spec.trainable,
-                                                                         state.progress().frozen.contains(p),
-                                                                         state.progress().steps[p],
+                                                                         core.progress().frozen.contains(p),
+                                                                         core.progress().steps[p],
                                                                          {}});
-    const Chunk& chunk = state.layout().chunk_of(param);
-    const std::vector<std::string> moments = names_of(state.moments(chunk));
+    const Chunk& chunk = core.layout().chunk_of(param);
+    const std::vector<std::string> moments = names_of(core.moments(chunk));
     if (spec.trainable && moments != index.moments) saved.moments = moments;
     for (int part = 0; part < chunk.holders->parts; ++part) {
-      for_each_slice(state.layout(), param, part,
+      for_each_slice(core.layout(), param, part,
                      [&](std::int64_t rank, const Piece& slice) { saved.add_slice(rank, slice.size); });
     }
-    if (const Interleaving& cut = interleaving(state.manifest(), param); cut.run < state.layout().size(param))
+    if (const Interleaving& cut = interleaving(core.manifest(), param); cut.run < core.layout().size(param))
       saved.cut = cut;
   }
   return index;
@@ -130,20 +130,20 @@ inline void require_not_anothers(const Progress& progress, const Path& folder, s
 inline void require_savable(const Composition& policies) {
   for (const PolicyState& policy : policies.states()) {
     if (policy.names_its_state || !policy.same_on_all_ranks) continue;
-    throw UsageError(text("the ", policy.slot, " ", policy.type,
-                          " has state that a checkpoint would lose: name it in a member `void fields(Fields&)`"));
+    fail<UsageError>("the ", policy.slot, " ", policy.type,
+                     " has state that a checkpoint would lose: name it in a member `void fields(Fields&)`");
   }
 }
 
 /// In a collective call with Purpose::save.
-inline BegunSave begin_save(StateAccess& state, Disk& disk, const Path& folder, const StateContents& contents) {
-  Peers& peers = state.peers();
+inline BegunSave begin_save(Core& core, Disk& disk, const Path& folder, const StateContents& contents) {
+  Peers& peers = core.peers();
   BegunSave save;
-  std::vector<std::int64_t>& stamps = state.progress().checkpoint_stamps;
+  std::vector<std::int64_t>& stamps = core.progress().checkpoint_stamps;
   peers.together("prepare the checkpoint's folder", [&] {
     if (peers.rank() != 0) return;
     save.draft = std::make_unique<Draft>(disk, folder, stamps.empty() ? 0 : std::ranges::max(stamps));
-    require_not_anothers(state.progress(), folder, save.draft->replaced());
+    require_not_anothers(core.progress(), folder, save.draft->replaced());
   });
   require_shared(peers, folder);
   const std::int64_t stamp = peers.all_gather_one(save.draft ? save.draft->stamp() : 0, {"begin the save"}).front();
@@ -154,22 +154,22 @@ inline BegunSave begin_save(StateAccess& state, Disk& disk, const Path& folder, 
   });
   std::vector<std::int64_t> file_bytes = peers.all_gather_one(save.writer->file_bytes(), {"begin the save"});
   peers.together("describe the checkpoint", [&] {
-    if (save.draft) save.draft->describe(describe_state(state), std::move(file_bytes));
+    if (save.draft) save.draft->describe(describe_state(core), std::move(file_bytes));
   });
   return save;
 }
 
-inline void save(StateAccess& state, Disk& disk, const Path& folder, const SaveOptions& options) {
+ZEROCORE_DETAIL_CHECKPOINTS void save(Core& core, Disk& disk, const Path& folder, const SaveOptions& options) {
   const std::string call = call_name("save", folder);
-  require_savable(state.policies());
-  state.collectively(call, Purpose::save, [&] {
-    StateContents contents(state, options);
-    BegunSave begun = begin_save(state, disk, folder, contents);
-    state.peers().together("write its share", [&] {
+  require_savable(core.policies());
+  core.collectively(call, Purpose::save, [&] {
+    StateContents contents(core, options);
+    BegunSave begun = begin_save(core, disk, folder, contents);
+    core.peers().together("write its shards", [&] {
       contents.produce([&](Bytes bytes) { begun.writer->append(bytes); });
       begun.writer->finish();
     });
-    state.peers().together("commit the checkpoint", [&] {
+    core.peers().together("commit the checkpoint", [&] {
       if (const auto draft = std::move(begun.draft)) draft->commit();
     });
   });

@@ -161,7 +161,7 @@ inline bool is_abandoned(const Path& folder, std::int64_t stamp) {
 
 /// The checkpoint with the stamp `spared` stays too. Newer ones are not known to load.
 inline void keep_last(Disk& disk, const Path& root, std::int64_t count, std::optional<std::int64_t> spared = {}) {
-  if (count < 1) throw UsageError(text("keep_last_checkpoints must keep at least 1 checkpoint, not ", count));
+  if (count < 1) fail<UsageError>("keep_last_checkpoints must keep at least 1 checkpoint, not ", count);
   // A link such as `latest` would make one checkpoint count twice.
   std::vector<Path> folders = list_folder(root);
   std::erase_if(folders, [](const Path& path) {

@@ -12,9 +12,10 @@
 #include <variant>
 #include <vector>
 
+#include <zerocore/binding/arithmetic.hpp>
+#include <zerocore/binding/composition.hpp>
 #include <zerocore/checkpoint/index.hpp>
-#include <zerocore/engine/binding/arithmetic.hpp>
-#include <zerocore/engine/binding/composition.hpp>
+#include <zerocore/engine/state/state_fields.hpp>
 #include <zerocore/kernels/state_kernels.hpp>
 #include <zerocore/update/update_rule.hpp>
 

@@ -14,8 +14,8 @@
 #include <zerocore/checkpoint/file.hpp>
 #include <zerocore/checkpoint/safetensors.hpp>
 
-// One rank's part of a checkpoint: a safetensors file whose last tensor holds a checksum for each block of the others.
-// Blocks let a rank verify its share of a tensor without reading the rest.
+// One rank's file in a checkpoint: a safetensors file whose last tensor holds a checksum for each block of the others.
+// Blocks let a rank verify its own elements of a tensor without reading the rest.
 
 namespace zerocore::detail::checkpoint {
 

@@ -62,7 +62,7 @@ void check_mpi(int status, const Doing&... doing) {
   std::array<char, MPI_MAX_ERROR_STRING> reason{};
   int length = 0;
   MPI_Error_string(status, reason.data(), &length);
-  throw CommError(text("MPI failed ", doing..., ": ", reason.data()));
+  fail<CommError>("MPI failed ", doing..., ": ", reason.data());
 }
 
 }  // namespace zerocore::detail

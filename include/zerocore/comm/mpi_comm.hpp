@@ -75,8 +75,8 @@ class MpiComm {
       return done != 0;
     });
     if (!arrived) {
-      throw CommError(detail::text("rank ", rank_, " timed out after ", context.timeout.count(),
-                                   " s, waiting for all ranks to construct their optimizers"));
+      detail::fail<CommError>("rank ", rank_, " timed out after ", context.timeout.count(),
+                              " s, waiting for all ranks to construct their optimizers");
     }
     comm_ = *duplicate;
     owned_.reset(duplicate, [](MPI_Comm* comm) {

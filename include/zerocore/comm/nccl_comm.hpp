@@ -81,8 +81,7 @@ class NcclComm {
     require_same_ranks(identity);
     if (size() == 1) return;
     if (identity.device != device) {
-      throw UsageError(
-          detail::text("the NCCL communicator is on GPU ", identity.device, ", but CudaDevice on GPU ", device));
+      detail::fail<UsageError>("the NCCL communicator is on GPU ", identity.device, ", but CudaDevice on GPU ", device);
     }
     stream_ = static_cast<cudaStream_t>(context.network->stream);
     session_->watch(device, context.timeout);
@@ -113,9 +112,9 @@ class NcclComm {
  private:
   void require_same_ranks(const detail::NcclIdentity& identity) const {
     if (identity.rank == rank() && identity.ranks == size()) return;
-    throw UsageError(detail::text("this is rank ", identity.rank, " of ", identity.ranks,
-                                  " in the NCCL communicator, but rank ", rank(), " of ", size(),
-                                  " in the host's: they must have the same ranks"));
+    detail::fail<UsageError>("this is rank ", identity.rank, " of ", identity.ranks,
+                             " in the NCCL communicator, but rank ", rank(), " of ", size(),
+                             " in the host's: they must have the same ranks");
   }
 
   std::shared_ptr<detail::NcclSession> create_session(int device, Seconds timeout) {
@@ -128,8 +127,8 @@ class NcclComm {
     if (rank() != 0) exchange.receives.push_back(message(0));
     const auto sharing = host_->start(exchange, {id});
     if (std::optional<int> peer; !detail::poll_until(timeout, [&] { return !(peer = sharing->awaited()); })) {
-      throw CommError(detail::text("rank ", rank(), " timed out after ", timeout.count(), " s, waiting for rank ",
-                                   peer.value_or(-1), " to construct its optimizer"));
+      detail::fail<CommError>("rank ", rank(), " timed out after ", timeout.count(), " s, waiting for rank ",
+                              peer.value_or(-1), " to construct its optimizer");
     }
 
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;

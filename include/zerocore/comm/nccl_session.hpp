@@ -23,7 +23,7 @@ namespace zerocore::detail {
 
 inline void check_nccl(ncclResult_t result, const char* doing) {
   if (result == ncclSuccess || result == ncclInProgress) return;
-  throw CommError(text("NCCL failed while ", doing, ": ", ncclGetErrorString(result), ". NCCL_DEBUG=WARN tells more"));
+  fail<CommError>("NCCL failed while ", doing, ": ", ncclGetErrorString(result), ". NCCL_DEBUG=WARN tells more");
 }
 
 /// A communicator's place among its ranks.
@@ -92,8 +92,8 @@ class NcclSession {
     device_ = device;
     timekeeper_ = start_thread([this] {
       if (!watchdog_.is_overdue(timeout_)) return;
-      throw CommError(text("an NCCL transfer timed out after ", timeout_.load().count(),
-                           " s: another rank or its GPU has failed or stalled, or the network has"));
+      fail<CommError>("an NCCL transfer timed out after ", timeout_.load().count(),
+                      " s: another rank or its GPU has failed or stalled, or the network has");
     });
     inspector_ = start_thread([this] {
       call([&](ncclComm_t comm) {
@@ -115,7 +115,7 @@ class NcclSession {
       if (ranks.empty()) return;
       // A thread of NCCL's own may set it only after the parent is ready again.
       if (!poll_until(timeout_, [&] { return __atomic_load_n(&made, __ATOMIC_ACQUIRE) != nullptr; }))
-        throw CommError(text("NCCL timed out while ", doing));
+        fail<CommError>("NCCL timed out while ", doing);
       {
         const std::scoped_lock lock(failing_);
         groups_.push_back(made);
@@ -211,8 +211,8 @@ class NcclSession {
       return result != ncclInProgress || (result = nccl_state(comm)) != ncclInProgress;
     };
     if (!poll_until(timeout, ended)) {
-      throw CommError(
-          text("NCCL timed out after ", timeout.count(), " s while ", doing, ": another rank has failed or left"));
+      fail<CommError>("NCCL timed out after ", timeout.count(), " s while ", doing,
+                      ": another rank has failed or left");
     }
     check_nccl(result, doing);
   }

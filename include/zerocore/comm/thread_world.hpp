@@ -29,8 +29,8 @@ class Parcel {
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock || withdrawn_ || from_.data == nullptr || to_.data == nullptr) return delivered_;
     if (from_.bytes != to_.bytes) {
-      throw CommError(
-          text("rank ", to_.peer, " sent ", from_.bytes, " bytes where rank ", from_.peer, " expected ", to_.bytes));
+      fail<CommError>("rank ", to_.peer, " sent ", from_.bytes, " bytes where rank ", from_.peer, " expected ",
+                      to_.bytes);
     }
     if (!delivered_) std::memcpy(to_.data, from_.data, to_size(to_.bytes));
     return delivered_ = true;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <utility>
@@ -16,12 +15,7 @@ namespace zerocore::detail {
 using Owners = std::vector<std::shared_ptr<void>>;
 
 /// For memory that a failed transfer may yet write to: it is never freed.
-ZEROCORE_DETAIL_RARE inline void keep_for_ever(Owners& owners) {
-  static std::mutex mutex;
-  static auto* const kept = new std::vector<Owners>;
-  const std::scoped_lock lock(mutex);
-  kept->push_back(std::move(owners));
-}
+ZEROCORE_DETAIL_CORE void keep_for_ever(Owners& owners);
 
 /// An exchange in flight. Destroying it gives up what has not completed.
 class Transfer {
@@ -134,3 +128,7 @@ std::shared_ptr<Transport> own_transport(C comm) {
 }
 
 }  // namespace zerocore::detail
+
+#if defined(ZEROCORE_DETAIL_DEFINES_CORE)
+#include <zerocore/comm/transport.ipp>
+#endif

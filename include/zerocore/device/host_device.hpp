@@ -6,7 +6,7 @@
 #include <new>
 
 #include <zerocore/device/compute_device.hpp>
-#include <zerocore/layout/footprint.hpp>
+#include <zerocore/layout/formats.hpp>
 
 namespace zerocore {
 

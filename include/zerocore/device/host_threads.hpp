@@ -54,7 +54,7 @@ struct Cores {
 };
 
 /// A rank's even share of its cores, among all the ranks that may run on any of them.
-inline int share_of_cores(const Cores& mine, std::span<const Cores> all) {
+inline int cores_for_rank(const Cores& mine, std::span<const Cores> all) {
   const auto rivals = std::ranges::count_if(
       all, [&](const Cores& other) { return other.machine == mine.machine && (other.allowed & mine.allowed).any(); });
   return std::max(1, static_cast<int>(mine.allowed.count()) / std::max(1, static_cast<int>(rivals)));

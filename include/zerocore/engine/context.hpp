@@ -6,29 +6,32 @@
 #include <string>
 #include <utility>
 
-#include <zerocore/engine/binding/arithmetic.hpp>
-#include <zerocore/engine/binding/composition.hpp>
-#include <zerocore/engine/interfaces/adapter_access.hpp>
+#include <zerocore/binding/arithmetic.hpp>
+#include <zerocore/binding/composition.hpp>
+#include <zerocore/engine/lifecycle.hpp>
 #include <zerocore/engine/memory/allocator.hpp>
 #include <zerocore/engine/memory/pool.hpp>
-#include <zerocore/engine/options.hpp>
 #include <zerocore/engine/ranks/connected_ranks.hpp>
 #include <zerocore/engine/ranks/splits.hpp>
 #include <zerocore/engine/ranks/transfers.hpp>
+#include <zerocore/engine/reporter.hpp>
 #include <zerocore/engine/thread_gate.hpp>
+#include <zerocore/layout/footprint.hpp>
 #include <zerocore/layout/layout.hpp>
+#include <zerocore/model/adapter_hooks.hpp>
+#include <zerocore/options.hpp>
 
 namespace zerocore::detail {
 
 /// The policies, connected to their ranks. This much must exist before ranks can tell each other of a failure.
 struct Connection {
-  std::shared_ptr<Composition> policies;
+  Composition policies;
   Peers peers;
-  std::unique_ptr<Peers> norm_peers;
+  std::optional<Peers> norm_peers;
 
-  ZEROCORE_DETAIL_RARE Connection(std::shared_ptr<Composition> composition, Seconds timeout)
-      : policies(std::move(composition)), peers(*policies->transport, timeout, network_of(*policies->hardware)) {
-    if (Transport* second = policies->norm->transport()) norm_peers = std::make_unique<Peers>(*second, timeout);
+  ZEROCORE_DETAIL_RARE Connection(Composition&& composition, Seconds timeout)
+      : policies(std::move(composition)), peers(*policies.transport, timeout, network_of(*policies.hardware)) {
+    if (Transport* second = policies.norm->transport()) norm_peers.emplace(*second, timeout);
   }
 
  private:
@@ -37,34 +40,30 @@ struct Connection {
   }
 };
 
-/// In order of how much the optimizer can do.
-enum class SleepState { asleep, asleep_with_weights, awake };
-
-/// What every part of the engine works with. None of it knows of passes or steps.
+/// What every component of the engine works with. None of it knows of passes or steps.
 struct Context {
-  const std::shared_ptr<Connection> connection;
-  Composition& policies = *connection->policies;
-  Peers& peers = connection->peers;
+  Connection& connection;
+  Composition& policies = connection.policies;
+  Peers& peers = connection.peers;
   const Settings settings;
   const std::shared_ptr<const Manifest> shared_manifest;
   const Manifest& manifest = *shared_manifest;
-  const Formats formats = policies.arithmetic->formats.with_average(settings.average_decay.has_value());
+  const Formats formats = with_average(policies.arithmetic->formats, settings.average_decay.has_value());
   const Layout layout;
   Splits splits{layout, *policies.transport};
   ConnectedRanks connected{peers, *policies.transport, manifest, layout, settings.defer_update};
-  Reporter reporter{policies.listener.get(), peers.rank()};
+  Reporter reporter{policies.is_observed ? policies.listener : nullptr, peers.rank()};
   Streams streams;
   Allocator allocator{*policies.hardware, streams, policies.placement->budget(), peers.rank()};
   Pool pool{allocator, streams.device_memory(), SlabSizes::of(layout)};
   Transfers transfers{peers, streams, reporter, settings.overlap&& policies.transport->progresses_in_background()};
   ThreadGate gate;
   AdapterHooks adapter;
-  SleepState sleep_state = SleepState::awake;
-  std::string failure;  ///< Why the optimizer can no longer be used, if so.
+  Lifecycle life;
 
-  ZEROCORE_DETAIL_RARE Context(std::shared_ptr<Connection> ranks, const Settings& options, Manifest model,
+  ZEROCORE_DETAIL_RARE Context(Connection& ranks, const Settings& options, Manifest model,
                                const RankCoordinates& coordinates, int threads)
-      : connection(std::move(ranks)),
+      : connection(ranks),
         settings(options),
         shared_manifest(std::make_shared<const Manifest>(std::move(model))),
         layout(
@@ -72,7 +71,9 @@ struct Context {
             [this](const ShardContext& chunk) { return policies.sharding->plan(chunk); }, formats.rule_of_group,
             coordinates),
         streams(policies.hardware->accelerator(),
-                HostLoops(*settings.instruction_set, threads, policies.hardware->nearest_cores()), settings.timeout) {}
+                HostLoops(settings.instruction_set.value_or(available_instruction_sets().back()), threads,
+                          policies.hardware->nearest_cores()),
+                settings.timeout) {}
 
   [[nodiscard]] const ChunkCode& code(const Chunk& chunk) const { return policies.arithmetic->of(chunk); }
   [[nodiscard]] const AnyRule& rule(const Chunk& chunk) const { return *policies.arithmetic->rules[chunk.rule].rule; }

@@ -4,29 +4,9 @@
 #include <memory>
 #include <string_view>
 
-#include <zerocore/observer/event_observer.hpp>
+#include <zerocore/binding/policy_bindings.hpp>
 
 namespace zerocore::detail {
-
-/// An EventObserver, as the engine sees it.
-class Listener {
- public:
-  virtual ~Listener() = default;
-  virtual void begin(const Event& event) = 0;
-  virtual void end(const Event& event) = 0;
-};
-
-template <class O>
-class BoundListener final : public Listener {
- public:
-  explicit BoundListener(O& observer) : observer_(observer) {}
-
-  void begin(const Event& event) override { observer_.begin(event); }
-  void end(const Event& event) override { observer_.end(event); }
-
- private:
-  O& observer_;
-};
 
 /// Tells the observer, if there is one, what the engine does.
 class Reporter {

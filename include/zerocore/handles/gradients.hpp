@@ -5,7 +5,6 @@
 #include <span>
 #include <type_traits>
 #include <utility>
-#include <vector>
 
 #include <zerocore/handles/handle.hpp>
 
@@ -24,8 +23,14 @@ class ParamGradient {
   ParamGradient(ParamId param, const Range& gradient)
       : ParamGradient(param, std::span<const std::remove_cvref_t<decltype(*std::data(gradient))>>(gradient)) {}
 
+  /// From a thrust::device_vector, or a DeviceRange.
+  template <class Range>
+  requires requires(const Range& range) { range.data().get(); }
+  ParamGradient(ParamId param, const Range& gradient)
+      : ParamGradient(param, std::span(gradient.data().get(), gradient.size())) {}
+
  private:
-  friend class Gradients;
+  friend detail::Core;
 
   detail::GivenGradient given_;
 };
@@ -35,8 +40,8 @@ class ParamGradient {
 class Gradients : detail::Handle<Gradients> {
  public:
   /// Use Pass::open.
-  Gradients(const std::shared_ptr<detail::HandleCalls>& engine, UnitId unit)
-      : Handle(engine), unit_(unit), opened_(engine->open(unit)) {}
+  Gradients(const std::shared_ptr<detail::Core>& core, UnitId unit)
+      : Handle(core), unit_(unit), opened_(core->open(unit)) {}
 
   Gradients(Gradients&&) noexcept = default;
   Gradients& operator=(Gradients&&) noexcept = default;
@@ -47,7 +52,7 @@ class Gradients : detail::Handle<Gradients> {
   /// A buffer to write a parameter's gradient into, valid until `commit`. The parameter now has a gradient.
   template <Number T>
   [[nodiscard]] std::span<T> view(ParamId param) {
-    detail::HandleCalls& owner = *engine("view()");
+    detail::Core& owner = *core("view()");
     return {reinterpret_cast<T*>(owner.view(*opened_, param, detail::data_type<T>)),
             detail::to_size(owner.manifest().size(param))};
   }
@@ -58,39 +63,32 @@ class Gradients : detail::Handle<Gradients> {
     add({ParamGradient(param, gradient)});
   }
 
-  /// The same, for a vector, an array or a mutable span.
+  /// The same, for a vector, an array, a mutable span, a thrust::device_vector or a DeviceRange.
   template <class Range>
-  requires requires(const Range& range) { std::span(range); }
+  requires std::is_constructible_v<ParamGradient, ParamId, const Range&>
   void add(ParamId param, const Range& gradient) { add({ParamGradient(param, gradient)}); }
 
   /// Adds several at once, which on a GPU takes one launch and not one for each. If one is refused, none is added.
-  void add(std::span<const ParamGradient> gradients) {
-    detail::HandleCalls& owner = *engine("add()");
-    const detail::ThreadGate::Call inside(owner.gate());
-    given_.clear();
-    for (const ParamGradient& gradient : gradients) given_.push_back(gradient.given_);
-    owner.add(*opened_, given_);
-  }
+  void add(std::span<const ParamGradient> gradients) { core("add()")->add(*opened_, gradients); }
 
   void add(std::initializer_list<ParamGradient> gradients) { add(std::span(gradients)); }
 
   /// Drops what this handle holds for a parameter. Earlier commits stand.
-  void mark_unused(ParamId param) { engine("mark_unused()")->mark_unused(*opened_, param); }
+  void mark_unused(ParamId param) { core("mark_unused()")->mark_unused(*opened_, param); }
 
   /// Adds these gradients to the step's sum, and ends the handle.
   void commit() {
-    engine("commit()")->commit(*opened_);
+    core("commit()")->commit(*opened_);
     detach();
   }
 
  private:
   friend Handle;
 
-  void drop(detail::HandleCalls& owner) noexcept { owner.drop(*opened_); }
+  void drop(detail::Core& owner) noexcept { owner.drop(*opened_); }
 
   UnitId unit_;
   std::shared_ptr<detail::OpenGradients> opened_;
-  std::vector<detail::GivenGradient> given_;  ///< Kept for its capacity.
 };
 
 /// One backward pass. A step may have any number, and ranks need not have the same. If it is dropped without
@@ -98,25 +96,25 @@ class Gradients : detail::Handle<Gradients> {
 class Pass : detail::Handle<Pass> {
  public:
   /// Use ShardedOptimizer::begin_pass.
-  explicit Pass(const std::shared_ptr<detail::HandleCalls>& engine) : Handle(engine) { engine->begin_pass(); }
+  explicit Pass(const std::shared_ptr<detail::Core>& core) : Handle(core) { core->begin_pass(); }
 
   Pass(Pass&&) noexcept = default;
   Pass& operator=(Pass&&) noexcept = default;
   ~Pass() { end(); }
 
   /// It needs no gather, and a unit may be opened any number of times.
-  [[nodiscard]] Gradients open(UnitId unit) { return {engine("open()"), unit}; }
+  [[nodiscard]] Gradients open(UnitId unit) { return {core("open()"), unit}; }
 
   /// Waits for this rank's reductions, and ends the handle.
   void finish() {
-    engine("finish()")->finish_pass();
+    core("finish()")->finish_pass();
     detach();
   }
 
  private:
   friend Handle;
 
-  static void drop(detail::HandleCalls& owner) noexcept { owner.drop_pass(); }
+  static void drop(detail::Core& owner) noexcept { owner.drop_pass(); }
 };
 
 }  // namespace zerocore

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <utility>
 
-#include <zerocore/engine/interfaces/handle_calls.hpp>
+#include <zerocore/core/core.hpp>
 
 namespace zerocore::detail {
 
@@ -18,37 +18,36 @@ class Handle {
   Handle& operator=(const Handle&) = delete;
 
  protected:
-  explicit Handle(std::shared_ptr<HandleCalls> engine) : engine_(std::move(engine)) {}
+  explicit Handle(std::shared_ptr<Core> core) : core_(std::move(core)) {}
   Handle(Handle&&) noexcept = default;
   ~Handle() = default;
 
   Handle& operator=(Handle&& other) noexcept {
     if (this != &other) end();
-    std::swap(engine_, other.engine_);
+    std::swap(core_, other.core_);
     return *this;
   }
 
   /// Derived's destructor calls it, while its members still live.
   void end() noexcept {
-    if (!engine_) return;
+    if (!core_) return;
     {
-      const ThreadGate::Call inside(engine_->gate(), {});
-      static_cast<Derived&>(*this).drop(*engine_);
+      const ThreadGate::Call inside(core_->gate(), {});
+      static_cast<Derived&>(*this).drop(*core_);
     }
-    engine_.reset();
+    core_.reset();
   }
 
   /// Ends the handle in good order.
-  void detach() { engine_.reset(); }
+  void detach() { core_.reset(); }
 
-  [[nodiscard]] const std::shared_ptr<HandleCalls>& engine(std::string_view call) const {
-    if (!engine_)
-      throw UsageError(text(call, " was called on a handle that has ended, or was moved from: take a new one"));
-    return engine_;
+  [[nodiscard]] const std::shared_ptr<Core>& core(std::string_view call) const {
+    if (!core_) fail<UsageError>(call, " was called on a handle that has ended, or was moved from: take a new one");
+    return core_;
   }
 
  private:
-  std::shared_ptr<HandleCalls> engine_;
+  std::shared_ptr<Core> core_;
 };
 
 }  // namespace handles

@@ -14,8 +14,8 @@ namespace zerocore {
 class PreparedStep : detail::Handle<PreparedStep> {
  public:
   /// Use ShardedOptimizer::prepare_step.
-  PreparedStep(const std::shared_ptr<detail::HandleCalls>& engine, StepResult preview)
-      : Handle(engine), preview_(std::move(preview)) {}
+  PreparedStep(const std::shared_ptr<detail::Core>& core, StepResult preview)
+      : Handle(core), preview_(std::move(preview)) {}
 
   PreparedStep(PreparedStep&&) noexcept = default;
   PreparedStep& operator=(PreparedStep&&) noexcept = default;
@@ -35,7 +35,7 @@ class PreparedStep : detail::Handle<PreparedStep> {
   friend Handle;
 
   StepResult conclude(const char* call, bool vetoing) {
-    const std::shared_ptr<detail::HandleCalls> owner = engine(call);
+    const std::shared_ptr<detail::Core> owner = core(call);
     const detail::ThreadGate::Call inside(owner->gate());
     try {
       StepResult result = owner->conclude_step(call, vetoing);
@@ -47,9 +47,7 @@ class PreparedStep : detail::Handle<PreparedStep> {
     }
   }
 
-  void drop(detail::HandleCalls& owner) const noexcept {
-    owner.drop_prepared_step(std::uncaught_exceptions() > exceptions_);
-  }
+  void drop(detail::Core& owner) const noexcept { owner.drop_prepared_step(std::uncaught_exceptions() > exceptions_); }
 
   StepResult preview_;
   int exceptions_ = std::uncaught_exceptions();

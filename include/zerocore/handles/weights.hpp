@@ -12,9 +12,7 @@ namespace zerocore {
 class Weights : detail::Handle<Weights> {
  public:
   /// Use ShardedOptimizer::gather.
-  Weights(const std::shared_ptr<detail::HandleCalls>& engine, UnitId unit) : Handle(engine), unit_(unit) {
-    engine->acquire(unit);
-  }
+  Weights(const std::shared_ptr<detail::Core>& core, UnitId unit) : Handle(core), unit_(unit) { core->acquire(unit); }
 
   Weights(Weights&&) noexcept = default;
   Weights& operator=(Weights&&) noexcept = default;
@@ -25,7 +23,7 @@ class Weights : detail::Handle<Weights> {
   /// A parameter of this unit: dense, and 256-byte aligned. `T` is float with `keep_fp32`, else the precision's type.
   template <Number T>
   [[nodiscard]] std::span<const T> view(ParamId param) const {
-    const detail::HandleCalls& owner = *engine("view()");
+    const detail::Core& owner = *core("view()");
     return {reinterpret_cast<const T*>(owner.address(unit_, param, detail::data_type<T>)),
             detail::to_size(owner.manifest().size(param))};
   }
@@ -36,7 +34,7 @@ class Weights : detail::Handle<Weights> {
  private:
   friend Handle;
 
-  void drop(detail::HandleCalls& owner) const noexcept { owner.release(unit_); }
+  void drop(detail::Core& owner) const noexcept { owner.release(unit_); }
 
   UnitId unit_;
 };

@@ -2,63 +2,16 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <functional>
-#include <map>
-#include <memory>
 #include <numeric>
 #include <span>
-#include <tuple>
 #include <utility>
 #include <vector>
 
+#include <zerocore/function_ref.hpp>
 #include <zerocore/layout/rank_group.hpp>
 #include <zerocore/layout/shard_plan.hpp>
-#include <zerocore/numeric/half.hpp>
-#include <zerocore/numeric/kernel.hpp>
 
 namespace zerocore::detail {
-
-/// A stretch of a chunk that is cut into equal slices, one for each shard. A shard is its slices, end to end.
-struct Stripe {
-  std::int64_t in_chunk = 0;
-  std::int64_t in_shard = 0;
-  std::int64_t slice = 0;
-};
-
-/// Parameters of one unit, one type, one update rule and one rank group, laid end to end. Sizes and offsets are in
-/// elements.
-struct Chunk {
-  UnitId unit;
-  DataType type = DataType::f32;
-  bool trainable = true;
-  std::size_t rule = 0;  ///< Its position in a PerGroup.
-  std::vector<ParamId> params;
-  int stage = 0;
-  int shards = 1;
-  int replicas = 1;  ///< How many ranks hold each shard.
-  std::vector<Stripe> stripes;
-  std::int64_t shard_size = 0;
-  std::shared_ptr<const RankGroup> holders;  ///< Each of its parts has `shards * replicas` members.
-
-  /// Whether this rank has a shard of it.
-  [[nodiscard]] bool held() const { return holders->includes_this_rank(); }
-  [[nodiscard]] int own_shard() const { return holders->own_member() % shards; }
-  [[nodiscard]] int own_replica() const { return holders->own_member() / shards; }
-  [[nodiscard]] int rank_of(int part, int replica, int shard) const {
-    return holders->rank_of(part, replica * shards + shard);
-  }
-  /// No other rank has the same elements.
-  [[nodiscard]] bool alone() const { return shards * replicas == 1; }
-  [[nodiscard]] bool reduces_at_step() const { return trainable && ((stage < 2 && shards > 1) || replicas > 1); }
-  [[nodiscard]] std::int64_t size() const { return shard_size * shards; }
-  [[nodiscard]] bool weights_resident() const { return stage < 3; }
-  [[nodiscard]] bool reduces_at_commit() const { return trainable && stage >= 2 && shards > 1; }
-  [[nodiscard]] std::int64_t sum_size() const { return !trainable ? 0 : stage >= 2 ? shard_size : size(); }
-  /// The replicas of a shard each reduce and measure this much of it; the last ones may get less.
-  [[nodiscard]] std::int64_t replica_slice() const {
-    return round_up(divide_up(shard_size, replicas), element_alignment);
-  }
-};
 
 /// Under Options::defer_update. The all-gather of a deferred update makes ranks wait for each other before the step.
 inline bool may_defer(const Manifest& manifest, const Chunk& chunk) { return manifest.max_stage(chunk.unit) == 3; }
@@ -71,24 +24,7 @@ struct Location {
   std::int64_t offset = 0;
 };
 
-/// The part of one parameter that lies in one shard. It is never empty, and starts at a multiple of
-/// `element_alignment`.
-struct Piece {
-  ParamId param;
-  std::int64_t in_param = 0;
-  std::int64_t in_chunk = 0;
-  std::int64_t in_shard = 0;
-  std::int64_t size = 0;
-
-  /// The part of it that lies in [begin, end) of its parameter, which may be empty or start anywhere.
-  [[nodiscard]] Piece within(std::int64_t begin, std::int64_t end) const {
-    const std::int64_t skipped = std::max<std::int64_t>(begin - in_param, 0);
-    const std::int64_t kept = std::min(size, end - in_param) - skipped;
-    return kept > 0 ? Piece{param, in_param + skipped, in_chunk + skipped, in_shard + skipped, kept} : Piece{param};
-  }
-};
-
-using Planner = std::function<ShardPlan(const ShardContext&)>;
+using Planner = FunctionRef<ShardPlan(const ShardContext&)>;
 
 /// The one immutable layout that weights, gradients, masters and moments share. It is the same on every rank, but for
 /// the rank's position in each rank group.
@@ -105,20 +41,26 @@ class Layout {
       fill_chunks(manifest, UnitId(u), precision, chunk_bytes, rule_of_group);
     }
     first_chunk_.push_back(chunks_.size());
-    std::map<RankGroupKey, std::size_t> numbers;
-    for (Chunk& chunk : chunks_) {
-      const auto [entry, is_new] =
-          numbers.try_emplace(rank_group_key(manifest, chunk.params.front()), rank_groups_.size());
-      if (is_new)
+    Numbering numbers;
+    const auto number = [&](const Chunk& chunk) {
+      return number_of(numbers, holders_of(manifest, chunk.params.front()));
+    };
+    for (const Chunk& chunk : chunks_) {
+      if (number(chunk) == rank_groups_.size())
         rank_groups_.push_back(
-            std::make_shared<RankGroup>(rank_groups_.size(), manifest, chunk.params.front(), ranks, coordinates));
-      chunk.holders = rank_groups_[entry->second];
+            make_rank_group(rank_groups_.size(), manifest, chunk.params.front(), ranks, coordinates));
+    }
+    for (Chunk& chunk : chunks_) {
+      chunk.holders = &rank_groups_[number(chunk)];
       cut(chunk, planner, manifest);
     }
   }
 
+  Layout(Layout&&) = default;  // A copy's chunks would point to the original's rank groups.
+  Layout& operator=(Layout&&) = default;
+
   [[nodiscard]] std::span<const Chunk> chunks() const { return chunks_; }
-  [[nodiscard]] std::span<const std::shared_ptr<const RankGroup>> rank_groups() const { return rank_groups_; }
+  [[nodiscard]] std::span<const RankGroup> rank_groups() const { return rank_groups_; }
   [[nodiscard]] const Chunk& chunk(std::size_t index) const { return chunks_[index]; }
   [[nodiscard]] const Location& locate(ParamId param) const { return locations_[param.index()]; }
   [[nodiscard]] const Chunk& chunk_of(ParamId param) const { return chunks_[locate(param).chunk]; }
@@ -157,29 +99,29 @@ class Layout {
   /// A parameter is never split, so one that exceeds `chunk_bytes` gets a larger chunk to itself.
   ZEROCORE_DETAIL_RARE void fill_chunks(const Manifest& manifest, UnitId unit, DataType precision,
                                         std::int64_t chunk_bytes, std::span<const std::size_t> rule_of_group) {
-    struct Open {
-      std::size_t chunk = 0;
-      std::int64_t bytes = 0;
-      bool exists = false;
-    };
-    std::map<std::tuple<DataType, bool, std::size_t, RankGroupKey>, Open> open_by_kind;
+    Numbering kinds;
+    std::vector<std::size_t> open;     // For each kind, its last chunk,
+    std::vector<std::int64_t> filled;  // and the bytes in that.
     for (const ParamId param : manifest.parameters(unit)) {
       const ParamSpec& spec = manifest.spec(param);
       const DataType type = spec.keep_fp32 ? DataType::f32 : precision;
       const std::int64_t bytes = round_up(size(param), element_alignment) * bytes_of(type);
       const std::size_t rule = spec.trainable && !rule_of_group.empty() ? rule_of_group[to_size(spec.group)] : 0;
-      Open& open = open_by_kind[{type, spec.trainable, rule, rank_group_key(manifest, param)}];
-      if (!open.exists || (bytes > 0 && open.bytes > 0 && open.bytes + bytes > chunk_bytes)) {
-        open = {chunks_.size(), 0, true};
+      const std::size_t kind = number_of(kinds, type, spec.trainable, rule, holders_of(manifest, param));
+      if (kind == open.size() || (bytes > 0 && filled[kind] > 0 && filled[kind] + bytes > chunk_bytes)) {
+        open.resize(kinds.size());
+        filled.resize(kinds.size());
+        open[kind] = chunks_.size();
+        filled[kind] = 0;
         Chunk& chunk = chunks_.emplace_back();
         chunk.unit = unit;
         chunk.type = type;
         chunk.trainable = spec.trainable;
         chunk.rule = rule;
       }
-      open.bytes += bytes;
-      locations_[param.index()] = {open.chunk, chunks_[open.chunk].params.size()};
-      chunks_[open.chunk].params.push_back(param);
+      filled[kind] += bytes;
+      locations_[param.index()] = {open[kind], chunks_[open[kind]].params.size()};
+      chunks_[open[kind]].params.push_back(param);
     }
   }
 
@@ -212,7 +154,7 @@ class Layout {
 
   ZEROCORE_DETAIL_RARE static void check(const ShardPlan& plan, const std::string& unit, int ranks) {
     const auto refuse = [&](const auto&... cause) {
-      throw UsageError(text("the shard strategy's plan for unit ", in_quotes(unit), " has ", cause...));
+      fail<UsageError>("the shard strategy's plan for unit ", in_quotes(unit), " has ", cause...);
     };
     if (plan.stage < 0 || plan.stage > 3) refuse("stage ", plan.stage, ", but stages are 0 to 3");
     if (plan.shards < 0 || (plan.shards > 0 && ranks % plan.shards != 0)) {
@@ -224,7 +166,7 @@ class Layout {
   }
 
   int ranks_;
-  std::vector<std::shared_ptr<const RankGroup>> rank_groups_;
+  std::vector<RankGroup> rank_groups_;
   std::vector<Chunk> chunks_;
   std::vector<std::size_t> first_chunk_;
   std::vector<Location> locations_;

@@ -33,7 +33,7 @@ struct ScheduledMatrix {
   int owner = 0;            ///< The rank group's member that transforms it.
 
   [[nodiscard]] std::int64_t size() const { return rows * columns; }
-  [[nodiscard]] Piece part_of(const Piece& piece) const { return piece.within(in_param, in_param + size()); }
+  [[nodiscard]] Piece overlap(const Piece& piece) const { return piece.within(in_param, in_param + size()); }
   /// Matrices for which this is equal are transformed as one batch.
   [[nodiscard]] auto kind() const { return std::tuple(group, rows, columns); }
 
@@ -55,36 +55,18 @@ struct Wave {
 /// can overlap another's products.
 class MatrixSchedule {
  public:
-  /// The bytes that this rank reserves.
-  struct Needs {
-    std::int64_t pieces = 0;    ///< In each slot, for this rank's pieces of a wave.
-    std::int64_t matrices = 0;  ///< In each slot, for the whole matrices that it owns.
-    std::int64_t scratch = 0;
-    std::int64_t stats = 0;
-  };
-
-  struct Sizes {
-    DataType type;             ///< What matrices are exchanged and multiplied in.
-    std::int64_t share_bytes;  ///< A wave has at least this much for each rank.
-
-    static Sizes of(bool on_gpu, bool fp32_matrices, std::int64_t chunk_bytes) {
-      return {on_gpu && !fp32_matrices ? DataType::bf16 : DataType::f32, chunk_bytes};
-    }
-  };
-
-  ZEROCORE_DETAIL_RARE MatrixSchedule(const Manifest& manifest, const Layout& layout, const Formats& formats,
-                                      const RankGroup& holders, const Sizes& sizes)
-      : layout_(layout),
-        formats_(formats),
+  ZEROCORE_DETAIL_RARE MatrixSchedule(const MatrixSettings& settings, const RankGroup& holders)
+      : layout_(settings.layout),
+        formats_(settings.formats),
         holders_(holders),
         rank_(holders.own_member()),
         ranks_(holders.members()),
-        type_(sizes.type),
-        least_share_(sizes.share_bytes / bytes_of(sizes.type)) {
-    for (std::size_t index = 0; index < layout.chunks().size(); ++index) {
-      const Chunk& chunk = layout.chunk(index);
-      if (chunk.holders.get() != &holders || !chunk.trainable || !formats.rule_of(chunk).on_matrices) continue;
-      for (const ParamId param : chunk.params) add(param, manifest.spec(param));
+        type_(settings.in_bf16 ? DataType::bf16 : DataType::f32),
+        least_per_rank_(settings.chunk_bytes / bytes_of(type_)) {
+    for (std::size_t index = 0; index < layout_.chunks().size(); ++index) {
+      const Chunk& chunk = layout_.chunk(index);
+      if (chunk.holders != &holders || !chunk.trainable || !formats_.rule_of(chunk).on_matrices) continue;
+      for (const ParamId param : chunk.params) add(param, settings.manifest.spec(param));
       if (!waves_.empty()) waves_.back().completed.push_back(index);
     }
     std::vector<double> loads(waves_.empty() ? 0 : to_size(ranks_));
@@ -92,6 +74,7 @@ class MatrixSchedule {
       choose_owners(wave, loads);
       count(wave);
     }
+    needs_.slots = static_cast<std::int64_t>(std::min(waves_.size(), 2 * lag() + 1));
   }
 
   [[nodiscard]] std::span<const Wave> waves() const { return waves_; }
@@ -99,12 +82,9 @@ class MatrixSchedule {
   [[nodiscard]] DataType type() const { return type_; }
   /// How many waves later a wave takes its next phase. One rank has no exchange to overlap.
   [[nodiscard]] std::size_t lag() const { return ranks_ > 1 ? 1 : 0; }
-  /// How many waves are under way at once.
-  [[nodiscard]] std::size_t slots() const { return std::min(waves_.size(), 2 * lag() + 1); }
-  [[nodiscard]] const Needs& needs() const { return needs_; }
-  [[nodiscard]] std::int64_t sent_bytes() const { return sent_; }
+  [[nodiscard]] const MatrixNeeds& needs() const { return needs_; }
 
-  /// Whether this rank is among those whose pieces make up a matrix: the ranks that share the owner's copy of the
+  /// Whether this rank is among those whose pieces make up a matrix: the ranks that hold the owner's copy of the
   /// chunk.
   [[nodiscard]] bool supplies(const ScheduledMatrix& matrix) const {
     const int shards = layout_.chunk_of(matrix.param).shards;
@@ -114,15 +94,15 @@ class MatrixSchedule {
  private:
   static std::vector<MatrixShape> matrices_of(const ParamSpec& spec) {
     if (spec.part.parts > 1) {
-      throw UsageError(text("parameter ", in_quotes(spec.name), " is tensor-parallel, but the rule of its group, ",
-                            spec.group, ", works on whole matrices. Put it in a group with another rule"));
+      fail<UsageError>("parameter ", in_quotes(spec.name), " is tensor-parallel, but the rule of its group, ",
+                       spec.group, ", works on whole matrices. Put it in a group with another rule");
     }
     if (!spec.matrices.empty()) return spec.matrices;
     if (spec.shape.size() == 2) return {{spec.shape[0], spec.shape[1]}};
-    throw UsageError(text("parameter ", in_quotes(spec.name), " has ", spec.shape.size(),
-                          spec.shape.size() == 1 ? " dimension" : " dimensions", ", but the rule of its group, ",
-                          spec.group, ", works on matrices. Put it in a group with another rule",
-                          spec.shape.size() > 2 ? ", or declare the matrices that it holds with `matrices`" : ""));
+    fail<UsageError>("parameter ", in_quotes(spec.name), " has ", spec.shape.size(),
+                     spec.shape.size() == 1 ? " dimension" : " dimensions", ", but the rule of its group, ", spec.group,
+                     ", works on matrices. Put it in a group with another rule",
+                     spec.shape.size() > 2 ? ", or declare the matrices that it holds with `matrices`" : "");
   }
 
   void add(ParamId param, const ParamSpec& spec) {
@@ -144,35 +124,35 @@ class MatrixSchedule {
     }
   }
 
-  /// A wave is full once every rank can have a fair share of it.
+  /// A wave is full once every rank can have as much of it as any other.
   void begin_segment() {
-    if (waves_.empty() || elements_ / ranks_ >= std::max(least_share_, largest_)) {
+    if (waves_.empty() || elements_ / ranks_ >= std::max(least_per_rank_, largest_)) {
       waves_.emplace_back();
       elements_ = largest_ = 0;
     }
     waves_.back().segments.emplace_back();
   }
 
-  /// From the dearest down, each matrix joins the cheapest share. The dearest share then goes to the rank that has had
+  /// From the costliest down, each matrix joins the cheapest lot. The costliest lot then goes to the rank that has had
   /// the least so far. That evens out both each wave and the step.
   void choose_owners(Wave& wave, std::vector<double>& loads) const {
     std::ranges::stable_sort(wave.matrices, std::greater(),
                              [](const ScheduledMatrix& matrix) { return std::pair(matrix.cost(), matrix.kind()); });
-    using Share = std::pair<double, int>;
-    std::priority_queue<Share, std::vector<Share>, std::greater<>> shares;
-    for (int share = 0; share < ranks_; ++share) shares.emplace(0, share);
+    using Lot = std::pair<double, int>;
+    std::priority_queue<Lot, std::vector<Lot>, std::greater<>> lots;
+    for (int lot = 0; lot < ranks_; ++lot) lots.emplace(0, lot);
     for (ScheduledMatrix& matrix : wave.matrices) {
-      const auto [cost, share] = shares.top();
-      shares.pop();
-      shares.emplace(cost + matrix.cost(), matrix.owner = share);
+      const auto [cost, lot] = lots.top();
+      lots.pop();
+      lots.emplace(cost + matrix.cost(), matrix.owner = lot);
     }
 
     std::vector<int> idlest_first(loads.size()), rank_of(loads.size());
     std::iota(idlest_first.begin(), idlest_first.end(), 0);
     std::ranges::stable_sort(idlest_first, {}, [&](int rank) { return loads[to_size(rank)]; });
-    for (; !shares.empty(); shares.pop(), idlest_first.pop_back()) {
-      rank_of[to_size(shares.top().second)] = idlest_first.back();
-      loads[to_size(idlest_first.back())] += shares.top().first;
+    for (; !lots.empty(); lots.pop(), idlest_first.pop_back()) {
+      rank_of[to_size(lots.top().second)] = idlest_first.back();
+      loads[to_size(idlest_first.back())] += lots.top().first;
     }
     for (ScheduledMatrix& matrix : wave.matrices) matrix.owner = rank_of[to_size(matrix.owner)];
   }
@@ -187,12 +167,12 @@ class MatrixSchedule {
     const ScheduledMatrix* last = nullptr;
     for (const ScheduledMatrix& matrix : wave.matrices) {
       const Chunk& chunk = layout_.chunk_of(matrix.param);
-      const std::int64_t held = matrix.part_of(wave.segments[matrix.segment].own).size;
+      const std::int64_t held = matrix.overlap(wave.segments[matrix.segment].own).size;
       if (matrix.owner != rank_) {
-        sent_ += supplies(matrix) ? held * bytes : 0;
+        needs_.sent += supplies(matrix) ? held * bytes : 0;
         continue;
       }
-      sent_ += (matrix.size() * chunk.replicas - held) * bytes;
+      needs_.sent += (matrix.size() * chunk.replicas - held) * bytes;
       batch = last != nullptr && last->kind() == matrix.kind() ? batch + 1 : 1;
       last = &matrix;
       const std::int64_t stride = round_up(matrix.size(), element_alignment) * bytes;
@@ -210,31 +190,25 @@ class MatrixSchedule {
   int rank_;
   int ranks_;
   DataType type_;
-  std::int64_t least_share_;  ///< In elements.
+  std::int64_t least_per_rank_;  ///< In elements.
   std::vector<Wave> waves_;
   std::int64_t elements_ = 0;  ///< Of the last wave,
   std::int64_t largest_ = 0;   ///< and of its largest matrix.
-  Needs needs_;
-  std::int64_t sent_ = 0;
+  MatrixNeeds needs_;
 };
 
 /// The schedules of the rank groups that this rank is in. They run in turn, and share their buffers.
 struct MatrixSchedules {
   std::vector<MatrixSchedule> each;
-  MatrixSchedule::Needs needs;
-  std::size_t slots = 0;
-  std::int64_t sent_bytes = 0;
+  MatrixNeeds needs;
 
-  ZEROCORE_DETAIL_RARE MatrixSchedules(const Manifest& manifest, const Layout& layout, const Formats& formats,
-                                       const MatrixSchedule::Sizes& sizes) {
-    for (const std::shared_ptr<const RankGroup>& holders : layout.rank_groups()) {
-      if (!holders->includes_this_rank() || !formats.has_matrix_rule()) continue;
-      const MatrixSchedule& added = each.emplace_back(manifest, layout, formats, *holders, sizes);
-      const MatrixSchedule::Needs& more = added.needs();
-      needs = {std::max(needs.pieces, more.pieces), std::max(needs.matrices, more.matrices),
-               std::max(needs.scratch, more.scratch), std::max(needs.stats, more.stats)};
-      slots = std::max(slots, added.slots());
-      sent_bytes += added.sent_bytes();
+  ZEROCORE_DETAIL_RARE explicit MatrixSchedules(const MatrixSettings& settings) {
+    for (const RankGroup& holders : settings.layout.rank_groups()) {
+      if (!holders.includes_this_rank()) continue;
+      const MatrixNeeds& more = each.emplace_back(settings, holders).needs();
+      needs = {std::max(needs.pieces, more.pieces),   std::max(needs.matrices, more.matrices),
+               std::max(needs.scratch, more.scratch), std::max(needs.stats, more.stats),
+               std::max(needs.slots, more.slots),     needs.sent + more.sent};
     }
   }
 };

@@ -75,10 +75,7 @@ inline constexpr std::int64_t page_slots = 8;
 /// A window is uploaded while the one before it is updated, and the one before that is downloaded.
 inline constexpr std::int64_t device_window_count = 3;
 
-/// A page on the disk ends with the number of the write that made it.
-constexpr std::int64_t bytes_on_disk(std::int64_t page_bytes) {
-  return page_bytes == 0 ? 0 : round_up(page_bytes + std::int64_t{sizeof(std::uint64_t)}, disk_alignment);
-}
+constexpr std::int64_t bytes_on_disk(std::int64_t page_bytes) { return round_up(page_bytes, disk_alignment); }
 
 /// With room to align the page.
 constexpr std::int64_t page_slot_bytes(std::int64_t page_bytes) {

@@ -6,8 +6,8 @@
 #include <oneapi/dnnl/dnnl.hpp>
 #include <vector>
 
+#include <zerocore/binding/matrix_phase.hpp>
 #include <zerocore/errors.hpp>
-#include <zerocore/matrices/products.hpp>
 
 #if defined(_OPENMP)
 #include <omp.h>
@@ -28,7 +28,7 @@ class Products<void> {
       for (std::int64_t i = 0; i < gemm.out.count; ++i)
         rounding ? multiply_in_bf16(gemm, i) : multiply_in_fp32(gemm, i);
     } catch (const dnnl::error& error) {
-      throw Error(text("oneDNN failed with status ", static_cast<int>(error.status), ": ", error.what()));
+      fail<Error>("oneDNN failed with status ", static_cast<int>(error.status), ": ", error.what());
     }
   }
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cmath>
-#include <concepts>
 #include <cstdint>
 #include <limits>
 #include <string>
@@ -29,36 +27,15 @@ struct Field {
   std::variant<double*, float*, std::int64_t*, int*, bool*> target;
   Limits limits;
 
-  [[nodiscard]] double value() const {
-    return std::visit([](const auto* pointer) { return static_cast<double>(*pointer); }, target);
-  }
-
+  [[nodiscard]] double value() const;
   /// A field that is no real number takes only a value that it can hold exactly.
-  void assign(double value) const {
-    const auto set = [&]<class T>(T* pointer) {
-      if constexpr (std::integral<T>) {
-        using Range = std::numeric_limits<T>;
-        if (!(value >= double{Range::min()} && value < static_cast<double>(Range::max()) + 1) ||
-            std::trunc(value) != value) {
-          throw UsageError(
-              text(name, " cannot be ", value, ": it is a whole number from ", Range::min(), " to ", Range::max()));
-        }
-      }
-      *pointer = static_cast<T>(value);
-    };
-    std::visit(set, target);
-  }
+  void assign(double value) const;
 };
 
-ZEROCORE_DETAIL_RARE inline Field find_field(const std::vector<Field>& fields, std::string_view name) {
-  std::string names;
-  for (const Field& field : fields) {
-    if (field.name == name) return field;
-    names += (names.empty() ? "" : ", ") + in_quotes(field.name);
-  }
-  throw UsageError("the update rule has no setting " + in_quotes(name) + ": it has " +
-                   (names.empty() ? "none" : names));
-}
+ZEROCORE_DETAIL_CORE Field find_field(const std::vector<Field>& fields, std::string_view name);
+
+/// Throws unless the field is within its limits. `owner` says whose it is.
+ZEROCORE_DETAIL_CORE void require_within_limits(const Field& field, std::string_view owner);
 
 template <class T>
 std::vector<Field> fields_of(T& owner);
@@ -72,12 +49,14 @@ class Fields {
   /// `value` is a double, float, std::int64_t, int or bool. `name` must outlive its owner, as a literal does.
   template <class T>
   void add(std::string_view name, T& value, Limits limits = {}) {
-    list_.push_back({name, &value, limits});
+    append({name, &value, limits});
   }
 
  private:
   template <class T>
   friend std::vector<detail::Field> detail::fields_of(T& owner);
+
+  void append(const detail::Field& field);
 
   std::vector<detail::Field> list_;
 };
@@ -109,24 +88,17 @@ std::vector<Field> settings_of(T& policy) {
   return fields_of(settings);
 }
 
-/// Throws unless the field is within its limits. The rest of the arguments say whose it is.
-template <class... Owner>
-void require_within_limits(const Field& field, const Owner&... owner) {
-  const double value = field.value();
-  if (is_finite(value) && value >= field.limits.min && value < field.limits.below) return;
-  throw UsageError(text(field.name, " of ", owner..., " is ", value, ", but must be finite",
-                        field.limits.min > Limits{}.min ? text(", at least ", field.limits.min) : "",
-                        field.limits.below < Limits{}.below ? text(", and below ", field.limits.below) : ""));
-}
-
 /// Returns `value`, which must be positive and finite.
 template <class T>
 T positive(std::string_view name, T value) {
-  if (!is_finite(static_cast<double>(value)) || value <= 0) {
-    throw UsageError(text(name, " is ", value, ", but must be positive and finite"));
-  }
+  if (!is_finite(static_cast<double>(value)) || value <= 0)
+    fail<UsageError>(name, " is ", value, ", but must be positive and finite");
   return value;
 }
 
 }  // namespace detail
 }  // namespace zerocore
+
+#if defined(ZEROCORE_DETAIL_DEFINES_CORE)
+#include <zerocore/model/fields.ipp>
+#endif

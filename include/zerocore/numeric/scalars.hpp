@@ -24,10 +24,8 @@ inline constexpr std::uint32_t float_infinity = 0x7f800000;
 /// Looks at the bits, since -ffinite-math-only makes std::isfinite a constant.
 inline bool is_finite(double value) { return (bit_cast<std::uint64_t>(value) >> 52 & 0x7ff) != 0x7ff; }
 
-/// The index of the first value that no weight may have, or else the size. An untrainable parameter may be infinite, as
-/// a mask is.
-inline std::size_t find_non_finite(std::span<const float> values, bool trainable = true) {
-  const std::uint32_t least = float_infinity + (trainable ? 0 : 1);
+/// The index of the first value whose magnitude has at least these bits, or else the size.
+inline std::size_t find_magnitude(std::span<const float> values, std::uint32_t least) {
   const auto is_bad = [&](std::size_t i) { return (bit_cast<std::uint32_t>(values[i]) & ~float_sign) >= least; };
   constexpr std::size_t together = 64;  // a loop of fixed length is vectorised at -O2
   std::size_t at = 0;
@@ -38,6 +36,11 @@ inline std::size_t find_non_finite(std::span<const float> values, bool trainable
   }
   while (at < values.size() && !is_bad(at)) ++at;
   return at;
+}
+
+/// The same, for a value that no weight may have. An untrainable parameter may be infinite, as a mask is.
+inline std::size_t find_non_finite(std::span<const float> values, bool trainable = true) {
+  return find_magnitude(values, float_infinity + (trainable ? 0 : 1));
 }
 
 ZEROCORE_DETAIL_EVERYWHERE constexpr std::size_t to_size(std::int64_t count) { return static_cast<std::size_t>(count); }

@@ -9,7 +9,7 @@ namespace zerocore {
 namespace detail {
 
 inline void check_gpu_share(double share) {
-  if (!(share >= 0 && share <= 1)) throw UsageError(text("gpu_share is ", share, ", but must be from 0 to 1"));
+  if (!(share >= 0 && share <= 1)) fail<UsageError>("gpu_share is ", share, ", but must be from 0 to 1");
 }
 
 }  // namespace detail

@@ -26,7 +26,7 @@ class DiskPlacement {
   };
 
   explicit DiskPlacement(Options options) : options_(std::move(options)) {
-    const auto refuse = [](const auto&... cause) { throw UsageError(detail::text("DiskPlacement's ", cause...)); };
+    const auto refuse = [](const auto&... cause) { detail::fail<UsageError>("DiskPlacement's ", cause...); };
     if (options_.memory_bytes < 1 << 20)
       refuse("memory_bytes is ", options_.memory_bytes, ", but must be at least 1 MiB");
     if (options_.resident_bytes < 0) refuse("resident_bytes is ", options_.resident_bytes, ", but must be at least 0");

@@ -2,7 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
+
+#include <zerocore/errors.hpp>
+#include <zerocore/placement/page_file.hpp>
 
 namespace zerocore::detail {
 
@@ -15,4 +19,10 @@ class StateFile {
   virtual void write(std::int64_t at, std::span<const std::byte> from) = 0;
 };
 
+ZEROCORE_DETAIL_CORE std::shared_ptr<PageFile> with_threads(std::unique_ptr<StateFile> file, std::size_t slots);
+
 }  // namespace zerocore::detail
+
+#if defined(ZEROCORE_DETAIL_DEFINES_CORE)
+#include <zerocore/placement/state_file.ipp>
+#endif

@@ -2,7 +2,6 @@
 
 #include <concepts>
 #include <cstddef>
-#include <memory>
 #include <type_traits>
 #include <utility>
 
@@ -36,20 +35,21 @@ namespace detail::runtime {
 
 /// The caller's own policies. The Config fills the slots that they leave empty.
 struct Given {
-  std::shared_ptr<Composition> policies = std::make_shared<Composition>();
+  Composition policies;
   bool moves_device_memory = false;
 
   template <class Instance>
   void add(Instance&& instance) {
     using T = std::remove_cvref_t<Instance>;
     const auto make = [&]() -> T { return std::forward<Instance>(instance); };
-    Composition& c = *policies;
+    Composition& c = policies;
     if constexpr (Communicator<T>) {
       static_assert(check_comm_hooks<T>());
       fill(c.transport, c.bind<BoundTransport>(make));
       moves_device_memory = requires { requires T::moves_device_memory; };
     } else if constexpr (EventObserver<T>) {
       fill(c.listener, c.bind<BoundListener>(make));
+      c.is_observed = true;
     } else if constexpr (ShardStrategy<T>) {
       fill(c.sharding, c.bind<BoundSharding>(make));
     } else if constexpr (PlacementPolicy<T>) {
@@ -72,14 +72,14 @@ struct Given {
 
  private:
   template <class Slot, class Bound>
-  static void fill(std::shared_ptr<Slot>& slot, std::shared_ptr<Bound> bound) {
+  static void fill(Slot*& slot, Bound* bound) {
     if (slot) throw UsageError("AnyOptimizer was given two policies for one slot");
-    slot = std::move(bound);
+    slot = bound;
   }
 };
 
-std::shared_ptr<Calls> create_engine(const Config& config, Given given, ModelHooks model);
-Plan plan(const Manifest& manifest, int ranks, const Config& config, const Given& given);
+Composition compose(const Config& config, Given given);
+Plan plan(const Manifest& manifest, int ranks, const Config& config, Given given);
 
 template <class... Instances>
 Given given(Instances&&... instances) {
@@ -100,8 +100,8 @@ class AnyOptimizer : public OptimizerBase {
   /// On GPUs, a host communicator such as MpiComm is wrapped in an NcclComm.
   template <Model M, class... Instances>
   explicit AnyOptimizer(M& model, const Config& config = {}, Instances&&... instances)
-      : OptimizerBase(detail::runtime::create_engine(
-            config, detail::runtime::given(std::forward<Instances>(instances)...), detail::hooks_of(model))) {
+      : OptimizerBase(detail::runtime::compose(config, detail::runtime::given(std::forward<Instances>(instances)...)),
+                      detail::settings_of(config.options), detail::hooks_of(model)) {
     static_assert(detail::check_model_hooks<M>());
     attach(model);
   }

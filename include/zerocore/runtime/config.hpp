@@ -3,7 +3,7 @@
 #include <optional>
 #include <string_view>
 
-#include <zerocore/engine/options.hpp>
+#include <zerocore/options.hpp>
 #include <zerocore/placement/auto_placement.hpp>
 #include <zerocore/placement/disk_placement.hpp>
 #include <zerocore/runtime/deepspeed.hpp>
@@ -11,39 +11,37 @@
 
 namespace zerocore {
 
-enum class BuiltInRule { adamw, adam, sgd, lion, lamb, muon };
-
-/// A group's settings under any built-in rule. One that is unset takes the rule's default. Setting one that the rule
-/// does not have is a UsageError.
-struct GroupConfig {
-  std::optional<double> lr{};
-  std::optional<double> beta1{};
-  std::optional<double> beta2{};
-  std::optional<double> eps{};
-  std::optional<double> weight_decay{};
-  std::optional<double> momentum{};
-  std::optional<double> dampening{};
-  std::optional<bool> nesterov{};
-  std::optional<double> ns_a{};
-  std::optional<double> ns_b{};
-  std::optional<double> ns_c{};
-  std::optional<int> ns_steps{};
-  std::optional<bool> match_rms_adamw{};
-  std::optional<BuiltInRule> rule{};  ///< By default, the Config's.
-};
-
 /// The built-in policies and the options, chosen at run time. Its defaults are those of `Policies<>`.
 struct Config {
   enum class Precision { bf16, f16, f32 };
   /// The type that gradients are summed in: fp32, or the weights' own.
   enum class Sums { f32, as_weights };
   enum class Master { split, f32, cast_on_gather, split24, none };
-  enum class Moments { f32, int8, compact };
-  using Rule = BuiltInRule;
+  enum class Moments { f32, compact };
+  enum class Rule { adamw, adam, sgd, lion, lamb, muon };
   enum class Scaler { none, fixed, dynamic };
   enum class Norm { l2, max };
   enum class Device { host, cuda };
   enum class Placement { cuda, cpu, automatic, disk };
+
+  /// A group's settings under any built-in rule. One that is unset takes the rule's default. Setting one that the rule
+  /// does not have is a UsageError.
+  struct Group {
+    std::optional<double> lr{};
+    std::optional<double> beta1{};
+    std::optional<double> beta2{};
+    std::optional<double> eps{};
+    std::optional<double> weight_decay{};
+    std::optional<double> momentum{};
+    std::optional<double> dampening{};
+    std::optional<bool> nesterov{};
+    std::optional<double> ns_a{};
+    std::optional<double> ns_b{};
+    std::optional<double> ns_c{};
+    std::optional<int> ns_steps{};
+    std::optional<bool> match_rms_adamw{};
+    std::optional<Rule> rule{};  ///< By default, the Config's.
+  };
 
   Precision precision = Precision::bf16;
   Sums sums = Sums::f32;
@@ -66,7 +64,7 @@ struct Config {
   AutoPlacement::Options auto_placement{};
   DiskPlacement::Options disk_placement{};
 
-  Options<GroupConfig> options{};
+  Options<Group> options{};
 
   /// What else the file said, if this was read from one. The optimizer does not look at it.
   std::optional<DeepSpeedFile> deepspeed{};
@@ -79,6 +77,8 @@ struct Config {
   template <class Enum>
   [[nodiscard]] static Enum parse(std::string_view name);
 };
+
+using GroupConfig = Config::Group;
 
 /// The enumerator's name.
 const char* to_string(Config::Precision value);

@@ -57,7 +57,7 @@ class DynamicScale {
   static Options checked(const Options& options) {
     const auto require = [](bool holds, const char* name, auto value, const char* rule) {
       detail::positive(detail::text("DynamicScale's ", name), value);
-      if (!holds) throw UsageError(detail::text("DynamicScale's ", name, " is ", value, ", but must be ", rule));
+      if (!holds) detail::fail<UsageError>("DynamicScale's ", name, " is ", value, ", but must be ", rule);
     };
     using Float = std::numeric_limits<float>;
     require(options.growth >= 1, "growth", options.growth, "at least 1");

@@ -22,8 +22,8 @@ struct CompactMoments {
     const auto code = V::Bits::load(block.elements);
     const V offset = 0x1p23F * unit(block.squared);
     const V root = V::from_bits((code & (block.squared ? 0xffU : 0x7fU)) | offset.bits()) - offset;
-    const auto share = block.squared ? root.bits() << 2 : root.bits() << 2 | (code << 24 & detail::float_sign);
-    return V::from_bits(share) * V::from_bits(std::uint32_t{*block.scale} << 23);
+    const auto ratio = block.squared ? root.bits() << 2 : root.bits() << 2 | (code << 24 & detail::float_sign);
+    return V::from_bits(ratio) * V::from_bits(std::uint32_t{*block.scale} << 23);
   }
 
   template <class V>
@@ -38,9 +38,9 @@ struct CompactMoments {
     const std::uint32_t exponent = largest(magnitude + (fraction << unused)) >> 23;
     *block.scale = static_cast<Scale>(exponent);
 
-    const V share = V::from_bits(magnitude) * V::from_bits((254 - exponent) << 23);  // below 2
+    const V ratio = V::from_bits(magnitude) * V::from_bits((254 - exponent) << 23);  // below 2
     // Adding 256 units leaves the code in the top 8 bits of the mantissa, above its fraction.
-    const V root = V::from_bits(share.bits() >> 2) + 256 * unit(block.squared);
+    const V root = V::from_bits(ratio.bits() >> 2) + 256 * unit(block.squared);
     const Bits code = (root.bits() + fraction) >> fraction_bits & 0xffU;
     // A rule may divide by a square's root, so one that is positive stays so.
     (block.squared ? max(code, min(magnitude, 1U)) : code | (values.bits() >> 24 & 0x80U)).store(block.elements);
@@ -49,7 +49,8 @@ struct CompactMoments {
  private:
   static constexpr int fraction_bits = 15;
 
-  /// What one code is worth in a share's shifted bits. A share of 2 would be code 128, or 256 for a square.
+  /// What one code is worth in the shifted bits of a value's ratio to the scale. A ratio of 2 would be code 128, or 256
+  /// for a square.
   ZEROCORE_KERNEL static float unit(bool squared) { return squared ? 0x1p-103F : 0x1p-102F; }
 };
 

@@ -7,7 +7,7 @@
 #include <type_traits>
 #include <vector>
 
-#include <zerocore/engine/binding/matrix_work.hpp>
+#include <zerocore/engine/step/matrix_work.hpp>
 #include <zerocore/testing/rule_trial.hpp>
 
 namespace zerocore {

@@ -37,7 +37,7 @@ class Attachment {
     }
     former.begin();
     for (std::size_t index = 0; index < blocks.size(); ++index) {
-      on_demand_.push_back(blocks[index] != nullptr && binding_.engine().needs_gather_at_each_use(UnitId(index)));
+      on_demand_.push_back(blocks[index] != nullptr && binding_.core().needs_gather_at_each_use(UnitId(index)));
     }
     for (std::size_t index = 0; index < blocks.size(); ++index) {
       on_demand_[index] ? connect(*blocks[index], calls_, UnitId(index)) : optimizer().keep_gathered(UnitId(index));
@@ -102,7 +102,7 @@ class Attachment {
       try {
         std::optional<Weights> weights;
         for_each_bound(unit, [&](ParamId, Parameter& parameter) {
-          if (!parameter.memory().is_present() && binding_.engine().can_gather_alone(unit))
+          if (!parameter.memory().is_present() && binding_.core().can_gather_alone(unit))
             weights = optimizer().gather(unit);
           parameter.memory().is_present() ? parameter.unbind(parameter.tensor()) : parameter.abandon();
         });
@@ -117,8 +117,8 @@ class Attachment {
   [[nodiscard]] OptimizerBase& optimizer() const { return *binding_.optimizer; }
 
   void note_touched_gradient(ParamId param) {
-    if (!binding_.engine().has_gradient(param)) return;
-    binding_.engine().refuse_step(false, [&] {
+    if (!binding_.core().has_gradient(param)) return;
+    binding_.core().refuse_step(false, [&] {
       return binding_.parameters[param.index()].sentence(
           "had zero_grad() or mutable_grad() called on it after model.backward(), but its gradient is in the "
           "optimizer by then. To drop gradients, call the optimizer's discard_gradients() on all ranks");

@@ -7,7 +7,8 @@
 #include <mutex>
 #include <vector>
 
-#include <zerocore/engine/interfaces/adapter_access.hpp>
+#include <zerocore/engine/ranks/peers.hpp>
+#include <zerocore/model/adapter_hooks.hpp>
 #include <zerocore/optimizer_base.hpp>
 #include <zerocore/torch/parameter.hpp>
 
@@ -45,13 +46,12 @@ struct Binding {
   /// The thread that last ran the module. Autograd's own threads act for it.
   std::atomic<ThreadId> thread = this_thread_id();
 
-  [[nodiscard]] AdapterAccess& engine() const { return Access::adapter(*optimizer); }
+  [[nodiscard]] Core& core() const { return core_of(*optimizer); }
 
   void require_stream() const {
     if (const c10::Stream current = current_stream(stream.device()); current != stream) {
-      throw UsageError(
-          text("LibTorch is on ", current, ", but the optimizer follows ", stream,
-               ": train on one stream, and make the device with TorchModel::device() while it is current"));
+      fail<UsageError>("LibTorch is on ", current, ", but the optimizer follows ", stream,
+                       ": train on one stream, and make the device with TorchModel::device() while it is current");
     }
   }
 };

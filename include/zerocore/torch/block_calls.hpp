@@ -12,7 +12,6 @@
 #include <utility>
 #include <vector>
 
-#include <zerocore/calls/kept_weights.hpp>
 #include <zerocore/torch/binding.hpp>
 #include <zerocore/torch/node_units.hpp>
 
@@ -57,7 +56,7 @@ class BlockCalls : public std::enable_shared_from_this<BlockCalls> {
   /// For each tensor that a call returns, while its unit is still gathered.
   void watch(UnitId unit, const Units& units, const at::Tensor& result) {
     if (!result.defined()) return;
-    if (is_view_of_weights(unit, result) && binding_.engine().pin(unit)) pinned_.push_back(unit);
+    if (is_view_of_weights(unit, result) && binding_.core().pin(unit)) pinned_.push_back(unit);
     // Nodes that the call made on other threads are known to no one, but are reached through its results.
     if (result.grad_fn()) result.grad_fn()->add_tensor_pre_hook(std::make_unique<Hook>(weak_from_this(), units));
     // A view that is later changed in place loses its own node, and its gradient goes straight to its base's.
@@ -67,7 +66,7 @@ class BlockCalls : public std::enable_shared_from_this<BlockCalls> {
   /// For when weights change, which outdates all graphs and all returned views.
   void forget_calls() noexcept {
     nodes_.clear();
-    for (const UnitId unit : std::exchange(pinned_, {})) binding_.engine().unpin(unit);
+    for (const UnitId unit : std::exchange(pinned_, {})) binding_.core().unpin(unit);
   }
 
   /// For after a failure, when autograd runs no callback.

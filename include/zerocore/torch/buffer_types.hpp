@@ -94,10 +94,10 @@ class BufferTypeWatch {
 
   void blame(const std::string& message) const {
     if (last_used_.empty() || message.find("type") == std::string::npos) return;
-    throw UsageError(text(
+    fail<UsageError>(
         message, ". The likely cause is the buffer ", in_quotes(last_used_),
         ", which kept its type when the weights became 16-bit. Cast it where it is used, as in buffer.to(x.dtype()), "
-        "or name the parameters that it meets in TorchOptions::keep_fp32"));
+        "or name the parameters that it meets in TorchOptions::keep_fp32");
   }
 
   std::unordered_map<const c10::TensorImpl*, std::string> names_;

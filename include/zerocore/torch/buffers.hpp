@@ -47,7 +47,7 @@ inline Buffers unpickle_buffers(std::span<const std::byte> bytes) {
     }
     return buffers;
   } catch (const c10::Error& error) {
-    throw CheckpointError(text("these bytes did not come from save_buffers(): ", error.what_without_backtrace()));
+    fail<CheckpointError>("these bytes did not come from save_buffers(): ", error.what_without_backtrace());
   }
 }
 
@@ -61,8 +61,8 @@ inline void load_buffers(const torch::nn::Module& module, std::span<const std::b
     if (!saved.contains(buffer.key()))
       throw CheckpointError("the buffer " + in_quotes(buffer.key()) + " was not saved");
     if (const at::Tensor values = saved.at(buffer.key()); values.sizes() != buffer.value().sizes()) {
-      throw CheckpointError(text("the buffer ", in_quotes(buffer.key()), " has the shape ", buffer.value().sizes(),
-                                 ", but was saved with ", values.sizes()));
+      fail<CheckpointError>("the buffer ", in_quotes(buffer.key()), " has the shape ", buffer.value().sizes(),
+                            ", but was saved with ", values.sizes());
     }
   }
   const OrdinaryMode ordinary;

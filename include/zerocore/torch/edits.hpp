@@ -42,7 +42,7 @@ class Edits {
   }
 
   void settle() {
-    Peers& peers = binding_.engine().peers();
+    Peers& peers = binding_.core().peers();
     const Awaiting awaiting{"compare its writes to the module with the others'"};
     const std::string refusal = peers.first_text(std::exchange(refusal_, {}), awaiting);
     if (!refusal.empty()) throw UsageError(refusal);
@@ -69,7 +69,7 @@ class Edits {
   void take(ParamId param) {
     WeightMemory& memory = binding_.parameters[param.index()].memory();
     const OrdinaryMode ordinary;
-    binding_.engine().edit_masters(param, [&](std::span<float> masters) {
+    binding_.core().edit_masters(param, [&](std::span<float> masters) {
       memory.apply_edits(at::from_blob(masters.data(), {std::ssize(masters)}));
     });
     memory.end_edits(true);

@@ -88,7 +88,7 @@ class GradientCollector {
   /// Another module's loss has come through this one, as a generator's does through its critic.
   void pass_over(const Parameter& parameter, const at::Tensor& gradient) const {
     if (!gradient.defined()) return;
-    binding_.engine().refuse_step(true, [&] {
+    binding_.core().refuse_step(true, [&] {
       return parameter.sentence(
           "got a gradient only in another TorchModel's backward(), which trains only its own module. "
           "For a loss that is to train both, call backward() on each, the first with retain_graph");

@@ -11,8 +11,8 @@
 #include <utility>
 #include <vector>
 
-#include <zerocore/engine/interfaces/adapter_access.hpp>
 #include <zerocore/engine/ranks/peers.hpp>
+#include <zerocore/model/adapter_hooks.hpp>
 #include <zerocore/torch/buffers.hpp>
 #include <zerocore/torch/survey.hpp>
 

@@ -122,7 +122,7 @@ class Survey {
   }
 
   void require_supported(const std::string& name, const at::Tensor& tensor) const {
-    const auto refuse = [&](const auto&... cause) { throw UsageError(text("parameter ", in_quotes(name), cause...)); };
+    const auto refuse = [&](const auto&... cause) { fail<UsageError>("parameter ", in_quotes(name), cause...); };
     if (!tensor.is_floating_point()) refuse(" has the type ", tensor.scalar_type(), ", but must be real");
     if (tensor.layout() != at::kStrided) refuse(" has the layout ", tensor.layout(), ", but must be dense");
     if (!tensor.is_leaf()) refuse(" is computed from another tensor: register that one, and compute this in forward()");

@@ -87,9 +87,9 @@ class TorchModel {
     flat_.reset();
     const c10::Device device = device_of(*survey_);
     if (device.is_cuda() != (optimizer->device_memory() == Memory::device)) {
-      throw UsageError(detail::text("the module is on ", device, ", but the optimizer's weights are in ",
-                                    to_string(optimizer->device_memory()),
-                                    " memory: choose the CUDA device for a module on a GPU, and only then"));
+      detail::fail<UsageError>("the module is on ", device, ", but the optimizer's weights are in ",
+                               to_string(optimizer->device_memory()),
+                               " memory: choose the CUDA device for a module on a GPU, and only then");
     }
     std::vector<detail::libtorch::Parameter> parameters;
     for (const auto& entry : survey_->entries())
@@ -97,12 +97,13 @@ class TorchModel {
     attachment_.emplace(optimizer, stream_.value_or(c10::Stream(c10::Stream::DEFAULT, device)), std::move(parameters));
     attachment_->bind(blocks_);
 
-    detail::AdapterAccess& engine = detail::Access::adapter(*optimizer);
+    detail::Core& core = detail::core_of(*optimizer);
     const auto buffers = [this] { return detail::libtorch::shared_buffers(module_, options_); };
-    engine.set_hooks({[this] { return attachment_ && attachment_->edits().pending(); },
-                      [this] { attachment("step()").edits().settle(); }, buffers});
-    if (optimizer->ranks() > 1) detail::libtorch::copy_buffers_from_rank_0(engine.peers(), buffers());
-    if (engine.precision() != detail::DataType::f32) buffer_watch_ = detail::libtorch::BufferTypeWatch::begin(module_);
+    core.set_hooks({[this] { return attachment_ && attachment_->edits().pending(); },
+                    [this] { attachment("step()").edits().settle(); }, buffers});
+    if (optimizer->ranks() > 1) detail::libtorch::copy_buffers_from_rank_0(core.peers(), buffers());
+    if (core.policies().precision != detail::DataType::f32)
+      buffer_watch_ = detail::libtorch::BufferTypeWatch::begin(module_);
   }
 
   void detaching() noexcept {
@@ -133,8 +134,7 @@ class TorchModel {
 
   detail::libtorch::Attachment& attachment(const char* call) {
     if (attachment_) return *attachment_;
-    throw UsageError(
-        detail::text(call, " was called on a TorchModel that has no optimizer, or has restored its module"));
+    detail::fail<UsageError>(call, " was called on a TorchModel that has no optimizer, or has restored its module");
   }
 
   torch::nn::Module& module_;

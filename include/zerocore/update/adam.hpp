@@ -8,6 +8,16 @@
 namespace zerocore {
 namespace detail {
 
+/// For any Hyper that has Adam's five settings.
+template <class Hyper>
+void add_adam_fields(Fields& fields, Hyper& hyper) {
+  fields.add("lr", hyper.lr, {.min = 0});
+  fields.add("beta1", hyper.beta1, {.min = 0, .below = 1});
+  fields.add("beta2", hyper.beta2, {.min = 0, .below = 1});
+  fields.add("eps", hyper.eps, {.min = 0});
+  fields.add("weight_decay", hyper.weight_decay, {.min = 0});
+}
+
 /// Adam and AdamW differ only in where the weight decay enters.
 template <bool Decoupled>
 struct AdamRule {
@@ -18,13 +28,7 @@ struct AdamRule {
     double eps = 1e-8;
     double weight_decay = Decoupled ? 1e-2 : 0;
 
-    void fields(Fields& fields) {
-      fields.add("lr", lr, {.min = 0});
-      fields.add("beta1", beta1, {.min = 0, .below = 1});
-      fields.add("beta2", beta2, {.min = 0, .below = 1});
-      fields.add("eps", eps, {.min = 0});
-      fields.add("weight_decay", weight_decay, {.min = 0});
-    }
+    void fields(Fields& fields) { add_adam_fields(fields, *this); }
   };
 
   struct Coefficients {

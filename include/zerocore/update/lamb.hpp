@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstddef>
 
+#include <zerocore/update/adam.hpp>
 #include <zerocore/update/layerwise_rule.hpp>
 
 namespace zerocore {
@@ -18,13 +19,7 @@ struct Lamb {
     double eps = 1e-6;
     double weight_decay = 1e-2;
 
-    void fields(Fields& fields) {
-      fields.add("lr", lr, {.min = 0});
-      fields.add("beta1", beta1, {.min = 0, .below = 1});
-      fields.add("beta2", beta2, {.min = 0, .below = 1});
-      fields.add("eps", eps, {.min = 0});
-      fields.add("weight_decay", weight_decay, {.min = 0});
-    }
+    void fields(Fields& fields) { detail::add_adam_fields(fields, *this); }
   };
 
   struct Coefficients {

@@ -49,7 +49,7 @@ Description draw_model(Dice& dice) {
 }
 
 /// Puts some units on some ranks only, and cuts some tensors into parts.
-void spread(Dice& dice, Description& model, bool with_parts) {
+void spread(Dice& dice, Description& model) {
   model.owners.resize(model.units());
   for (std::vector<int>& owners : model.owners) {
     for (int rank = 0; rank < model.ranks; ++rank) {
@@ -59,7 +59,7 @@ void spread(Dice& dice, Description& model, bool with_parts) {
   }
   for (Tensor& tensor : model.tensors) {
     const int parts = dice.of({1, 2, 2, 3});
-    if (!with_parts || parts == 1 || std::ssize(model.owners_of(tensor.unit)) % parts != 0) continue;
+    if (parts == 1 || std::ssize(model.owners_of(tensor.unit)) % parts != 0) continue;
     tensor.parts = parts;
     tensor.segments = dice.of({1, 1, 3});
     tensor.axis = dice.of({0, 1, 2});
@@ -256,12 +256,12 @@ Episode draw_episode(Dice& dice, const Description& model, std::size_t ranks) {
 
 }  // namespace
 
-Program draw(std::uint64_t seed, bool with_parts) {
+Program draw(std::uint64_t seed) {
   Dice dice(seed);
   Program program{draw_model(dice)};
   program.setups = draw_setups(dice, program.model.units());
   program.model.ranks = program.setups.front().ranks;
-  if (dice.one_in(2)) spread(dice, program.model, with_parts);
+  if (dice.one_in(2)) spread(dice, program.model);
   for (std::size_t n = 2 + dice.below(4); n > 0; --n) {
     program.episodes.push_back(draw_episode(dice, program.model, program.setups.size()));
   }

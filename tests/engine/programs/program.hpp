@@ -63,7 +63,7 @@ struct Program {
 };
 
 /// The reference rounds blocks of moments in the whole tensor, so a storage with blocks cannot be compared on parts.
-Program draw(std::uint64_t seed, bool with_parts);
+Program draw(std::uint64_t seed);
 std::ostream& operator<<(std::ostream& out, const Program& program);
 
 /// Throws at the first difference from the reference. Returns how each step ended.

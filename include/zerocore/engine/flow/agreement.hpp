@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,6 +10,7 @@
 #include <zerocore/engine/flow/gradient_flow.hpp>
 #include <zerocore/engine/flow/rounds.hpp>
 #include <zerocore/engine/flow/weight_flow.hpp>
+#include <zerocore/function_ref.hpp>
 
 namespace zerocore::detail {
 
@@ -72,7 +72,7 @@ class Agreement {
   /// Serves the other ranks until all have arrived, and ends all transfers. `what` names the collective call and its
   /// subject, as in "read('bias')". If the ranks' differ, all throw a UsageError. `pack` is asked again whenever this
   /// rank has served another.
-  Flags rendezvous(std::string_view what, Flags flags = 0, const std::function<Payload()>& pack = {}) {
+  Flags rendezvous(std::string_view what, Flags flags = 0, FunctionRef<Payload()> pack = {}) {
     if (context_.adapter.has_edits && context_.adapter.has_edits()) flags |= edited;
     deferred_.catch_up();
     const std::string action = "arrive at " + std::string(what);
@@ -84,8 +84,8 @@ class Agreement {
       flags |= requests[rank].count;
       if (requests[rank].subject == requests[0].subject) continue;
       const std::vector<std::string> where = context_.peers.all_gather_text(std::string(what), {action});
-      throw UsageError(text("rank 0 is at ", where[0], " while rank ", rank, " is at ", where[rank],
-                            ": all ranks must make these calls, in the same order and with the same arguments"));
+      fail<UsageError>("rank 0 is at ", where[0], " while rank ", rank, " is at ", where[rank],
+                       ": all ranks must make these calls, in the same order and with the same arguments");
     }
     if ((flags & disk_failed) != 0) homes_.require_sound();
     edits_owed_ = (flags & edited) != 0;
@@ -119,7 +119,7 @@ class Agreement {
   }
 
   /// Once all of the ConnectedRanks have arrived, none has a request left, and they can wait for the remaining ranks.
-  void arrive(Request request, const Awaiting& awaiting, const std::function<Payload()>& pack) {
+  void arrive(Request request, const Awaiting& awaiting, FunctionRef<Payload()> pack) {
     BitSet::Words bits;
     const auto load = [&] {
       const Payload payload = pack ? pack() : Payload{};
@@ -128,7 +128,7 @@ class Agreement {
       if (homes_.has_failed()) request.count |= disk_failed;
     };
     const bool all_connected = context_.connected.has_all_ranks();
-    for (RequestKind served = RequestKind::none; served != RequestKind::rendezvous;) {
+    for (RequestKind served = RequestKind::guest; served != RequestKind::rendezvous;) {
       if (all_connected) load();
       rounds_.take_part(
           request, awaiting, [&](Rounds::Requests all) { served = serve(all, awaiting); }, bits);
@@ -149,7 +149,7 @@ class Agreement {
   /// Returns what was served.
   RequestKind round(const Request& request, const Awaiting& awaiting, const OpenGradients* opened = nullptr,
                     BitSet::Words chunks = {}) {
-    RequestKind served = RequestKind::none;
+    RequestKind served = RequestKind::guest;
     rounds_.take_part(request, awaiting, [&](Rounds::Requests all) { served = serve(all, awaiting, opened, chunks); });
     return served;
   }
@@ -161,19 +161,22 @@ class Agreement {
 
     // Units are served by their place in the requests, so that what is needed now goes before what is guessed.
     std::vector<UnitId> units;
-    std::map<std::uint32_t, RankSet> asking;
+    std::vector<RankSet> asking;
+    Numbering numbers;
     for (std::size_t position = 0; position < requests[0].units.size(); ++position) {
       for (std::size_t rank = 0; rank < requests.size(); ++rank) {
         if (requests[rank].kind != served || position >= requests[rank].count) continue;
-        const auto [entry, is_new] = asking.try_emplace(requests[rank].units[position], to_size(context_.peers.size()));
-        if (is_new) units.emplace_back(entry->first);
-        entry->second[to_size(context_.connected.rank_at(rank))] = true;
+        const std::size_t number = number_of(numbers, requests[rank].units[position]);
+        if (number == units.size()) {
+          units.push_back(UnitId(requests[rank].units[position]));
+          asking.push_back(RankSet(to_size(context_.peers.size())));
+        }
+        asking[number][to_size(context_.connected.rank_at(rank))] = true;
       }
     }
-    for (const UnitId unit : units) {
-      const RankSet& ranks = asking[static_cast<std::uint32_t>(unit.index())];
-      served == RequestKind::gather ? weights_.serve(unit, ranks)
-                                    : serve_commits(unit, ranks, opened, chunks, awaiting);
+    for (std::size_t i = 0; i < units.size(); ++i) {
+      served == RequestKind::gather ? weights_.serve(units[i], asking[i])
+                                    : serve_commits(units[i], asking[i], opened, chunks, awaiting);
     }
     if (served == RequestKind::gather) homes_.require_sound(context_.connected.peers());
     return served;

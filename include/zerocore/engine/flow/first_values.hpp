@@ -17,8 +17,8 @@ namespace zerocore::detail {
 /// hold it: the shard's first replica, or else rank 0 if the manifest says so.
 class FirstValues {
  public:
-  FirstValues(Context& context, Shards& shards, Windows& windows, const Initializer& initializer)
-      : context_(context), shards_(shards), windows_(windows), initializer_(initializer) {}
+  FirstValues(Context& context, Shards& shards, Windows& windows, const ModelHooks& hooks)
+      : context_(context), shards_(shards), windows_(windows), hooks_(hooks) {}
 
   /// On all ranks.
   ZEROCORE_DETAIL_RARE void fill(WeightFlow& weights) {
@@ -38,7 +38,7 @@ class FirstValues {
     context_.peers.together("initialize the model", [&] {
       if (failure_) std::rethrow_exception(failure_);
     });
-    if (context_.peers.size() > 1) repetition_.require_none(initializer_);
+    if (context_.peers.size() > 1) repetition_.require_none(hooks_);
   }
 
  private:
@@ -76,7 +76,7 @@ class FirstValues {
   void draw(ParamId param, std::int64_t offset, std::span<float> values) {
     if (failure_) return;
     try {
-      initializer_(param, offset, values);
+      hooks_.initialize(hooks_.model, param, offset, values);
     } catch (...) {
       failure_ = std::current_exception();
     }
@@ -91,7 +91,7 @@ class FirstValues {
   Context& context_;
   Shards& shards_;
   Windows& windows_;
-  const Initializer& initializer_;
+  const ModelHooks& hooks_;
   std::shared_ptr<std::vector<float>> values_ = std::make_shared<std::vector<float>>();
   RepetitionCheck repetition_{context_};
   std::exception_ptr failure_;

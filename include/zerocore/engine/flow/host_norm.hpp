@@ -20,10 +20,10 @@ class HostNorm {
 
   /// Takes the sum's next `count` elements, which start at `first`.
   void take(Launch launch, const std::byte* values, std::int64_t first, std::int64_t count) {
-    for_each_piece_in(shard_.pieces, first, first + count, [&](const Piece& part) {
+    for_each_piece_in(shard_.pieces, first, first + count, [&](const Piece& run) {
       const Piece& piece = shard_.pieces[done_];
-      const bool ends = part.in_shard + part.size == piece.in_shard + piece.size;
-      take_part(launch, {values + bytes(part.in_shard - first), to_size(bytes(part.size))}, tile_size(piece), ends);
+      const bool ends = run.in_shard + run.size == piece.in_shard + piece.size;
+      take_run(launch, {values + bytes(run.in_shard - first), to_size(bytes(run.size))}, tile_size(piece), ends);
       if (!ends) return;
       stats_[done_++] = total();
       tiles_.clear();
@@ -41,20 +41,20 @@ class HostNorm {
                : HostLoops::tile_size;
   }
 
-  void take_part(Launch launch, Bytes part, std::int64_t tile, bool ends) {
+  void take_run(Launch launch, Bytes run, std::int64_t tile, bool ends) {
     const std::size_t tile_bytes = to_size(bytes(tile));
     if (!carried_.empty()) {
-      const Bytes rest = part.first(std::min(part.size(), tile_bytes - carried_.size()));
+      const Bytes rest = run.first(std::min(run.size(), tile_bytes - carried_.size()));
       carried_.insert(carried_.end(), rest.begin(), rest.end());
-      part = part.subspan(rest.size());
+      run = run.subspan(rest.size());
       const std::size_t size = carried_.size();
       if (size < tile_bytes && !ends) return;
       carried_.resize(size + to_size(bytes(element_alignment)));  // padding, as the sum has
       measure(launch, Bytes(carried_).first(size), tile);
     }
-    const std::size_t whole = ends ? part.size() : part.size() / tile_bytes * tile_bytes;
-    measure(launch, part.first(whole), tile);
-    carried_.assign(part.subspan(whole).begin(), part.end());
+    const std::size_t whole = ends ? run.size() : run.size() / tile_bytes * tile_bytes;
+    measure(launch, run.first(whole), tile);
+    carried_.assign(run.subspan(whole).begin(), run.end());
   }
 
   void measure(Launch launch, Bytes values, std::int64_t tile) {

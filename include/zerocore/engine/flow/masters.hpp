@@ -9,52 +9,41 @@
 #include <vector>
 
 #include <zerocore/engine/flow/weight_flow.hpp>
+#include <zerocore/engine/state/progress.hpp>
 #include <zerocore/engine/state/windows.hpp>
+#include <zerocore/function_ref.hpp>
 
 namespace zerocore::detail {
 
 /// Sets and gets whole parameters, across the ranks. All ranks make each call together, in a collective call.
 class Masters {
  public:
+  using Values = std::shared_ptr<std::vector<float>>;
+
   Masters(Context& context, Shards& shards, Homes& homes, Windows& windows, WeightFlow& weights,
           const Progress& progress)
       : context_(context), shards_(shards), homes_(homes), windows_(windows), weights_(weights), progress_(progress) {}
 
-  ZEROCORE_DETAIL_RARE void read(ParamId param, const std::shared_ptr<std::vector<float>>& values,
-                                 StateField field = {}) {
+  ZEROCORE_DETAIL_RARE void read(ParamId param, const Values& values, StateField field = {}) {
     gather(param, values, [&](const Shard& shard, std::int64_t in_shard, std::span<float> own) {
       windows_.read(shard, field, in_shard, own);
     });
   }
 
   /// From a complete sum, which has this type.
-  ZEROCORE_DETAIL_RARE void read_gradient(ParamId param, const std::shared_ptr<std::vector<float>>& values,
-                                          DataType type, double unscale) {
+  ZEROCORE_DETAIL_RARE void read_gradient(ParamId param, const Values& values, DataType type, double unscale) {
     gather(param, values, [&](const Shard& shard, std::int64_t in_shard, std::span<float> own) {
       windows_.read_sum(shard, type, in_shard, std::ssize(own), [&](std::int64_t at, std::span<const float> sums) {
         for (const float sum : sums)
-          own[to_size(at++)] = static_cast<float>(double{sum} * unscale * shard.chunk.holders->share);
+          own[to_size(at++)] = static_cast<float>(double{sum} * unscale * shard.chunk.holders->rank_fraction);
       });
     });
   }
 
-  /// What `write` needs of its values. `source` says where they come from.
-  ZEROCORE_DETAIL_RARE void require_same_and_finite(ParamId param, std::span<const float> values,
-                                                    const std::string& source) {
-    const std::size_t hash =
-        std::hash<std::string_view>()({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
-    context_.peers.require_same(
-        [&](Fingerprint& fingerprint) {
-          fingerprint.add({"the values for ", source, " hash to ", text(hash)});
-        },
-        "Give the same values on all ranks");
-    const std::size_t bad = find_non_finite(values, context_.manifest.spec(param).trainable);
-    if (bad == values.size()) return;
-    throw UsageError(text("element ", bad, " of the values for ", source, " is ", values[bad], ", but must be finite"));
-  }
-
-  ZEROCORE_DETAIL_RARE void write(ParamId param, std::span<const float> values) {
-    const Shard& shard = shards_[context_.layout.locate(param).chunk];
+  /// The values must be finite, and the same on all ranks. `source` says where they come from.
+  ZEROCORE_DETAIL_RARE void write(ParamId param, std::span<const float> values, const std::string& source) {
+    require_same_and_finite(param, values, source);
+    const Shard& shard = shards_.of(param);
     const Piece own = context_.layout.own_piece(param);
     weights_.forget();
     std::vector<float> held;
@@ -70,9 +59,23 @@ class Masters {
   }
 
  private:
-  ZEROCORE_DETAIL_RARE void gather(ParamId param, const std::shared_ptr<std::vector<float>>& values,
-                                   const std::function<void(const Shard&, std::int64_t, std::span<float>)>& read_own) {
-    const Shard& shard = shards_[context_.layout.locate(param).chunk];
+  ZEROCORE_DETAIL_RARE void require_same_and_finite(ParamId param, std::span<const float> values,
+                                                    const std::string& source) {
+    const std::size_t hash =
+        std::hash<std::string_view>()({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+    context_.peers.require_same(
+        [&](Fingerprint& fingerprint) {
+          fingerprint.add({"the values for ", source, " hash to ", text(hash)});
+        },
+        "Give the same values on all ranks");
+    const std::size_t bad = find_non_finite(values, context_.manifest.spec(param).trainable);
+    if (bad == values.size()) return;
+    fail<UsageError>("element ", bad, " of the values for ", source, " is ", values[bad], ", but must be finite");
+  }
+
+  ZEROCORE_DETAIL_RARE void gather(ParamId param, const Values& values,
+                                   FunctionRef<void(const Shard&, std::int64_t, std::span<float>)> read_own) {
+    const Shard& shard = shards_.of(param);
     const Interleaving& cut = interleaving(context_.manifest, param);
     const std::int64_t size = context_.layout.size(param);
     const auto by_part = cut.run >= size ? values : std::make_shared<std::vector<float>>(values->size());

@@ -77,7 +77,7 @@ class Mover {
  private:
   using Moves = std::vector<ChunkMove>;
 
-  [[nodiscard]] bool is_active() const { return adapts_ && context_.sleep_state == SleepState::awake; }
+  [[nodiscard]] bool is_active() const { return adapts_ && !context_.life.is_asleep(); }
 
   void start_step() { answered_ = std::exchange(least_open_, std::numeric_limits<std::int64_t>::max()); }
 

@@ -143,7 +143,7 @@ class OffloadedSums {
     context_.code(shard.chunk).on_host().sum(launch, sum, terms, type != shard.chunk.type, keep, {&all, 1}, nullptr);
   }
 
-  /// In place. From the end down, a part's fp32 values cover only 16-bit ones that have been read.
+  /// In place. From the end down, a run's fp32 values cover only 16-bit ones that have been read.
   void widen(Launch launch, const Shard& shard, std::byte* sum, std::int64_t count) {
     for (std::int64_t end = count; end > element_alignment;) {
       const std::int64_t begin = round_up(end / 2, element_alignment);

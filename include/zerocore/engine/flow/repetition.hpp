@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <zerocore/engine/context.hpp>
+#include <zerocore/function_ref.hpp>
 #include <zerocore/model/model_hooks.hpp>
 
 namespace zerocore::detail {
@@ -32,7 +33,7 @@ class RepetitionCheck {
   }
 
   /// On all ranks.
-  ZEROCORE_DETAIL_RARE void require_none(const Initializer& initializer) {
+  ZEROCORE_DETAIL_RARE void require_none(const ModelHooks& hooks) {
     std::uint64_t own = 0;
     const auto take = [&](std::uint64_t pattern) { return looks_random(pattern) && (own = pattern) != 0; };
     // One within a draw is best, since a generator may skip numbers between two.
@@ -44,7 +45,7 @@ class RepetitionCheck {
     context_.peers.together("initialize the model", [&] {
       const Draw* draw =
           find_pattern([&](std::uint64_t pattern) { return std::ranges::binary_search(others, pattern); }, false);
-      if (draw == nullptr || follows_its_arguments(*draw, initializer)) return;
+      if (draw == nullptr || follows_its_arguments(*draw, hooks)) return;
       throw UsageError(
           "the first values of " + in_quotes(context_.manifest.name(draw->param)) +
           " repeat those that another rank drew: initialize() ignores its offset, and the ranks' generators "
@@ -72,7 +73,7 @@ class RepetitionCheck {
   }
 
   /// The draw in the middle of the first pattern that `wanted` accepts.
-  const Draw* find_pattern(const std::function<bool(std::uint64_t)>& wanted, bool within_a_draw) const {
+  const Draw* find_pattern(FunctionRef<bool(std::uint64_t)> wanted, bool within_a_draw) const {
     std::uint64_t pattern = 0;
     const Draw* draw = draws_.data();
     for (std::size_t i = 1; i < kept_.size(); ++i) {
@@ -85,10 +86,10 @@ class RepetitionCheck {
     return nullptr;
   }
 
-  [[nodiscard]] bool follows_its_arguments(const Draw& draw, const Initializer& initializer) const {
+  [[nodiscard]] bool follows_its_arguments(const Draw& draw, const ModelHooks& hooks) const {
     const auto gives_the_same = [&](std::int64_t offset, std::size_t size) {
       std::vector<float> values(size);
-      initializer(draw.param, offset, values);
+      hooks.initialize(hooks.model, draw.param, offset, values);
       return std::memcmp(values.data(), &kept_[draw.begin], std::min(size, draw.kept) * sizeof(float)) == 0;
     };
     if (!gives_the_same(draw.offset, draw.size)) return false;

@@ -1,3 +1,19 @@
+// A *round* is a small all-gather in which each rank posts one Request, and so tells the others what it wants next.
+//
+// With one optimizer that is all there is to it. The rest of this file is for programs that have several on the same
+// ranks, such as a student and a teacher. Rank 0 may wait in a round of the student while rank 1 waits in a round of
+// the teacher, and neither would ever end. So a rank that has waited a while listens to its other optimizers. If it
+// hears that a round has begun in one, it joins that round as a *guest*: it asks for nothing, and only serves.
+//
+// NCCL needs all ranks to start their transfers in one order, across optimizers. Three rules keep to that:
+//
+// 1. If a guest is waiting for something more urgent in its own optimizer, the round that it has joined is *void*.
+//    Nobody acts on it, and the ranks post their requests again.
+// 2. Each request names the last round that its rank has acted on. A rank that has two rounds open acts first on the
+// one
+//    that the others have acted on already.
+// 3. A rank does not join another that is merely one round ahead of it. So ranks that make the same calls never become
+//    guests, and may run collectives of their own between calls.
 #pragma once
 
 #include <algorithm>
@@ -6,7 +22,6 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -18,87 +33,88 @@
 
 namespace zerocore::detail {
 
-/// In order of precedence.
-enum class RequestKind : std::uint32_t { gather, commit, rendezvous, none };
+/// The most urgent first. A round serves only its most urgent kind.
+enum class RequestKind : std::uint32_t { gather, commit, rendezvous, guest };
 
-/// What one rank posts in a round.
+/// What one rank posts in a round. What its fields hold depends on its kind:
+///
+/// | kind       | count                   | units               | subject                                  |
+/// |------------|-------------------------|---------------------|------------------------------------------|
+/// | gather     | how many units          | the units           |                                          |
+/// | commit     | 1                       | the unit            | which of its first 64 chunks have data   |
+/// | rendezvous | Agreement::Flags        | Agreement::Payload  | a hash of the collective call's name     |
+/// | guest      | the kind that it awaits |                     | the optimizer in which it awaits that    |
 struct Request {
   RequestKind kind = RequestKind::rendezvous;
-  /// Of `units`. In a collective call, its flags. With no request, the request that the rank has in another optimizer.
   std::uint32_t count = 0;
-  std::array<std::uint32_t, 8> units{};  ///< In a collective call, the rank's Payload.
-  /// A collective call's hash, which of its unit's first 64 chunks a commit has, or the number of that other optimizer.
+  std::array<std::uint32_t, 8> units{};
   std::uint64_t subject = 0;
-  std::uint64_t after = 0;  ///< The last round, of any optimizer in the family, that this rank acted on.
+  std::uint64_t after = 0;  ///< The last round that this rank has acted on, in any of its optimizers. See rule 2.
 };
 
-/// Runs an optimizer's rounds: all-gathers of one Request from each rank of ConnectedRanks.
-///
-/// Optimizers that one thread has constructed on the same ranks are a *family*. A rank that waits in one of them, and
-/// overhears that another rank waits in a second, joins that round with no request. Three rules keep that safe:
-/// - A round is void, and is posted again, if a rank that joined it has a more urgent request elsewhere. So ranks never
-///   start the transfers of two optimizers in different orders.
-/// - A rank with two rounds open acts on them in the order that `Request::after` shows.
-/// - A rank that is merely ahead, after a round that is still open here, is not joined. So ranks that make the same
-///   calls never join each other, and may run collectives of their own between calls.
+/// Runs one optimizer's rounds, among its ConnectedRanks.
 class Rounds {
  public:
   using Requests = std::span<const Request>;
 
-  /// `serve` does this rank's part in a round that it has joined with no request.
+  /// Each round also unites a set of `united_words` words of bits. `serve` acts on a round as a guest.
   Rounds(Context& context, std::size_t united_words, std::function<void(Requests)> serve)
-      : context_(context), serve_(std::move(serve)), united_(united_words) {}
+      : context_(context), serve_as_guest_(std::move(serve)), united_(united_words) {}
   Rounds(const Rounds&) = delete;
   Rounds& operator=(const Rounds&) = delete;
   ~Rounds() { leave_family(); }
 
-  /// On all ranks.
+  /// On all ranks. Finds the optimizers that these same threads have constructed before, and numbers this one.
   ZEROCORE_DETAIL_RARE void join_family() {
     if (context_.connected.size() == 1) return;
     static const auto process = static_cast<std::uint64_t>(Clock::now().time_since_epoch().count());
     thread_local std::uint64_t last_number = 0;
-    thread_local std::map<std::uint64_t, std::weak_ptr<Family>> families;
+    thread_local std::vector<std::weak_ptr<Family>> families;
     const std::array<std::uint64_t, 2> own{mix_bits(process + mix_bits(this_thread_id())), last_number + 1};
-    std::uint64_t ranks = 0;
     for (const auto& [thread, number] : context_.connected.peers().all_gather_one(own, {"construct its optimizer"})) {
-      ranks += thread;
+      family_->threads += thread;
       last_number = number_ = std::max(number_, number);
     }
-    std::erase_if(families, [](const auto& entry) { return entry.second.expired(); });
-    if (const std::shared_ptr<Family> known = families[ranks].lock()) family_ = known;
-    families[ranks] = family_;
-    const std::scoped_lock lock(family_->mutex);
+    std::vector<std::weak_ptr<Family>> others;
+    for (const std::weak_ptr<Family>& entry : families) {
+      const std::shared_ptr<Family> known = entry.lock();
+      if (known) known->threads == family_->threads ? void(family_ = known) : others.push_back(entry);
+    }
+    others.push_back(family_);
+    families.swap(others);
+    const std::lock_guard lock(family_->mutex);
     family_->members.push_back(this);
   }
 
   ZEROCORE_DETAIL_RARE void leave_family() noexcept {
-    const std::scoped_lock lock(family_->mutex);
+    const std::lock_guard lock(family_->mutex);
     std::erase(family_->members, this);
   }
 
   [[nodiscard]] Requests last_requests() const { return requests_; }
-  /// Of the bits that the ranks gave with those.
+  /// The union of the bits that the ranks posted with those.
   [[nodiscard]] BitSet::Words last_union() const { return united_; }
 
   /// Posts a request until its round is not void, and calls `act` with every rank's.
-  void take_part(const Request& request, const Awaiting& awaiting, const std::function<void(Requests)>& act,
+  void take_part(const Request& request, const Awaiting& awaiting, FunctionRef<void(Requests)> act,
                  BitSet::Words bits = {}) {
     Wait wait(*this, request, bits);
     while (!wait.open.empty()) {
       try {
         context_.peers.wait_for([&wait] { return wait.poll(); }, awaiting);
       } catch (const CommError& error) {
-        // It is no error sooner, since an optimizer that is being handed to another thread looks the same.
-        if (!wait.crossed) throw;
-        throw CommError(
-            text("the ranks are in collective calls of different optimizers: all must make calls such as step() and ",
-                 "barrier() in the same order (", error.what(), ")"));
+        // This cannot be an error before the deadline: an optimizer that is moving to another thread looks the same.
+        if (!wait.in_different_calls) throw;
+        fail<CommError>(
+            "the ranks are in collective calls of different optimizers: all must make calls such as step() and "
+            "barrier() in the same order (",
+            error.what(), ")");
       }
       if (wait.ready == nullptr) return;
       Rounds& ready = *wait.ready;
-      family_->last = ready.stamp();
+      family_->last_acted_on = ready.round_id();
       ready.close();
-      &ready == this ? act(ready.requests_) : ready.serve_(ready.requests_);
+      &ready == this ? act(ready.requests_) : ready.serve_as_guest_(ready.requests_);
       wait.forget(ready);
     }
   }
@@ -106,24 +122,26 @@ class Rounds {
  private:
   using Clock = std::chrono::steady_clock;
 
-  /// Most waits end sooner, and need not look at other optimizers.
-  static constexpr std::chrono::microseconds limit{500};
+  /// Most waits end sooner, and so never look at other optimizers.
+  static constexpr std::chrono::microseconds listen_after{500};
 
+  /// The optimizers that one thread has constructed on the same ranks.
   struct Family {
+    std::uint64_t threads = 0;  ///< A hash of all those ranks' threads.
     std::mutex mutex;
     std::vector<Rounds*> members;
-    std::atomic<std::uint64_t> last = 0;
+    std::atomic<std::uint64_t> last_acted_on = 0;
   };
 
-  /// The rounds that one call has open: its own, and those that it has joined.
+  /// The rounds that one call has open: its own, and those in which it is a guest.
   struct Wait {
     Rounds& own;
     Request request;
     BitSet::Words bits;
     std::vector<Rounds*> open{&own};
-    Rounds* ready = nullptr;
+    Rounds* ready = nullptr;  ///< The one to act on next.
     std::optional<Clock::time_point> began;
-    bool crossed = false;  ///< In the last void round, all ranks were in collective calls.
+    bool in_different_calls = false;  ///< In the last void round, all ranks were in collective calls.
 
     Wait(Rounds& rounds, const Request& asked, BitSet::Words given) : own(rounds), request(asked), bits(given) {
       own.post(request, bits);
@@ -136,7 +154,7 @@ class Rounds {
       for (Rounds* other : open) {
         other->gather_.reset();
         if (other == &own) continue;
-        other->context_.failure = "it was serving other ranks when a call to another optimizer failed";
+        other->context_.life.enter(State::broken, "it was serving other ranks when a call to another optimizer failed");
         other->context_.transfers.abandon();
         other->context_.gate.leave();
       }
@@ -147,8 +165,9 @@ class Rounds {
       if (&rounds != &own) rounds.context_.gate.leave();
     }
 
-    [[nodiscard]] bool follows_an_open_round(const Request& other) const {
-      return std::ranges::any_of(open, [&](const Rounds* rounds) { return rounds->stamp() == other.after; });
+    /// Whether another rank has acted on a round that is still open here. See rules 2 and 3.
+    [[nodiscard]] bool is_ahead(const Request& other) const {
+      return std::any_of(open.begin(), open.end(), [&](const Rounds* each) { return each->round_id() == other.after; });
     }
 
     /// A rank that it waits for, or nothing once a round is `ready`.
@@ -160,11 +179,12 @@ class Rounds {
           awaited = *peer;
           continue;
         }
-        rounds.gather_->copy_to(std::as_writable_bytes(std::span(rounds.requests_)));
+        std::vector<Request>& all = rounds.requests_;
+        rounds.gather_->copy_to(std::as_writable_bytes(std::span(all)));
         rounds.gather_->copy_union_to(rounds.united_);
         if (rounds.is_void()) {
-          pass_over(rounds);
-        } else if (std::ranges::none_of(rounds.requests_, [&](auto& other) { return follows_an_open_round(other); })) {
+          give_up(rounds);
+        } else if (std::none_of(all.begin(), all.end(), [&](const Request& other) { return is_ahead(other); })) {
           ready = &rounds;
           return std::nullopt;
         }
@@ -174,83 +194,89 @@ class Rounds {
         return std::nullopt;
       }
       if (!began) began = Clock::now();
-      if (Clock::now() - *began > limit && std::ranges::count(open, &own) > 0) join_others();
+      if (open.front() == &own && Clock::now() - *began > listen_after) join_as_guest();
       return awaited;
     }
 
-    ZEROCORE_DETAIL_RARE void pass_over(Rounds& rounds) {
-      const auto in_collective_call = [](const Request& other) { return wanted_by(other) == RequestKind::rendezvous; };
-      crossed = std::ranges::all_of(rounds.requests_, in_collective_call);
+    /// Closes a void round. This rank's own request is posted again.
+    ZEROCORE_DETAIL_RARE void give_up(Rounds& rounds) {
+      in_different_calls = true;
+      for (const Request& other : rounds.requests_) in_different_calls &= awaited_by(other) == RequestKind::rendezvous;
       rounds.close();
       &rounds == &own ? own.post(request, bits) : forget(rounds);
     }
 
-    ZEROCORE_DETAIL_RARE void join_others() {
-      const std::scoped_lock lock(own.family_->mutex);
+    ZEROCORE_DETAIL_RARE void join_as_guest() {
+      const std::lock_guard lock(own.family_->mutex);
       for (Rounds* other : own.family_->members) {
         ThreadGate& gate = other->context_.gate;
         if (other == &own || !gate.was_last_called_by(ActingFor::caller())) continue;
         if (!gate.try_borrow()) continue;
-        if (const std::optional<Request> heard = other->overhear(); !heard || follows_an_open_round(*heard)) {
+        if (const std::optional<Request> heard = other->overhear(); !heard || is_ahead(*heard)) {
           gate.leave();
           continue;
         }
         open.push_back(other);
-        other->post({RequestKind::none, static_cast<std::uint32_t>(request.kind), {}, own.number_});
+        other->post({RequestKind::guest, static_cast<std::uint32_t>(request.kind), {}, own.number_});
       }
     }
   };
 
-  static RequestKind wanted_by(const Request& request) {
-    return request.kind == RequestKind::none ? static_cast<RequestKind>(request.count) : request.kind;
+  /// What a rank waits for, in whichever optimizer.
+  static RequestKind awaited_by(const Request& request) {
+    return request.kind == RequestKind::guest ? static_cast<RequestKind>(request.count) : request.kind;
   }
 
-  /// Names the round that is open, or is to come.
-  [[nodiscard]] std::uint64_t stamp() const { return mix_bits(number_) + count_; }
+  /// Of the round that is open, or is to come. It is the same on all ranks.
+  [[nodiscard]] std::uint64_t round_id() const { return mix_bits(number_) + rounds_closed_ + 1; }
 
   AllGather& gather() {
     return gather_ ? *gather_ : gather_.emplace(context_.connected, sizeof(Request), united_.size());
   }
 
   void post(Request request, BitSet::Words bits = {}) {
-    request.after = family_->last;
+    request.after = family_->last_acted_on;
     gather().post(std::as_bytes(std::span(&request, 1)), bits);
   }
 
   void close() {
     gather_.reset();
-    ++count_;
+    ++rounds_closed_;
   }
 
+  /// A request that another rank has posted in this optimizer, in which this rank has posted none.
   std::optional<Request> overhear() {
-    if (!context_.failure.empty()) return std::nullopt;
+    if (context_.life.state() == State::broken) return std::nullopt;
     try {
       const std::span<const std::byte> bytes = gather().overhear();
       if (bytes.empty()) return std::nullopt;
       Request request;
-      std::ranges::copy(bytes, reinterpret_cast<std::byte*>(&request));
+      std::copy(bytes.begin(), bytes.end(), reinterpret_cast<std::byte*>(&request));
       return request;
     } catch (const CommError&) {
       return std::nullopt;  // Another rank has destroyed this optimizer, which matters only if it is called again.
     }
   }
 
+  /// See rule 1. Between equally urgent requests, the older optimizer goes first. No guest can stand in for a rank at a
+  /// collective call.
   [[nodiscard]] bool is_void() const {
-    const RequestKind first = std::ranges::min(requests_, {}, &Request::kind).kind;
-    return std::ranges::any_of(requests_, [&](const Request& other) {
-      return other.kind == RequestKind::none &&
-             (first >= RequestKind::rendezvous ||
-              std::pair(wanted_by(other), other.subject) < std::pair(first, number_));
+    RequestKind served = RequestKind::guest;
+    for (const Request& other : requests_) served = std::min(served, other.kind);
+    return std::any_of(requests_.begin(), requests_.end(), [&](const Request& other) {
+      return other.kind == RequestKind::guest &&
+             (served >= RequestKind::rendezvous ||
+              std::pair(awaited_by(other), other.subject) < std::pair(served, number_));
     });
   }
 
   Context& context_;
-  std::function<void(Requests)> serve_;
+  std::function<void(Requests)> serve_as_guest_;
   std::vector<std::uint64_t> united_;
   std::shared_ptr<Family> family_ = std::make_shared<Family>();
-  std::uint64_t number_ = 0;  ///< The same on all ranks, and no other's in the family.
-  std::uint64_t count_ = 1;
-  std::optional<AllGather> gather_;
+  std::uint64_t number_ = 0;  ///< This optimizer's. It is the same on all ranks, and no other in the family has it.
+  std::uint64_t rounds_closed_ = 0;
+  std::optional<AllGather> gather_;  ///< The open round.
   std::vector<Request> requests_ = std::vector<Request>(to_size(context_.connected.size()));
 };
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <set>
 #include <utility>
 #include <vector>
 
@@ -16,12 +15,14 @@ class Sleep {
 
   ZEROCORE_DETAIL_RARE void begin(bool keeping_weights) {
     release_loans();
-    const std::set<const Allocation*> kept =
-        keeping_weights ? weights_.needed_to_gather() : std::set<const Allocation*>();
+    std::vector<bool> kept(context_.allocator.device_blocks().size());
+    weights_.for_each_needed_to_gather([&](const Buffer& buffer) {
+      if (buffer && buffer->memory == Memory::device && buffer->data != nullptr) kept[buffer->block] = keeping_weights;
+    });
     std::vector<Parked> parked;
     context_.peers.together("make room for its state in host memory", [&] {
       for (Allocation* allocation : context_.allocator.device_blocks()) {
-        if (kept.contains(allocation)) continue;
+        if (kept[allocation->block]) continue;
         const bool matters = allocation->kind != MemoryKind::gradients && allocation->kind != MemoryKind::buffers;
         parked.push_back(
             {allocation, context_.allocator.allocate(Memory::host, allocation->kind, matters ? allocation->bytes : 0,
@@ -31,7 +32,8 @@ class Sleep {
     for (const Parked& each : parked) context_.streams.copy({each.copy}, each.place(), each.copy->bytes);
     for (const Parked& each : parked) context_.allocator.empty(*each.allocation);
     parked_ = std::move(parked);
-    context_.sleep_state = keeping_weights ? SleepState::asleep_with_weights : SleepState::asleep;
+    before_ = context_.life.state();
+    context_.life.enter(keeping_weights ? State::asleep_with_weights : State::asleep);
   }
 
   ZEROCORE_DETAIL_RARE void end() {
@@ -46,7 +48,7 @@ class Sleep {
     }
     for (const Parked& each : parked_) context_.streams.copy(each.place(), {each.copy}, each.copy->bytes);
     parked_.clear();
-    context_.sleep_state = SleepState::awake;
+    context_.life.enter(before_);
   }
 
  private:
@@ -67,6 +69,7 @@ class Sleep {
   Context& context_;
   WeightFlow& weights_;
   std::vector<Parked> parked_;
+  State before_ = State::at_rest;  ///< Or `averaged`.
 };
 
 }  // namespace zerocore::detail

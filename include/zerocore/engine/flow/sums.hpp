@@ -8,6 +8,7 @@
 #include <zerocore/engine/flow/collector.hpp>
 #include <zerocore/engine/flow/offloaded_sums.hpp>
 #include <zerocore/engine/flow/staging.hpp>
+#include <zerocore/engine/state/progress.hpp>
 #include <zerocore/engine/state/step_state.hpp>
 
 namespace zerocore::detail {
@@ -123,7 +124,7 @@ class Sums {
     }
     context_.transfers.finish_all();
     for (const std::size_t chunk : chunks) {
-      if (shards_[chunk].chunk.replicas > 1) share_with_replicas(shards_[chunk]);
+      if (shards_[chunk].chunk.replicas > 1) all_gather_among_replicas(shards_[chunk]);
       if (!std::exchange(step_.sums[chunk].measured, true)) measure(shards_[chunk]);
     }
     context_.transfers.finish_all();
@@ -233,7 +234,7 @@ class Sums {
     if (first != nullptr) context_.streams.note_last_work(StreamRole::network, *stats_);
   }
 
-  /// Divides a sum among the shards' ranks or the replicas, and leaves each with the mean of its part.
+  /// Divides a sum among the shards' ranks or the replicas, and leaves each with the mean of its share.
   void reduce_in_place(std::size_t chunk, bool among_replicas) {
     const Shard& shard = shards_[chunk];
     const Partition& partition = among_replicas ? shard.among_replicas : shard.among_shards;
@@ -253,7 +254,7 @@ class Sums {
           });
   }
 
-  void share_with_replicas(const Shard& shard) {
+  void all_gather_among_replicas(const Shard& shard) {
     const Buffer sum = bring(shard, true);
     context_.transfers.start({Activity::reduce, context_.unit_name(shard.chunk),
                               shard.among_replicas.gather(sum->data + shard.sum_offset(),

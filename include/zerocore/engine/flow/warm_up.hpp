@@ -1,8 +1,5 @@
 #pragma once
 
-#include <set>
-#include <utility>
-
 #include <zerocore/engine/context.hpp>
 #include <zerocore/engine/ranks/partition.hpp>
 
@@ -28,9 +25,11 @@ ZEROCORE_DETAIL_RARE inline void warm_up_links(Context& context) {
                            [&](Launch) { context.peers.run(exchange, {scratch}, {"connect its GPU to the others"}); });
   };
 
-  std::set<std::pair<std::size_t, int>> done;
+  Numbering kinds;
+  std::size_t done = 0;
   for (const Chunk& chunk : context.layout.chunks()) {
-    if (!chunk.held() || !done.emplace(chunk.holders->number, chunk.shards).second) continue;
+    if (!chunk.held() || number_of(kinds, chunk.holders->number, chunk.shards) < done) continue;
+    ++done;
     Chunk tiny = chunk;
     tiny.shard_size = element_alignment;
     tiny.stripes = {{0, 0, element_alignment}};

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
-#include <set>
 #include <span>
 #include <utility>
 #include <vector>
@@ -66,7 +65,7 @@ class WeightFlow {
     return fetch;
   }
 
-  /// Does this rank's part in gathering a unit for some ranks.
+  /// Takes part in gathering a unit for some ranks.
   void serve(UnitId unit, const RankSet& wanting) {
     deferred_.clear(unit, [&](std::size_t chunk) { all_gather(shards_[chunk]); });
     const bool wanted_here = wanting[to_size(context_.peers.rank())];
@@ -92,28 +91,32 @@ class WeightFlow {
 
   void release(UnitId unit) {
     --handles_;
-    count_down(unit);
+    if (--units_[unit.index()].handles > 0) return;
+    mover_.sample_free_memory();
+    for (const Buffer& buffer : units_[unit.index()].chunks) context_.streams.note_model_work(*buffer);
+    is_upcoming(unit) && is_sharded(unit) ? ahead_.push_back(unit) : static_cast<void>(drop(unit));
   }
 
-  /// A pin holds an acquired unit as a handle does, but `held()` ignores it.
-  [[nodiscard]] bool is_pinned(UnitId unit) const { return units_[unit.index()].pinned; }
-
-  void pin(UnitId unit) {
-    units_[unit.index()].pinned = true;
+  /// A pin holds an acquired unit as a handle does, but does not count as one. False if it is pinned already.
+  bool pin(UnitId unit) {
+    if (std::exchange(units_[unit.index()].pinned, true)) return false;
     ++units_[unit.index()].handles;
+    return true;
   }
 
-  void unpin(UnitId unit) {
-    units_[unit.index()].pinned = false;
-    count_down(unit);
+  /// Makes a unit's pin an ordinary handle, to be released. False if it has no pin.
+  bool pin_to_handle(UnitId unit) {
+    if (!std::exchange(units_[unit.index()].pinned, false)) return false;
+    ++handles_;
+    return true;
   }
 
-  /// The first unit that has a live handle.
-  [[nodiscard]] std::optional<UnitId> held() const {
-    if (handles_ == 0) return std::nullopt;
-    const auto found =
-        std::ranges::find_if(units_, [](const Gathered& unit) { return unit.handles > (unit.pinned ? 1 : 0); });
-    return UnitId(static_cast<std::size_t>(found - units_.begin()));
+  void require_no_handle(std::string_view call) const {
+    for (std::size_t unit = 0; handles_ > 0; ++unit) {
+      if (units_[unit].handles == (units_[unit].pinned ? 1 : 0)) continue;
+      fail<UsageError>(call, " was called while the weights of unit ", Quoted{context_.manifest.name(UnitId(unit))},
+                       " are gathered: release that handle first");
+    }
   }
 
   [[nodiscard]] const std::byte* address(ParamId param) const {
@@ -150,16 +153,12 @@ class WeightFlow {
     deferred_.clear([&](std::size_t chunk) { all_gather(shards_[chunk]); });
   }
 
-  [[nodiscard]] ZEROCORE_DETAIL_RARE std::set<const Allocation*> needed_to_gather() const {
-    std::set<const Allocation*> allocations{staging_.slots()[0].get(), staging_.slots()[1].get()};
-    for (std::size_t index = 0; index < shards_.size(); ++index) {
-      const Shard& shard = shards_[index];
-      allocations.insert((shard.chunk.weights_resident() ? shard.whole
-                          : shard.format.keeps_weights   ? shard.home.weights
-                                                         : shard.home.master)
-                             .get());
-    }
-    return allocations;
+  ZEROCORE_DETAIL_RARE void for_each_needed_to_gather(FunctionRef<void(const Buffer&)> see) const {
+    for (const Buffer& slot : staging_.slots()) see(slot);
+    for (const Shard& shard : shards_)
+      see(shard.chunk.weights_resident() ? shard.whole
+          : shard.format.keeps_weights   ? shard.home.weights
+                                         : shard.home.master);
   }
 
   /// Device memory for one whole chunk. To find it, it will end transfers, evict chunks and give up prefetches.
@@ -185,13 +184,6 @@ class WeightFlow {
     std::int64_t handles = 0;
     bool pinned = false;
   };
-
-  void count_down(UnitId unit) {
-    if (--units_[unit.index()].handles > 0) return;
-    mover_.sample_free_memory();
-    for (const Buffer& buffer : units_[unit.index()].chunks) context_.streams.note_model_work(*buffer);
-    is_upcoming(unit) && is_sharded(unit) ? ahead_.push_back(unit) : static_cast<void>(drop(unit));
-  }
 
   [[nodiscard]] std::span<const UnitId> upcoming() const {
     return order_.upcoming(to_size(context_.settings.prefetch_depth));

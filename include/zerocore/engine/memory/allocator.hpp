@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <set>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include <zerocore/engine/memory/streams.hpp>
 
@@ -28,12 +28,15 @@ class Allocator {
   }
 
   /// Those that hold memory.
-  [[nodiscard]] const std::set<Allocation*>& device_blocks() const { return device_blocks_; }
+  [[nodiscard]] const std::vector<Allocation*>& device_blocks() const { return device_blocks_; }
 
   /// Gives back an allocation's memory, once all work on it has ended.
   ZEROCORE_DETAIL_RARE void empty(Allocation& allocation) {
     if (allocation.data == nullptr) return;
-    device_blocks_.erase(&allocation);
+    if (allocation.block < device_blocks_.size() && device_blocks_[allocation.block] == &allocation) {
+      (device_blocks_[allocation.block] = device_blocks_.back())->block = allocation.block;
+      device_blocks_.pop_back();
+    }
     streams_.order(StreamRole::host, allocation);
     hardware_.deallocate(allocation.memory, std::exchange(allocation.data, nullptr), allocation.bytes);
     counter_.add(allocation.kind, allocation.memory, -allocation.bytes);
@@ -69,7 +72,8 @@ class Allocator {
     allocation.data = static_cast<std::byte*>(hardware_.allocate(allocation.memory, allocation.bytes));
     if (allocation.data == nullptr) return false;
     counter_.add(allocation.kind, allocation.memory, allocation.bytes);
-    if (on_device) device_blocks_.insert(&allocation);
+    allocation.block = device_blocks_.size();
+    if (on_device) device_blocks_.push_back(&allocation);
     return true;
   }
 
@@ -87,7 +91,7 @@ class Allocator {
   std::optional<std::int64_t> budget_;
   int rank_;
   MemoryCounter counter_;
-  std::set<Allocation*> device_blocks_;
+  std::vector<Allocation*> device_blocks_;
 };
 
 }  // namespace zerocore::detail

@@ -34,6 +34,7 @@ struct Allocation {
   MemoryKind kind = MemoryKind::buffers;
   LastEvents events{};
   std::uint64_t last_transfer = 0;
+  std::size_t block = 0;  ///< Its index in Allocator::device_blocks.
 };
 
 /// Shared, since a transfer may outlive the handle that asked for it. Copying and releasing stay out of line: inlined

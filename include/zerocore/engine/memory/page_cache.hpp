@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <cstring>
-#include <future>
 #include <memory>
 #include <optional>
 #include <string>
@@ -13,7 +11,7 @@
 
 #include <zerocore/engine/memory/allocator.hpp>
 #include <zerocore/layout/reserves.hpp>
-#include <zerocore/placement/state_file.hpp>
+#include <zerocore/placement/page_file.hpp>
 
 namespace zerocore::detail {
 
@@ -22,8 +20,9 @@ enum class Use { none, read, change, replace };
 
 /// The file that a rank's page caches share.
 struct Backing {
-  std::unique_ptr<StateFile> file;
+  std::shared_ptr<PageFile> file;
   std::int64_t bytes = 0;
+  std::size_t slots = 0;
   std::string failure;  ///< Of the first read or write that failed. No page is given out after it.
 };
 
@@ -34,6 +33,7 @@ class PageCache {
   ZEROCORE_DETAIL_RARE PageCache(Allocator& allocator, Streams& streams, Backing& backing, std::int64_t page_bytes)
       : streams_(streams), backing_(backing) {
     for (Slot& slot : slots_) {
+      slot.number = backing.slots++;
       slot.place.buffer =
           allocator.allocate(Memory::host, MemoryKind::buffers, page_slot_bytes(page_bytes), "pages of the disk");
       const auto address = reinterpret_cast<std::intptr_t>(slot.place.buffer->data);
@@ -74,47 +74,36 @@ class PageCache {
   struct Page {
     std::int64_t offset;
     std::int64_t bytes = 0;  ///< On the disk. It is 0 until the first write.
-    std::uint64_t stamp = 0;
   };
 
   struct Slot {
     Place place;
     std::optional<std::size_t> page;
     std::int64_t changed_bytes = 0;
-    std::future<void> work;  ///< Its destructor waits, so it stands after the buffer.
+    std::size_t number = 0;  ///< Among the file's.
   };
 
   Slot& slot_of(std::size_t page) { return slots_[page % slots_.size()]; }
 
   void finish(Slot& slot) {
     try {
-      if (slot.work.valid()) slot.work.get();
+      backing_.file->finish(slot.number);
     } catch (...) {
       if (backing_.failure.empty()) backing_.failure = current_error();
     }
   }
 
-  /// Calls `transfer(file, bytes of the slot)` on a thread, after the slot's earlier work.
-  template <class Transfer>
-  void start(Slot& slot, std::int64_t bytes, Transfer transfer) {
-    if (!backing_.failure.empty()) return;
+  /// Once a GPU has finished with them.
+  std::span<std::byte> bytes_of(const Slot& slot, const Page& page) {
     streams_.order(StreamRole::host, *slot.place.buffer);
-    slot.work = std::async(std::launch::async, [earlier = std::move(slot.work), &file = *backing_.file, transfer,
-                                                data = std::span(slot.place.data(), to_size(bytes))]() mutable {
-      if (earlier.valid()) earlier.get();
-      transfer(file, data);
-    });
+    return {slot.place.data(), to_size(page.bytes)};
   }
 
   void write_back(Slot& slot) {
     if (!slot.page || slot.changed_bytes == 0) return;
     Page& page = pages_[*slot.page];
     page.bytes = bytes_on_disk(std::exchange(slot.changed_bytes, 0));
-    page.stamp = mix_bits(page.stamp + to_size(page.offset) + 1);
-    start(slot, page.bytes, [page](StateFile& file, std::span<std::byte> data) {
-      std::memcpy(data.last(sizeof(page.stamp)).data(), &page.stamp, sizeof(page.stamp));
-      file.write(page.offset, data);
-    });
+    if (backing_.failure.empty()) backing_.file->start_write(slot.number, page.offset, bytes_of(slot, page));
   }
 
   Slot& load(std::size_t number, bool reading) {
@@ -123,13 +112,8 @@ class PageCache {
     write_back(slot);
     slot.page = number;
     const Page page = pages_[number];
-    if (!reading || page.bytes == 0) return slot;
-    start(slot, page.bytes, [page](StateFile& file, std::span<std::byte> data) {
-      file.read(page.offset, data);
-      if (std::memcmp(data.last(sizeof(page.stamp)).data(), &page.stamp, sizeof(page.stamp)) == 0) return;
-      throw DiskError(text("the optimizer's file does not hold what was last written at byte ", page.offset,
-                           ": check the disk, and go on from a checkpoint"));
-    });
+    if (reading && page.bytes > 0 && backing_.failure.empty())
+      backing_.file->start_read(slot.number, page.offset, bytes_of(slot, page));
     return slot;
   }
 

@@ -6,19 +6,13 @@
 #include <initializer_list>
 #include <span>
 
+#include <zerocore/binding/hardware.hpp>
+#include <zerocore/binding/kernel_batch.hpp>
 #include <zerocore/deadline.hpp>
-#include <zerocore/engine/binding/hardware.hpp>
 #include <zerocore/engine/memory/buffer.hpp>
 #include <zerocore/errors.hpp>
-#include <zerocore/numeric/host_loops.hpp>
 
 namespace zerocore::detail {
-
-/// Where a kernel is to run.
-struct Launch {
-  StreamRole stream;
-  HostLoops& loops;
-};
 
 /// Orders all work on memory. Work names the allocations that it touches, and runs after all earlier work on them, on
 /// whichever stream. Without an accelerator everything runs at once, on the host.
@@ -122,8 +116,8 @@ class Streams {
     // After one timeout no time is spent on another, as each buffer would cost when it is freed.
     if (poll_until(stuck_ ? Seconds{} : timeout_ + time_to_abort, all_reached)) return;
     stuck_ = true;
-    throw CommError(text("timed out after ", timeout_.count(), " s, waiting for the device to finish its work: ",
-                         "another rank may have failed during a transfer"));
+    fail<CommError>("timed out after ", timeout_.count(), " s, waiting for the device to finish its work: ",
+                    "another rank may have failed during a transfer");
   }
 
   /// Lets a communicator's own deadline come first: it frees the streams, and then their memory can be given back.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <memory>
 #include <numeric>
-#include <set>
 #include <utility>
 #include <vector>
 
@@ -47,18 +46,19 @@ class ConnectedRanks final : public Transport {
   static std::vector<int> find_ranks(const Peers& all, const Manifest& manifest, const Layout& layout, bool deferring) {
     std::vector<int> leaders(to_size(all.size()));
     std::iota(leaders.begin(), leaders.end(), 0);
-    const auto is_plain = [&](const auto& holders) { return holders->members() == all.size(); };
+    const auto is_plain = [&](const auto& holders) { return holders.members() == all.size(); };
     if (std::ranges::all_of(layout.rank_groups(), is_plain)) return leaders;
 
     const auto leader_of = [&](int rank) -> int& {
       while (leaders[to_size(rank)] != rank) rank = leaders[to_size(rank)] = leaders[to_size(leaders[to_size(rank)])];
       return leaders[to_size(rank)];
     };
-    std::set<std::size_t> joined;
+    std::vector<bool> joined(layout.rank_groups().size());
     for (const Chunk& chunk : layout.chunks()) {
       const bool takes_rounds = chunk.stage >= 2 || (deferring && may_defer(manifest, chunk));
       const RankGroup& holders = *chunk.holders;
-      if (chunk.shards == 1 || !takes_rounds || !joined.insert(holders.number).second) continue;
+      if (chunk.shards == 1 || !takes_rounds || joined[holders.number]) continue;
+      joined[holders.number] = true;
       for (int part = 0; part < holders.parts; ++part) {
         for (int member = 1; member < holders.members(); ++member) {
           const int leader = leader_of(holders.rank_of(part, 0));

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <type_traits>
 
+#include <zerocore/function_ref.hpp>
+
 namespace zerocore::detail {
 
 /// Statements that must hold alike on all ranks. They are only hashed, unless the hashes differ and the first
@@ -20,13 +22,13 @@ class Fingerprint {
   explicit Fingerprint(bool in_words) : in_words_(in_words) {}
 
   /// Text or a number.
-  class Part {
+  class Term {
    public:
-    Part(const char* words) : words_(words) {}
-    Part(std::string_view words) : words_(words) {}
-    Part(const std::string& words) : words_(words) {}
+    Term(const char* words) : words_(words) {}
+    Term(std::string_view words) : words_(words) {}
+    Term(const std::string& words) : words_(words) {}
     template <class T>
-    requires std::is_arithmetic_v<T> Part(T number) : number_(static_cast<double>(number) + 0.0), is_number_(true) {}
+    requires std::is_arithmetic_v<T> Term(T number) : number_(static_cast<double>(number) + 0.0), is_number_(true) {}
 
    private:
     friend Fingerprint;
@@ -35,15 +37,15 @@ class Fingerprint {
     bool is_number_ = false;
   };
 
-  __attribute__((noinline)) void add(std::initializer_list<Part> parts) {
-    for (const Part& part : parts) {
+  __attribute__((noinline)) void add(std::initializer_list<Term> terms) {
+    for (const Term& term : terms) {
       std::array<char, 32> digits{};
-      std::string_view words = part.words_;
-      if (part.is_number_ && in_words_) {
-        words = {digits.data(), std::to_chars(digits.begin(), digits.end(), part.number_).ptr};
+      std::string_view words = term.words_;
+      if (term.is_number_ && in_words_) {
+        words = {digits.data(), std::to_chars(digits.begin(), digits.end(), term.number_).ptr};
       }
       if (in_words_) words_ += words;
-      hash_ = hash_ * 0x9e3779b97f4a7c15 + std::hash<std::string_view>()(words) + std::hash<double>()(part.number_);
+      hash_ = hash_ * 0x9e3779b97f4a7c15 + std::hash<std::string_view>()(words) + std::hash<double>()(term.number_);
     }
     if (in_words_) words_ += separator;
   }
@@ -57,7 +59,7 @@ class Fingerprint {
   std::string words_;
 };
 
-inline std::uint64_t hash_of(const std::function<void(Fingerprint&)>& state) {
+inline std::uint64_t hash_of(FunctionRef<void(Fingerprint&)> state) {
   Fingerprint hashed(false);
   state(hashed);
   return hashed.hash();

@@ -110,7 +110,7 @@ class Partition {
  private:
   Partition(const Chunk& chunk, std::optional<int> group, int first, int stride, int members, int own,
             std::vector<Stripe> stripes, std::int64_t share, std::int64_t total)
-      : holders_(chunk.holders.get()),
+      : holders_(chunk.holders),
         group_(group),
         first_(first),
         stride_(stride),

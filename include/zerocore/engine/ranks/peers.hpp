@@ -18,6 +18,7 @@
 #include <zerocore/engine/ranks/bit_set.hpp>
 #include <zerocore/engine/ranks/fingerprint.hpp>
 #include <zerocore/errors.hpp>
+#include <zerocore/function_ref.hpp>
 #include <zerocore/numeric/scalars.hpp>
 
 namespace zerocore::detail {
@@ -43,7 +44,7 @@ class Peers {
 
   ZEROCORE_DETAIL_RARE static Seconds positive_timeout(Seconds timeout) {
     if (is_finite(timeout.count()) && timeout.count() > 0) return timeout;
-    throw UsageError(text("the timeout is ", timeout.count(), " s, but must be positive and finite"));
+    fail<UsageError>("the timeout is ", timeout.count(), " s, but must be positive and finite");
   }
 
   /// While it lives, every wait has another timeout than the usual one.
@@ -74,8 +75,7 @@ class Peers {
   }
 
   /// The one place where a rank waits for another: until `awaited()` names none.
-  __attribute__((noinline)) void wait_for(const std::function<std::optional<int>()>& awaited,
-                                          const Awaiting& awaiting) const {
+  __attribute__((noinline)) void wait_for(FunctionRef<std::optional<int>()> awaited, const Awaiting& awaiting) const {
     if (all_ != nullptr) return all_->wait_for(awaited, awaiting);
     const auto action = [&] {
       return text(awaiting.action, awaiting.name.empty() ? "" : " " + in_quotes(awaiting.name));
@@ -84,12 +84,11 @@ class Peers {
     try {
       if (poll_until(timeout_, [&] { return !(peer = awaited()); })) return;
     } catch (const CommError& error) {
-      throw CommError(text(error.what(), ", while rank ", rank_, " waited for each rank to ", action()));
+      fail<CommError>(error.what(), ", while rank ", rank_, " waited for each rank to ", action());
     }
-    throw CommError(text(
-        "rank ", rank_, " timed out after ", timeout_.count(), " s, waiting for rank ", peer.value_or(-1), " to ",
-        action(),
-        ". That rank has failed or left, or is busy outside the optimizer: ", "see its output, or raise the timeout"));
+    fail<CommError>("rank ", rank_, " timed out after ", timeout_.count(), " s, waiting for rank ", peer.value_or(-1),
+                    " to ", action(), ". That rank has failed or left, or is busy outside the optimizer: ",
+                    "see its output, or raise the timeout");
   }
 
   void run(const Exchange& exchange, Owners owners, const Awaiting& awaiting) {
@@ -180,7 +179,7 @@ class Peers {
   }
 
   /// Throws a UsageError on every rank, naming the first difference, unless all state the same facts.
-  ZEROCORE_DETAIL_RARE void require_same(const std::function<void(Fingerprint&)>& state, std::string_view remedy) {
+  ZEROCORE_DETAIL_RARE void require_same(FunctionRef<void(Fingerprint&)> state, std::string_view remedy) {
     const Awaiting awaiting{"compare its settings with the others'"};
     const std::vector<std::uint64_t> hashes = all_gather_one(hash_of(state), awaiting);
     const auto other = std::ranges::find_if(hashes, [&](auto hash) { return hash != hashes[0]; }) - hashes.begin();
@@ -196,12 +195,12 @@ class Peers {
     const auto fact = [&](const std::string& all) {
       return start < all.size() ? all.c_str() + start : "there is no more";
     };
-    throw UsageError(
-        text("the ranks disagree: on rank 0 ", fact(first), ", but on rank ", other, " ", fact(second), ". ", remedy));
+    fail<UsageError>("the ranks disagree: on rank 0 ", fact(first), ", but on rank ", other, " ", fact(second), ". ",
+                     remedy);
   }
 
   /// Runs some local work on every rank. If it throws on any, it throws on all.
-  ZEROCORE_DETAIL_RARE void together(std::string_view action, const std::function<void()>& work) {
+  ZEROCORE_DETAIL_RARE void together(std::string_view action, FunctionRef<void()> work) {
     std::exception_ptr failure;
     std::string report;
     const auto note = [&](char kind, const char* what) {

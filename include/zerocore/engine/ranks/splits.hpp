@@ -1,8 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
-#include <map>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -20,10 +18,9 @@ class Splits {
  public:
   ZEROCORE_DETAIL_RARE Splits(const Layout& layout, Transport& transport) : transport_(transport) {
     for (const Chunk& chunk : layout.chunks()) {
-      const auto [entry, is_new] = numbers_.try_emplace({chunk.holders->number, chunk.shards});
-      if (is_new)
-        entry->second = {number(chunk, Partition::among_shards(chunk)),
-                         number(chunk, Partition::among_replicas(chunk))};
+      if (2 * number_of(kinds_, chunk.holders->number, chunk.shards) < numbers_.size()) continue;
+      numbers_.push_back(number(chunk, Partition::among_shards(chunk)).value_or(none));
+      numbers_.push_back(number(chunk, Partition::among_replicas(chunk)).value_or(none));
     }
     taken_ = {};
   }
@@ -34,17 +31,18 @@ class Splits {
   }
 
   [[nodiscard]] Partition among_shards(const Chunk& chunk) const {
-    return Partition::among_shards(chunk, of(chunk)[0]);
+    return Partition::among_shards(chunk, of(chunk, 0));
   }
   [[nodiscard]] Partition among_replicas(const Chunk& chunk) const {
-    return Partition::among_replicas(chunk, of(chunk)[1]);
+    return Partition::among_replicas(chunk, of(chunk, 1));
   }
 
  private:
-  using Numbers = std::array<std::optional<int>, 2>;
+  static constexpr int none = -1;
 
-  [[nodiscard]] const Numbers& of(const Chunk& chunk) const {
-    return numbers_.at({chunk.holders->number, chunk.shards});
+  [[nodiscard]] std::optional<int> of(const Chunk& chunk, std::size_t which) const {
+    const int found = numbers_[2 * number_of(kinds_, chunk.holders->number, chunk.shards) + which];
+    return found == none ? std::nullopt : std::optional(found);
   }
 
   std::optional<int> number(const Chunk& chunk, const Partition& partition) {
@@ -65,9 +63,10 @@ class Splits {
   }
 
   Transport& transport_;
-  std::map<std::pair<std::size_t, int>, Numbers> numbers_;  ///< By rank group and shards.
-  std::vector<RankSet> taken_;                              ///< For each split.
-  std::vector<std::vector<int>> own_;                       ///< This rank's group in each, if it has one.
+  mutable Numbering kinds_;            ///< Of chunks, by rank group and shards.
+  std::vector<int> numbers_;           ///< For each kind, among its shards and among its replicas.
+  std::vector<RankSet> taken_;         ///< For each split.
+  std::vector<std::vector<int>> own_;  ///< This rank's group in each, if it has one.
 };
 
 }  // namespace zerocore::detail

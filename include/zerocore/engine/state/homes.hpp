@@ -2,12 +2,11 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <deque>
-#include <functional>
 #include <vector>
 
 #include <zerocore/engine/memory/page_cache.hpp>
 #include <zerocore/engine/state/span.hpp>
+#include <zerocore/function_ref.hpp>
 
 namespace zerocore::detail {
 
@@ -27,20 +26,20 @@ class Homes {
     for (std::size_t index = 0; index < shards.size(); ++index) {
       const Shard& shard = shards[index];
       if (!shard.on_disk()) continue;
-      while (caches_.size() < all_arrays.size()) {
-        caches_.emplace_back(context.allocator, context.streams, backing_,
-                             shards.reserves().pages.bytes[all_arrays[caches_.size()]]);
+      for (const Array array : all_arrays) {
+        if (!caches_[array])
+          caches_[array].emplace(context.allocator, context.streams, backing_, shards.reserves().pages.bytes[array]);
       }
-      first_pages_.resize(shards.size());
+      first_pages_.resize(shards.size() * all_arrays.size());
       add_pages(shard);
     }
-    if (backing_.bytes > 0) backing_.file = context.policies.placement->create_state_file(backing_.bytes);
+    if (backing_.bytes > 0)
+      backing_.file = context.policies.placement->create_page_file(backing_.bytes, backing_.slots);
   }
 
   /// On all ranks, once.
   ZEROCORE_DETAIL_RARE void connect() {
-    const std::vector<char> disks =
-        context_.peers.all_gather_one<char>(backing_.file ? 1 : 0, {"construct its optimizer"});
+    const std::vector<int> disks = context_.peers.all_gather_one(backing_.file ? 1 : 0, {"construct its optimizer"});
     any_disk_ = std::ranges::max(disks) != 0;
   }
 
@@ -75,7 +74,7 @@ class Homes {
 
   /// Calls `work` on the spans that make up [begin, end) of a shard. The sum can only be read this way.
   void visit(const Shard& shard, const Uses& uses, std::int64_t begin, std::int64_t end,
-             const std::function<void(const Span&)>& work, Ahead ahead = Ahead::chunk) {
+             FunctionRef<void(const Span&)> work, Ahead ahead = Ahead::chunk) {
     for (std::int64_t at = begin; at < end;) {
       Span span = whole(shard);
       if (shard.on_disk()) turn_to(span, uses, at / page_size_, ahead);
@@ -92,7 +91,7 @@ class Homes {
   /// Calls `work(place, first, count)` on the runs that make up [begin, end) of a gradient sum, whose elements have
   /// this type afterwards. Below stage 2 a sum is longer than its shard.
   void visit_sum(const Shard& shard, Use use, DataType type, std::int64_t begin, std::int64_t end,
-                 const std::function<void(const Place&, std::int64_t, std::int64_t)>& work) {
+                 FunctionRef<void(const Place&, std::int64_t, std::int64_t)> work) {
     if (begin < end && !shard.on_disk()) return work({shard.home.sum, begin * bytes_of(type)}, begin, end - begin);
     const std::int64_t size = shard.chunk.shard_size;
     for (std::int64_t at = begin; at < end;) {
@@ -124,7 +123,10 @@ class Homes {
  private:
   static constexpr const char* remedy = ". The optimizer can only be destroyed: go on from a checkpoint";
 
-  PageCache& cache(Array array) { return caches_[static_cast<std::size_t>(array)]; }
+  PageCache& cache(Array array) { return *caches_[array]; }
+  static std::size_t list_of(const Shard& shard, Array array) {
+    return shard.index * all_arrays.size() + static_cast<std::size_t>(array);
+  }
   [[nodiscard]] std::int64_t pages_of(const Shard& shard) const {
     return divide_up(shard.chunk.shard_size, page_size_);
   }
@@ -132,7 +134,7 @@ class Homes {
     return std::min(page_size_, shard.chunk.shard_size - page * page_size_);
   }
   [[nodiscard]] std::size_t page_number(const Shard& shard, Array array, std::int64_t page) const {
-    return first_pages_[shard.index][array] + to_size(page);
+    return first_pages_[list_of(shard, array)] + to_size(page);
   }
 
   /// A sum that is whole has pages for each shard in turn.
@@ -145,7 +147,7 @@ class Homes {
 
   ZEROCORE_DETAIL_RARE void add_pages(const Shard& shard) {
     for (const Array array : all_arrays) {
-      first_pages_[shard.index][array] = cache(array).size();
+      first_pages_[list_of(shard, array)] = cache(array).size();
       for (std::int64_t page = 0; page < copies_of(shard, array) * pages_of(shard); ++page) {
         const std::int64_t bytes = shard.bytes_for(capacity_of(shard, page % pages_of(shard)))[array];
         if (bytes > 0) cache(array).append(bytes);
@@ -190,9 +192,9 @@ class Homes {
 
   Context& context_;
   std::int64_t page_size_;
-  Backing backing_;
-  std::deque<PageCache> caches_;                    ///< For each array, if any chunk is on the disk.
-  std::vector<PerArray<std::size_t>> first_pages_;  ///< For each chunk.
+  PerArray<std::optional<PageCache>> caches_;  ///< If any chunk is on the disk.
+  Backing backing_;                       ///< Its file waits for its transfers, so it is destroyed before the pages.
+  std::vector<std::size_t> first_pages_;  ///< For each array of each chunk.
   bool any_disk_ = false;
 };
 

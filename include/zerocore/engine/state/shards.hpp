@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include <zerocore/engine/binding/placing.hpp>
+#include <zerocore/binding/placing.hpp>
 #include <zerocore/engine/context.hpp>
 #include <zerocore/engine/ranks/partition.hpp>
 
@@ -20,7 +20,7 @@ struct HomeBuffers {
   Buffer moments;
 };
 
-/// This rank's part of one chunk. It has no pieces and no memory if the chunk lives on other ranks.
+/// This rank's shard of one chunk. It has no pieces and no memory if the chunk lives on other ranks.
 struct Shard : PlacedChunk {
   std::size_t index;
   std::uint32_t squared;  ///< See StateArrays.
@@ -30,7 +30,8 @@ struct Shard : PlacedChunk {
   std::vector<Piece> pieces;
   std::vector<Row> rows;            ///< The pieces, as kernels take them.
   std::vector<std::uint64_t> keys;  ///< For the random bits of each of the chunk's parameters.
-  /// The parts of the pieces that this rank measures: replicas divide them up. Offsets are within its part.
+  /// What this rank takes gradient statistics of. Replicas divide a shard among themselves for that, and the rows'
+  /// offsets count from the start of this rank's share.
   std::vector<Piece> measured;
   std::vector<Row> measured_rows;
 
@@ -101,6 +102,9 @@ class Shards {
   }
 
   Shard& operator[](std::size_t chunk) { return shards_[chunk]; }
+  Shard& of(ParamId param) { return shards_[context_.layout.locate(param).chunk]; }
+  [[nodiscard]] auto begin() const { return shards_.begin(); }
+  [[nodiscard]] auto end() const { return shards_.end(); }
   [[nodiscard]] std::size_t size() const { return shards_.size(); }
   [[nodiscard]] const Reserves& reserves() const { return reserves_; }
   /// See Reserves::gradients_on_host. It is there once any trainable chunk has lived behind the bus.

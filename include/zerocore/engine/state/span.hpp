@@ -24,7 +24,7 @@ struct Span {
   const Shard* shard;
   std::int64_t origin;    ///< The position of each array's first element.
   std::int64_t capacity;  ///< How many elements the arrays are laid out for.
-  std::int64_t begin;     ///< With `end`, the part to work on.
+  std::int64_t begin;     ///< With `end`, the elements to work on.
   std::int64_t end;
   PerArray<Place> places;
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -10,46 +9,39 @@
 
 namespace zerocore::detail {
 
-/// What is known of one chunk's gradient sum. Its buffer means nothing unless this says so.
+/// What one chunk's gradient sum holds in this step. Its buffer is never cleared, so only this says what is in it.
+///
+/// Two shortcuts each save a pass over memory. The step's first Gradients may write directly into the sum's buffer: the
+/// sum is then *lent*. If that buffer is fp32 and the gradient has 16 bits, the gradient stays in 16 bits at the start
+/// of the buffer, and is widened only if a second one arrives: the sum is then *narrow*.
 struct SumState {
-  bool filled = false;
-  bool measured = false;  ///< Its statistics are up to date.
-  /// A handle writes straight into it, which saves a pass. Other handles that commit meanwhile wait in `parked`.
+  bool filled = false;    ///< The buffer holds at least one gradient.
+  bool measured = false;  ///< The statistics for the norm are those of the buffer's present contents.
   bool lent = false;
-  std::vector<Buffer> parked;
-  /// The fp32 buffer starts with the step's only gradient so far, still in 16 bits. That is exact, and saves widening
-  /// it and reading it wide.
   bool narrow = false;
-  Buffer spare;  ///< Room for a narrow gradient that was still being written when a second one began.
-  std::int64_t times_opened = 0;
-  std::int64_t additions = 0;   ///< Of commits or of the ranks' means, but for one that wrote straight into it.
-  std::uint64_t roundings = 0;  ///< Each takes other random bits.
+  /// Gradients that other handles committed while the sum was lent. They are added, in order, when it comes back.
+  std::vector<Buffer> waiting;
+  /// Reserved when a second handle opens while the sum is lent and narrow. Widening copies through it, so that a
+  /// commit never has to allocate.
+  Buffer spare;
+  std::int64_t times_opened = 0;  ///< By any handle. If it is over 1, the next step does not let the sum be narrow.
+  std::int64_t additions = 0;     ///< How many gradients, or means over ranks, a kernel has added to it.
+  std::uint64_t roundings = 0;    ///< How often it was rounded stochastically. Each time takes other random bits.
 };
 
-/// All that one step gathers. However the step ends, this is replaced whole, so nothing leaks into the next.
+/// All that builds up between two steps. However a step ends, this is replaced whole, so nothing leaks into the next.
 struct StepState {
   float loss_scale;
-  std::vector<SumState> sums;
-  BitSet present;                ///< The parameters with a gradient: on this rank, until the step unites the ranks.
-  BitSet given;                  ///< Those to which this rank has given one.
+  std::vector<SumState> sums;    ///< For each chunk.
+  BitSet given;                  ///< The parameters to which this rank has given a gradient.
+  BitSet present;                ///< The same, until the step begins. From then on, those to which any rank has.
   bool committed = false;        ///< This rank has committed gradients.
   bool abandoned = false;        ///< A Pass or Gradients was dropped unfinished.
   std::string refusal;           ///< Why this step must not be taken. All ranks then throw it, as a UsageError.
-  std::string refusal_if_empty;  ///< The same, but only if no rank has any gradient.
+  std::string refusal_if_empty;  ///< The same, but it counts only if no rank has any gradient.
 
   StepState(float scale, std::size_t chunks, std::size_t params)
-      : loss_scale(scale), sums(chunks), present(params), given(params) {}
-};
-
-/// What training has made of the parameters, besides their values.
-struct Progress {
-  std::vector<std::int64_t> steps;  ///< For each parameter, how many updates it has had.
-  BitSet frozen;
-  std::int64_t futile_skips = 0;                ///< Overflows in a row that a lower scale could not cure.
-  std::vector<std::int64_t> checkpoint_stamps;  ///< Of those that were saved or loaded. The next must sort after them.
-  std::chrono::system_clock::time_point began = std::chrono::system_clock::now();
-
-  explicit Progress(std::size_t params) : steps(params), frozen(params) {}
+      : loss_scale(scale), sums(chunks), given(params), present(params) {}
 };
 
 }  // namespace zerocore::detail

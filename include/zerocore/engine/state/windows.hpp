@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <functional>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include <zerocore/engine/state/homes.hpp>
+#include <zerocore/function_ref.hpp>
 
 namespace zerocore::detail {
 
@@ -35,18 +35,18 @@ class Windows {
 
   void read(const Shard& shard, StateField field, std::int64_t in_shard, std::span<float> out) {
     visit(shard, field, Use::read, in_shard, std::ssize(out), [&](const Span& span) {
-      const std::span part = out.subspan(to_size(span.begin - in_shard), to_size(span.end - span.begin));
-      if (field.is_average()) return widen(span.average_at(span.begin).data(), DataType::f32, part);
-      context_.code(shard.chunk).codec->decode(span.arrays(), field, span.begin - span.origin, part);
+      const std::span run = out.subspan(to_size(span.begin - in_shard), to_size(span.end - span.begin));
+      if (field.is_average()) return widen(span.average_at(span.begin).data(), DataType::f32, run);
+      context_.code(shard.chunk).codec->decode(span.arrays(), field, span.begin - span.origin, run);
     });
   }
 
   /// Writing masters also rounds this shard's weights. WeightFlow::publish then spreads them.
   void write(const Shard& shard, StateField field, std::int64_t in_shard, std::span<const float> in) {
     visit(shard, field, Use::change, in_shard, std::ssize(in), [&](const Span& span) {
-      const std::span part = in.subspan(to_size(span.begin - in_shard), to_size(span.end - span.begin));
-      if (field.is_average()) return void(std::ranges::copy(std::as_bytes(part), span.average_at(span.begin).data()));
-      context_.code(shard.chunk).codec->encode(span.arrays(), field, span.begin - span.origin, part);
+      const std::span run = in.subspan(to_size(span.begin - in_shard), to_size(span.end - span.begin));
+      if (field.is_average()) return void(std::ranges::copy(std::as_bytes(run), span.average_at(span.begin).data()));
+      context_.code(shard.chunk).codec->encode(span.arrays(), field, span.begin - span.origin, run);
     });
   }
 
@@ -56,9 +56,9 @@ class Windows {
     if (shard.format.averages) write(shard, StateField::average(), in_shard, masters);
   }
 
-  /// Calls `see(offset from in_shard, values)` on a range of a complete gradient sum, a part at a time.
+  /// Calls `see(offset from in_shard, values)` on a range of a complete gradient sum, a run at a time.
   ZEROCORE_DETAIL_RARE void read_sum(const Shard& shard, DataType type, std::int64_t in_shard, std::int64_t count,
-                                     const std::function<void(std::int64_t, std::span<const float>)>& see) {
+                                     FunctionRef<void(std::int64_t, std::span<const float>)> see) {
     std::vector<float> values;
     homes_.visit(shard, {{{Use::none, Use::read}}}, in_shard, in_shard + count, [&](const Span& span) {
       for (std::int64_t at = span.begin; at < span.end; at += size) {
@@ -85,7 +85,7 @@ class Windows {
   }
 
   void visit(const Shard& shard, StateField field, Use use, std::int64_t in_shard, std::int64_t count,
-             const std::function<void(const Span&)>& convert) {
+             FunctionRef<void(const Span&)> convert) {
     const Homes::Uses uses = field.is_master() ? Homes::Uses{{{use, Use::none, use}}}
                                                : Homes::Uses{{{Use::none, Use::none, Use::none, use}}};
     const auto on_host = [&](const Span& span) {

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <functional>
 
 #include <zerocore/engine/state/span.hpp>
+#include <zerocore/engine/state/state_fields.hpp>
+#include <zerocore/function_ref.hpp>
 
 namespace zerocore::detail {
 
@@ -23,8 +24,8 @@ class DeviceWindows {
     }
   }
 
-  /// Calls `launch` on copies of a span's parts, whose sum has this type.
-  void pass(const Span& home, DataType sum_type, const std::function<void(const Span&)>& launch) {
+  /// Calls `launch` on copies of a span's windows, whose sum has this type.
+  void pass(const Span& home, DataType sum_type, FunctionRef<void(const Span&)> launch) {
     const Shard& shard = *home.shard;
     // Work on one buffer runs in order, so without views each upload would wait for the download before it.
     const Span source = viewed(home), target = viewed(home);

@@ -4,8 +4,8 @@
 #include <utility>
 #include <vector>
 
-#include <zerocore/engine/step/measure_phase.hpp>
-#include <zerocore/engine/step/transform_phase.hpp>
+#include <zerocore/engine/flow/weight_flow.hpp>
+#include <zerocore/engine/step/term_norms_phase.hpp>
 
 namespace zerocore::detail {
 
@@ -19,13 +19,13 @@ void with_no_way_back(const Work& work) {
   } catch (const DiskError&) {
     throw;
   } catch (const Error& error) {
-    throw Error(text("a step failed halfway: ", error.what()));
+    fail<Error>("a step failed halfway: ", error.what());
   }
 }
 
 /// Carries out a step that the ranks have agreed on, and decides nothing. A chunk goes through the phases that its rule
-/// needs, measure or transform, and then through apply and publish. All buffers are reserved beforehand, so no step is
-/// left half applied for want of memory.
+/// needs, term norms or transform, and then through apply and publish. All buffers are reserved beforehand, so no step
+/// is left half applied for want of memory.
 class Executor {
  public:
   ZEROCORE_DETAIL_RARE Executor(Context& context, Shards& shards, Homes& homes, DeferredUpdates& deferred,
@@ -36,14 +36,14 @@ class Executor {
         weights_(weights),
         sums_(sums),
         updater_(context, shards, homes, sums, progress, decision_),
-        measure_(context, shards),
-        transform_(context, shards, weights) {
-    updater_.norms_of = [this](ParamId param) { return measure_.norms_of(param); };
+        term_norms_(context, shards) {
+    if (MatrixPhaseFactory* factory = context.policies.arithmetic->matrices)
+      matrices_ = factory->make(context, shards, weights);
     deferred.update = [this](const std::vector<std::size_t>& chunks) {
-      std::vector<UpdatePart> parts;
-      parts.reserve(chunks.size());
-      for (const std::size_t chunk : chunks) parts.push_back({chunk, shards_[chunk].pieces});
-      with_no_way_back([&] { updater_.run(Phase::apply, parts); });
+      std::vector<UpdateTarget> targets;
+      targets.reserve(chunks.size());
+      for (const std::size_t chunk : chunks) targets.push_back({chunk, shards_[chunk].pieces});
+      with_no_way_back([&] { updater_.run(Phase::apply, targets); });
     };
   }
 
@@ -53,13 +53,13 @@ class Executor {
     context_.policies.arithmetic->fix_settings(context_.policies.update->group_count());
     sums_.non_finite_flag() = 0;
     unchecked_ = true;
-    measure_.run(updater_, decision_);
+    term_norms_.run(updater_, decision_);
     apply_and_publish();
-    transform_.run(updater_, decision_);
+    if (matrices_) matrices_->run(updater_, decision_);
     context_.transfers.finish_all();
   }
 
-  /// Waits for this rank's part of the last update. The first call after it says whether a new master is not finite.
+  /// Waits for this rank's last update. The first call after it says whether a new master is not finite.
   [[nodiscard]] bool has_left_bad_masters() {
     if (!std::exchange(unchecked_, false)) return false;
     deferred_.catch_up();
@@ -72,11 +72,12 @@ class Executor {
   static constexpr std::int64_t launched_together = 1 << 25;
 
   void apply_and_publish() {
-    std::vector<UpdatePart> parts;
+    std::vector<UpdateTarget> targets;
     std::int64_t elements = 0;
     const auto flush = [&] {
-      updater_.run(Phase::apply, parts, [&](const UpdatePart& part) { weights_.all_gather(shards_[part.chunk]); });
-      parts.clear();
+      updater_.run(Phase::apply, targets,
+                   [&](const UpdateTarget& target) { weights_.all_gather(shards_[target.chunk]); });
+      targets.clear();
       elements = 0;
     };
     for (const std::size_t chunk : decision_.chunks) {
@@ -86,7 +87,7 @@ class Executor {
         deferred_.add(chunk);
         continue;
       }
-      parts.push_back({chunk, shard.pieces});
+      targets.push_back({chunk, shard.pieces});
       if ((elements += shard.chunk.size()) >= launched_together) flush();
     }
     flush();
@@ -99,8 +100,8 @@ class Executor {
   const Sums& sums_;
   Decision decision_;
   Updater updater_;
-  MeasurePhase measure_;
-  TransformPhase transform_;
+  TermNormsPhase term_norms_;
+  std::shared_ptr<MatrixPhase> matrices_;
   bool unchecked_ = false;
 };
 

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include <zerocore/engine/flow/sums.hpp>
-#include <zerocore/engine/state/windows.hpp>
-#include <zerocore/engine/step/step_result.hpp>
+#include <zerocore/engine/state/scans.hpp>
+#include <zerocore/step_result.hpp>
 
 namespace zerocore::detail {
 
@@ -44,9 +44,9 @@ class GradientSummary {
         return;
       }
       own.largest = std::max(own.largest, largest(stats));
-      const double part = context_.policies.norm->measure({piece.param, piece.size, stats.squares * factor * factor,
+      const double term = context_.policies.norm->measure({piece.param, piece.size, stats.squares * factor * factor,
                                                            stats.magnitudes * factor, largest(stats) * factor});
-      own.partial_norm = context_.policies.norm->combine(own.partial_norm, part);
+      own.partial_norm = context_.policies.norm->combine(own.partial_norm, term);
     });
     return own;
   }
@@ -78,7 +78,9 @@ class GradientSummary {
     std::vector<ParamDiagnosis> params(context_.manifest.parameter_count());
     for_each_piece(
         chunks, unscale, [&](const Shard& shard, const Piece& piece, const GradientStats& stats, double factor) {
-          params[piece.param.index()] = {stats.squares * factor * factor, count_zeros(shard, piece), piece.size};
+          params[piece.param.index()] = {stats.squares * factor * factor,
+                                         count_zeros(context_, windows_, shard, piece, sums_.type_of(shard.index)),
+                                         piece.size};
         });
     const auto add = [](const ParamDiagnosis& a, const ParamDiagnosis& b) {
       return ParamDiagnosis{a.squares + b.squares, a.zeros + b.zeros, a.elements + b.elements};
@@ -108,20 +110,9 @@ class GradientSummary {
         const GradientStats stats =
             !shard.chunk.alone() || step_.given.contains(param) ? *sums_.stats(piece.param) : GradientStats{};
         if (step_.present.contains(param) || (stats.largest_bits != 0 && !progress_.frozen.contains(param)))
-          visit(shard, piece, stats, unscale * shard.chunk.holders->share);
+          visit(shard, piece, stats, unscale * shard.chunk.holders->rank_fraction);
       }
     }
-  }
-
-  /// As the update sees them: denormal floats, and so denormal bf16 values, are zeros.
-  std::int64_t count_zeros(const Shard& shard, const Piece& piece) {
-    std::int64_t zeros = 0;
-    windows_.read_sum(shard, sums_.type_of(shard.index), piece.in_shard, piece.size,
-                      [&](std::int64_t, std::span<const float> values) {
-                        for (const float value : values)
-                          zeros += (bit_cast<std::uint32_t>(value) & float_infinity) == 0 ? 1 : 0;
-                      });
-    return zeros;
   }
 
   Context& context_;

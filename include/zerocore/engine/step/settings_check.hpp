@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include <zerocore/engine/context.hpp>
-#include <zerocore/engine/state/step_state.hpp>
+#include <zerocore/engine/state/progress.hpp>
 
 // What the ranks must have in common, and what must hold of it.
 
@@ -31,7 +31,8 @@ ZEROCORE_DETAIL_RARE inline void add_step_settings(Fingerprint& fingerprint, Com
 
 ZEROCORE_DETAIL_RARE inline void check_step_settings(Composition& policies) {
   for (std::size_t group = 0; group < policies.update->group_count(); ++group) {
-    for (const Field& field : policies.update->group_fields(group)) require_within_limits(field, "group ", group);
+    for (const Field& field : policies.update->group_fields(group))
+      require_within_limits(field, "group " + std::to_string(group));
     policies.update->try_group(group, 1);
   }
   positive("the scaler's loss scale", policies.scaler->scale());

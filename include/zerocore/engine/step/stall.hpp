@@ -2,52 +2,44 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <functional>
-#include <span>
 #include <string>
 #include <vector>
 
-#include <zerocore/engine/state/windows.hpp>
-#include <zerocore/engine/step/step_result.hpp>
+#include <zerocore/engine/state/scans.hpp>
+#include <zerocore/step_result.hpp>
 
 namespace zerocore::detail {
-
-/// Calls `see(shard, parameter, offset in it, values)` on this rank's masters, a window at a time.
-inline void for_each_master(
-    Shards& shards, Windows& windows,
-    const std::function<void(const Shard&, ParamId, std::int64_t, std::span<const float>)>& see) {
-  std::vector<float> masters;
-  for (std::size_t chunk = 0; chunk < shards.size(); ++chunk) {
-    for (const Piece& piece : shards[chunk].pieces) {
-      for (std::int64_t at = 0; at < piece.size; at += Windows::size) {
-        masters.resize(to_size(std::min(Windows::size, piece.size - at)));
-        windows.read(shards[chunk], {}, piece.in_shard + at, masters);
-        see(shards[chunk], piece.param, piece.in_param + at, masters);
-      }
-    }
-  }
-}
 
 /// Describes the first weight, on any rank, that the model sees as infinite or NaN. It is empty if there is none.
 ZEROCORE_DETAIL_RARE inline std::string find_bad_weight(Context& context, Shards& shards, Windows& windows) {
   std::string found;
-  for_each_master(shards, windows, [&](const Shard& shard, ParamId param, std::int64_t first, auto masters) {
+  for (const Shard& shard : shards) {
     const DataType type = shard.chunk.type;
-    const auto bad = std::ranges::find_if(
-        masters, [&](float master) { return !is_finite(static_cast<double>(rounded_to(type, master))); });
-    if (!found.empty() || bad == masters.end()) return;
-    found = text("element ", first + (bad - masters.begin()), " of ", in_quotes(context.manifest.name(param)), " is ",
-                 *bad, ", outside ", name_of(type), "'s range");
-  });
+    const std::uint32_t overflows = type == DataType::f16    ? 0x477ff000
+                                    : type == DataType::bf16 ? 0x7f7f8000
+                                                             : float_infinity;
+    for (const Piece& piece : shard.pieces) {
+      const std::int64_t at = found.empty() ? find_master(context, windows, shard, piece, overflows) : piece.size;
+      if (at == piece.size) continue;
+      const std::int64_t first = at - at % element_alignment;
+      std::vector<float> masters(to_size(std::min(element_alignment, piece.size - first)));
+      windows.read(shard, {}, piece.in_shard + first, masters);
+      found = text("element ", piece.in_param + at, " of ", Quoted{context.manifest.name(piece.param)}, " is ",
+                   masters[to_size(at - first)], ", outside ", name_of(type), "'s range");
+    }
+  }
   return context.peers.first_text(found, {"check its weights"});
 }
 
 /// On all ranks. The trainable parameters that have an infinite or NaN master.
 ZEROCORE_DETAIL_RARE inline std::vector<ParamId> find_bad_masters(Context& context, Shards& shards, Windows& windows) {
   BitSet bad(context.manifest.parameter_count());
-  for_each_master(shards, windows, [&](const Shard& shard, ParamId param, std::int64_t, auto masters) {
-    if (shard.chunk.trainable && find_non_finite(masters) < masters.size()) bad.insert(param.index());
-  });
+  for (const Shard& shard : shards) {
+    for (const Piece& piece : shard.pieces) {
+      if (shard.chunk.trainable && find_master(context, windows, shard, piece, float_infinity) < piece.size)
+        bad.insert(piece.param.index());
+    }
+  }
   context.peers.unite(bad, {"check its weights"});
   return bad.list<ParamId>();
 }

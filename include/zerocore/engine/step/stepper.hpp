@@ -16,8 +16,8 @@
 
 namespace zerocore::detail {
 
-/// The parts of the engine that a step works on.
-struct StepParts {
+/// The components that a step works on.
+struct StepperInputs {
   Context& context;
   Shards& shards;
   Homes& homes;
@@ -32,12 +32,12 @@ struct StepParts {
   Executor& executor;
 };
 
-/// The step, in its two halves. The first measures the gradient and changes nothing that lasts. The second takes the
-/// ranks' verdict, hands it to the executor, and replaces the step's state.
-class Stepper : StepParts {
+/// The step, in its two halves. The first takes the gradient's norm and changes nothing that lasts. The second takes
+/// the ranks' verdict, hands it to the executor, and replaces the step's state.
+class Stepper : StepperInputs {
  public:
-  explicit Stepper(const StepParts& parts)
-      : StepParts(parts), summary_(context, shards, windows, sums, step, progress) {}
+  explicit Stepper(const StepperInputs& inputs)
+      : StepperInputs(inputs), summary_(context, shards, windows, sums, step, progress) {}
 
   [[nodiscard]] bool is_prepared() const { return prepared_.has_value(); }
   [[nodiscard]] const StepRecord& record() const { return prepared_->record; }
@@ -61,7 +61,7 @@ class Stepper : StepParts {
     const bool tallying =
         tally_on_arrival_ && (own & discard) == 0 && is_finite(prepared.unscale) && prepared.unscale > 0;
     const Agreement::Flags flags = agreement.rendezvous("step()", own, [&] {
-      const Arrival arrival{hash_of(settings(options.gradient_factor)),
+      const Arrival arrival{settings_hash(options.gradient_factor),
                             tallying ? tally(filled_chunks(), prepared.unscale) : GradientTotals{}};
       return Agreement::Payload{bit_cast<Words>(arrival), &step.present};
     });
@@ -71,14 +71,14 @@ class Stepper : StepParts {
     try {
       agreement.settle_edits();
       if ((flags & bad_masters) != 0) require_finite_again();
-      if ((flags & discard) == 0) measure(prepared, options, flags);
+      if ((flags & discard) == 0) complete_gradient(prepared, options, flags);
     } catch (const UsageError&) {
       refusal = std::current_exception();
     } catch (const TrainingStalled&) {
       refusal = std::current_exception();
     }
     prepared.tally.in_halves = (flags & may_veto) != 0;
-    if (Peers* others = context.connection->norm_peers.get())
+    if (std::optional<Peers>& others = context.connection.norm_peers)
       prepared.tally = summary_.merge(others->all_gather_one(prepared.tally, GradientSummary::awaiting));
 
     if (prepared.tally.discarded) {
@@ -104,6 +104,7 @@ class Stepper : StepParts {
     if (record.diagnosed) record.diagnoses = summary_.diagnose(prepared.chunks, prepared.unscale);
     if (record.diagnosed || !prepared.bad_weight.empty()) homes.require_sound();
     prepared_ = std::move(prepared);
+    context.life.enter(State::prepared);
     // Without a verdict to wait for, other ranks go on to the next step, and this one may have to serve their commits.
     if (!needs_verdict()) start_afresh();
   }
@@ -112,7 +113,7 @@ class Stepper : StepParts {
     const bool holds_sums = needs_verdict();
     if (holds_sums && prepared_->tally.in_halves) take_verdict(vetoing);
     Prepared prepared = std::move(*prepared_);
-    prepared_.reset();
+    leave_prepared();
     const StepOutcome outcome = prepared.record.outcome;
     bool finite = true;
     with_no_way_back([&] {
@@ -169,6 +170,11 @@ class Stepper : StepParts {
     std::string bad_weight{};
   };
 
+  void leave_prepared() {
+    prepared_.reset();
+    context.life.enter(State::at_rest);
+  }
+
   [[nodiscard]] Agreement::Flags flags_for(const StepOptions& options, bool discarding) const {
     return (discarding       ? discard
             : step.abandoned ? discard | unfinished
@@ -190,11 +196,13 @@ class Stepper : StepParts {
     if (!bad.empty()) throw explain_bad_update(context, bad);
   }
 
-  [[nodiscard]] std::function<void(Fingerprint&)> settings(double gradient_factor) const {
-    return [this, gradient_factor](Fingerprint& fingerprint) {
-      fingerprint.add({"the gradient factor is ", gradient_factor});
-      add_step_settings(fingerprint, context.policies, context.manifest, progress.frozen);
-    };
+  void add_settings(Fingerprint& fingerprint, double gradient_factor) const {
+    fingerprint.add({"the gradient factor is ", gradient_factor});
+    add_step_settings(fingerprint, context.policies, context.manifest, progress.frozen);
+  }
+
+  [[nodiscard]] std::uint64_t settings_hash(double gradient_factor) const {
+    return hash_of([&](Fingerprint& fingerprint) { add_settings(fingerprint, gradient_factor); });
   }
 
   static Arrival arrival_in(const Request& request) { return bit_cast<Arrival>(request.units); }
@@ -205,7 +213,7 @@ class Stepper : StepParts {
       return arrival_in(a).settings_hash != arrival_in(b).settings_hash;
     };
     if (std::ranges::adjacent_find(agreement.arrivals(), differ) != agreement.arrivals().end())
-      context.peers.require_same(settings(gradient_factor),
+      context.peers.require_same([&](Fingerprint& fingerprint) { add_settings(fingerprint, gradient_factor); },
                                  "Make each change on all ranks. This step's gradients were dropped");
     check_step_settings(context.policies);
     positive("the gradient factor", gradient_factor);
@@ -220,7 +228,8 @@ class Stepper : StepParts {
     }
   }
 
-  void measure(Prepared& prepared, const StepOptions& options, Agreement::Flags flags) {
+  /// Checks what the ranks have agreed on, and finishes the sums and the norm.
+  void complete_gradient(Prepared& prepared, const StepOptions& options, Agreement::Flags flags) {
     if ((flags & objected) != 0) refuse(step.refusal);
     require_settings(options.gradient_factor);
     agreement.unite(step.present);
@@ -265,7 +274,7 @@ class Stepper : StepParts {
     return chunks;
   }
 
-  /// Completes these sums, and gives this rank's part of the norm.
+  /// Completes these sums, and gives what this rank adds to the norm.
   GradientTotals tally(std::span<const std::size_t> chunks, double unscale) {
     sums.complete(chunks);
     GradientTotals own;
@@ -277,7 +286,7 @@ class Stepper : StepParts {
   ZEROCORE_DETAIL_RARE void take_verdict(bool vetoing) {
     const Agreement::Flags flags =
         agreement.rendezvous("the end of the step", (vetoing ? veto : 0) | (step.refusal.empty() ? 0 : objected),
-                             [&] { return Agreement::Payload{bit_cast<Words>(Arrival{hash_of(settings(1))})}; });
+                             [&] { return Agreement::Payload{bit_cast<Words>(Arrival{settings_hash(1)})}; });
     bool vetoed = (flags & veto) != 0;
     std::exception_ptr refusal;
     try {
@@ -291,12 +300,12 @@ class Stepper : StepParts {
       refusal = std::current_exception();
       vetoed = true;
     }
-    if (Peers* others = context.connection->norm_peers.get()) {
+    if (std::optional<Peers>& others = context.connection.norm_peers) {
       vetoed = std::ranges::max(others->all_gather_one(vetoed ? veto : 0, {"arrive at the end of the step"})) == veto;
     }
     if (vetoed) prepared_->record.outcome = StepOutcome::vetoed;
     if (!refusal) return;
-    prepared_.reset();
+    leave_prepared();
     start_afresh();
     std::rethrow_exception(refusal);
   }
@@ -313,12 +322,12 @@ class Stepper : StepParts {
       homes.require_sound();
       return true;
     }
-    enum : char { sound, bad, disk_failed };
-    char worst = homes.has_failed() ? disk_failed : executor.has_left_bad_masters() ? bad : sound;
+    enum { sound, bad, disk_failed };
+    int worst = homes.has_failed() ? disk_failed : executor.has_left_bad_masters() ? bad : sound;
     if (!replicated_ || homes.any_disk())
       worst = std::ranges::max(context.peers.all_gather_one(worst, {"end its update"}));
     if (worst == disk_failed) homes.require_sound();
-    if (Peers* others = context.connection->norm_peers.get())
+    if (std::optional<Peers>& others = context.connection.norm_peers)
       worst = std::ranges::max(others->all_gather_one(worst, {"end its update"}));
     return worst == sound;
   }

@@ -6,8 +6,8 @@
 #include <memory>
 #include <vector>
 
-#include <zerocore/engine/binding/matrix_work.hpp>
 #include <zerocore/engine/flow/weight_flow.hpp>
+#include <zerocore/engine/step/matrix_work.hpp>
 #include <zerocore/engine/step/updater.hpp>
 #include <zerocore/layout/matrix_schedule.hpp>
 
@@ -15,23 +15,23 @@ namespace zerocore::detail {
 
 /// Updates the chunks of MatrixRules, a wave at a time. Each rank computes the direction of its pieces and sends it to
 /// the matrices' owners. They transform the whole matrices, and send the result to every rank that holds a piece.
-class TransformPhase {
+class TransformPhase final : public MatrixPhase {
  public:
-  ZEROCORE_DETAIL_RARE TransformPhase(Context& context, Shards& shards, WeightFlow& weights)
+  ZEROCORE_DETAIL_RARE TransformPhase(Context& context, Shards& shards, WeightFlow& weights,
+                                      FunctionRef<std::unique_ptr<MatrixKernels>()> make_kernels)
       : context_(context),
         shards_(shards),
         weights_(weights),
-        schedules_(context.manifest, context.layout, context.formats,
-                   MatrixSchedule::Sizes::of(context.streams.accelerated(), context.settings.fp32_matrices,
-                                             context.settings.chunk_bytes)) {
-    if (schedules_.slots == 0) return;
-    kernels_ = context.policies.arithmetic->make_matrix_kernels();
+        schedules_({context.manifest, context.layout, context.formats,
+                    context.streams.accelerated() && !context.settings.fp32_matrices, context.settings.chunk_bytes}) {
+    if (schedules_.needs.slots == 0) return;
+    kernels_ = make_kernels();
     const auto reserve = [&](Memory memory, std::int64_t bytes) {
       return context.allocator.allocate(memory, MemoryKind::buffers, bytes, "the update rule's whole matrices");
     };
     const Memory device = context.streams.device_memory();
-    const MatrixSchedule::Needs& needs = schedules_.needs;
-    while (slots_.size() < schedules_.slots) {
+    const MatrixNeeds& needs = schedules_.needs;
+    while (std::ssize(slots_) < needs.slots) {
       slots_.push_back({reserve(device, needs.pieces), reserve(Memory::host, may_be_offloaded() ? needs.pieces : 0),
                         reserve(device, needs.matrices)});
     }
@@ -40,7 +40,7 @@ class TransformPhase {
   }
 
   /// On all ranks. While one wave is transformed, the next is on its way to its owners and the last on its way back.
-  void run(Updater& updater, const Decision& decision) {
+  void run(Updater& updater, const Decision& decision) override {
     for (const MatrixSchedule& schedule : schedules_.each) {
       schedule_ = &schedule;
       const std::size_t waves = schedule.waves().size(), lag = schedule.lag();
@@ -74,28 +74,28 @@ class TransformPhase {
   Slot& slot(std::size_t wave) { return slots_[wave % slots_.size()]; }
   [[nodiscard]] std::int64_t bytes(std::int64_t elements) const { return elements * bytes_of(schedule_->type()); }
 
-  std::vector<UpdatePart> parts_of(std::size_t wave, const BitSet& present) {
-    std::vector<UpdatePart> parts;
+  std::vector<UpdateTarget> targets_of(std::size_t wave, const BitSet& present) {
+    std::vector<UpdateTarget> targets;
     for (const Segment& segment : schedule_->waves()[wave].segments) {
       if (segment.own.size == 0 || !present.contains(segment.own.param.index())) continue;
       const std::size_t chunk = context_.layout.locate(segment.own.param).chunk;
       const Buffer& buffer = shards_[chunk].residence.behind_bus() ? slot(wave).pieces_on_host : slot(wave).pieces;
-      parts.push_back({chunk, {&segment.own, 1}, {}, {buffer, bytes(segment.staged)}, schedule_->type()});
+      targets.push_back({chunk, {&segment.own, 1}, {}, {buffer, bytes(segment.staged)}, schedule_->type()});
     }
-    return parts;
+    return targets;
   }
 
-  void cross_the_bus(std::size_t wave, const UpdatePart& part, bool up) {
-    if (!shards_[part.chunk].residence.behind_bus()) return;
-    const Place on_device{slot(wave).pieces, part.matrix.offset};
-    context_.copy(shards_[part.chunk].chunk, up ? on_device : part.matrix, up ? part.matrix : on_device,
-                  bytes(part.pieces.front().size));
+  void cross_the_bus(std::size_t wave, const UpdateTarget& target, bool up) {
+    if (!shards_[target.chunk].residence.behind_bus()) return;
+    const Place on_device{slot(wave).pieces, target.matrix.offset};
+    context_.copy(shards_[target.chunk].chunk, up ? on_device : target.matrix, up ? target.matrix : on_device,
+                  bytes(target.pieces.front().size));
   }
 
   void send_directions(std::size_t wave, Updater& updater, const BitSet& present) {
-    const std::vector<UpdatePart> parts = parts_of(wave, present);
-    updater.run(Phase::direction, parts);
-    for (const UpdatePart& part : parts) cross_the_bus(wave, part, true);
+    const std::vector<UpdateTarget> targets = targets_of(wave, present);
+    updater.run(Phase::direction, targets);
+    for (const UpdateTarget& target : targets) cross_the_bus(wave, target, true);
     exchange(wave, present, true);
   }
 
@@ -124,9 +124,9 @@ class TransformPhase {
 
   void apply(std::size_t wave, Updater& updater, const Decision& decision) {
     context_.transfers.finish(slot(wave).exchange);
-    const std::vector<UpdatePart> parts = parts_of(wave, decision.present);
-    for (const UpdatePart& part : parts) cross_the_bus(wave, part, false);
-    updater.run(Phase::apply, parts);
+    const std::vector<UpdateTarget> targets = targets_of(wave, decision.present);
+    for (const UpdateTarget& target : targets) cross_the_bus(wave, target, false);
+    updater.run(Phase::apply, targets);
     for (const std::size_t chunk : schedule_->waves()[wave].completed) {
       if (std::ranges::binary_search(decision.chunks, chunk)) weights_.all_gather(shards_[chunk]);
     }
@@ -145,7 +145,7 @@ class TransformPhase {
     for (const ScheduledMatrix& matrix : wave.matrices) {
       if (!present.contains(matrix.param.index())) continue;
       const Segment& segment = wave.segments[matrix.segment];
-      const Piece own = matrix.part_of(segment.own);
+      const Piece own = matrix.overlap(segment.own);
       const Place staged{buffers.pieces, bytes(segment.staged + own.in_param - segment.own.in_param)};
       if (matrix.owner != rank) {
         if (own.size > 0 && (!to_owners || schedule_->supplies(matrix)))
@@ -155,13 +155,13 @@ class TransformPhase {
       const int shards = context_.layout.chunk_of(matrix.param).shards;
       const int first = to_owners ? rank - rank % shards : 0, end = to_owners ? first + shards : holders.members();
       for (int holder = first; holder < end; ++holder) {
-        const Piece part = matrix.part_of(context_.layout.piece(matrix.param, holder % shards));
-        if (part.size == 0) continue;
-        const Place in_whole = whole + bytes(part.in_param - matrix.in_param);
+        const Piece piece = matrix.overlap(context_.layout.piece(matrix.param, holder % shards));
+        if (piece.size == 0) continue;
+        const Place in_whole = whole + bytes(piece.in_param - matrix.in_param);
         if (holder != rank) {
-          as_owner.push_back({holders.rank_of(0, holder), in_whole.data(), bytes(part.size)});
+          as_owner.push_back({holders.rank_of(0, holder), in_whole.data(), bytes(piece.size)});
         } else {
-          context_.streams.copy(to_owners ? in_whole : staged, to_owners ? staged : in_whole, bytes(part.size));
+          context_.streams.copy(to_owners ? in_whole : staged, to_owners ? staged : in_whole, bytes(piece.size));
         }
       }
       whole.offset += bytes(round_up(matrix.size(), element_alignment));

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <span>
 #include <vector>
 
 #include <zerocore/engine/flow/sums.hpp>
 #include <zerocore/engine/step/device_windows.hpp>
+#include <zerocore/function_ref.hpp>
 
 namespace zerocore::detail {
 
@@ -19,10 +19,10 @@ struct Decision {
 };
 
 /// Some pieces of one shard, for one phase of the update.
-struct UpdatePart {
+struct UpdateTarget {
   std::size_t chunk = 0;
   std::span<const Piece> pieces{};
-  Place stats{};   ///< For Phase::measure. See ShardUpdate.
+  Place stats{};   ///< For Phase::term_norms. See ShardUpdate.
   Place matrix{};  ///< Under a MatrixRule, where the direction of its one piece goes, and the result is found.
   DataType matrix_type = DataType::f32;
 };
@@ -40,64 +40,66 @@ class Updater {
         decision_(decision),
         windows_(context, shards.reserves().device_windows) {}
 
-  /// Gives a parameter's norms to a LayerwiseRule. It is asked in Phase::apply.
-  std::function<ParamNorms(ParamId)> norms_of;
+  /// The norms that LayerwiseRules are given in Phase::apply, and where each parameter's start.
+  std::vector<double> norms;
+  std::vector<std::size_t> first_norm;
 
-  /// Skips the parameters that have no gradient. A GPU takes all parts that it holds and that share their code in
-  /// one launch. `then` is called on each part in turn, once its work is queued or done.
-  void run(Phase phase, std::span<const UpdatePart> parts, const std::function<void(const UpdatePart&)>& then = {}) {
+  /// Skips the parameters that have no gradient. A GPU takes all targets that it holds and that have the same code in
+  /// one launch. `then` is called on each target in turn, once its work is queued or done.
+  void run(Phase phase, std::span<const UpdateTarget> targets, FunctionRef<void(const UpdateTarget&)> then = {}) {
     std::vector<const ChunkCode*> launched;
-    for (const UpdatePart& part : parts) {
-      if (!on_device(part) || std::ranges::count(launched, code(part)) > 0) continue;
-      launched.push_back(code(part));
+    for (const UpdateTarget& target : targets) {
+      if (!on_device(target) || std::ranges::count(launched, code(target)) > 0) continue;
+      launched.push_back(code(target));
       std::vector<Job> alike;
-      for (const UpdatePart& other : parts) {
-        if (on_device(other) && code(other) == code(part)) alike.push_back({other, Homes::whole(shards_[other.chunk])});
+      for (const UpdateTarget& other : targets) {
+        if (on_device(other) && code(other) == code(target))
+          alike.push_back({other, Homes::whole(shards_[other.chunk])});
       }
       launch(phase, alike, StreamRole::compute);
     }
-    for (const UpdatePart& part : parts) {
-      if (shards_[part.chunk].residence.windowed()) run_elsewhere(phase, part);
+    for (const UpdateTarget& target : targets) {
+      if (shards_[target.chunk].residence.windowed()) run_elsewhere(phase, target);
     }
-    for (const UpdatePart& part : parts) {
-      if (shards_[part.chunk].stream() == StreamRole::host) run_elsewhere(phase, part);
-      if (then) then(part);
+    for (const UpdateTarget& target : targets) {
+      if (shards_[target.chunk].stream() == StreamRole::host) run_elsewhere(phase, target);
+      if (then) then(target);
     }
   }
 
  private:
   struct Job {
-    const UpdatePart& part;
+    const UpdateTarget& target;
     Span span;
-    GradientStats* stats = part.stats.buffer ? reinterpret_cast<GradientStats*>(part.stats.data()) : nullptr;
+    GradientStats* stats = target.stats.buffer ? reinterpret_cast<GradientStats*>(target.stats.data()) : nullptr;
   };
 
-  [[nodiscard]] bool on_device(const UpdatePart& part) const {
-    return shards_[part.chunk].residence.memory == Memory::device;
+  [[nodiscard]] bool on_device(const UpdateTarget& target) const {
+    return shards_[target.chunk].residence.memory == Memory::device;
   }
-  [[nodiscard]] const ChunkCode* code(const UpdatePart& part) const {
-    return &context_.code(shards_[part.chunk].chunk);
+  [[nodiscard]] const ChunkCode* code(const UpdateTarget& target) const {
+    return &context_.code(shards_[target.chunk].chunk);
   }
   [[nodiscard]] bool has_gradient(const Piece& piece) const { return decision_.present.contains(piece.param.index()); }
 
   /// For a shard that lives on the host or the disk.
-  void run_elsewhere(Phase phase, const UpdatePart& part) {
-    std::span<const Piece> pieces = part.pieces;
+  void run_elsewhere(Phase phase, const UpdateTarget& target) {
+    std::span<const Piece> pieces = target.pieces;
     while (!pieces.empty() && !has_gradient(pieces.front())) pieces = pieces.subspan(1);
     while (!pieces.empty() && !has_gradient(pieces.back())) pieces = pieces.first(pieces.size() - 1);
     if (pieces.empty()) return;
 
-    const Shard& shard = shards_[part.chunk];
+    const Shard& shard = shards_[target.chunk];
     const auto work = [&](const Span& span) {
       const auto on = [&](StreamRole stream, const Job& job) { launch(phase, {&job, 1}, stream); };
       if (shard.residence.windowed()) {  // on a stream of the library's, where it does not queue behind the model
-        windows_.pass(span, decision_.sum_types[part.chunk], [&](const Span& copy) {
-          on(StreamRole::network, {part, copy});
+        windows_.pass(span, decision_.sum_types[target.chunk], [&](const Span& copy) {
+          on(StreamRole::network, {target, copy});
         });
-      } else if (phase == Phase::measure && shard.on_disk()) {
-        measure_page(part, span);
+      } else if (phase == Phase::term_norms && shard.on_disk()) {
+        add_page_norms(target, span);
       } else {
-        on(StreamRole::host, {part, span});
+        on(StreamRole::host, {target, span});
       }
       if (phase == Phase::apply) homes_.upload_weights(span);
     };
@@ -107,15 +109,15 @@ class Updater {
   }
 
   /// Adds one page's statistics to those of its pieces.
-  void measure_page(const UpdatePart& part, const Span& page) {
+  void add_page_norms(const UpdateTarget& target, const Span& page) {
     const std::size_t terms = context_.formats.rule_of(page.shard->chunk).norm_count;
-    std::vector<GradientStats> found(terms * part.pieces.size());
-    const Job job{part, page, found.data()};
-    launch(Phase::measure, {&job, 1}, StreamRole::host);
-    auto* total = reinterpret_cast<GradientStats*>(part.stats.data());
+    std::vector<GradientStats> found(terms * target.pieces.size());
+    const Job job{target, page, found.data()};
+    launch(Phase::term_norms, {&job, 1}, StreamRole::host);
+    auto* total = reinterpret_cast<GradientStats*>(target.stats.data());
     const GradientStats* next = found.data();
     for (std::size_t term = 0; term < terms; ++term) {
-      for (const Piece& piece : part.pieces) {
+      for (const Piece& piece : target.pieces) {
         if (!has_gradient(piece)) continue;
         if (piece.in_shard >= page.begin) *total = {};
         if (piece.in_shard < page.end && piece.in_shard + piece.size > page.begin) *total += *next++;
@@ -124,7 +126,7 @@ class Updater {
     }
   }
 
-  /// All the jobs share one ChunkCode.
+  /// All the jobs have one ChunkCode.
   void launch(Phase phase, std::span<const Job> jobs, StreamRole stream) {
     std::vector<Reporter::Scope> scopes;
     used_.clear();
@@ -132,7 +134,7 @@ class Updater {
     for (std::size_t i = 0; i < jobs.size(); ++i) {
       const std::array allocations = jobs[i].span.allocations();
       used_.insert(used_.end(), allocations.begin(), allocations.end());
-      used_.push_back(jobs[i].part.matrix.buffer.get());
+      used_.push_back(jobs[i].target.matrix.buffer.get());
       describe(phase, jobs[i], updates_[i]);
     }
     const UpdatePass pass{phase, updates_, decision_.factor, &sums_.non_finite_flag(),
@@ -143,44 +145,47 @@ class Updater {
                                              stream == StreamRole::host ? traffic(phase, job) : 0);
         if (scope) scopes.push_back(std::move(scope));
       }
-      code(jobs.front().part)->state->run(launch, pass);
+      code(jobs.front().target)->state->run(launch, pass);
     });
     if (stream == StreamRole::host) return;
-    // Each launch writes its own part of these, so none has to wait for another.
+    // Each launch writes its own entries of these, so none has to wait for another.
     context_.streams.note_last_work(stream, sums_.stats_allocation());
-    if (const Buffer& stats = jobs.front().part.stats.buffer) context_.streams.note_last_work(stream, *stats);
+    if (const Buffer& stats = jobs.front().target.stats.buffer) context_.streams.note_last_work(stream, *stats);
   }
 
   /// The bytes that a job reads and writes.
   [[nodiscard]] std::int64_t traffic(Phase phase, const Job& job) const {
     const std::int64_t count = job.span.end - job.span.begin;
-    return count * bytes_of(decision_.sum_types[job.part.chunk]) +
+    return count * bytes_of(decision_.sum_types[job.target.chunk]) +
            (phase == Phase::apply ? 2 : 1) * job.span.shard->state_bytes(count);
   }
 
   void describe(Phase phase, const Job& job, ShardUpdate& update) const {
-    const auto& [part, span, stats] = job;
+    const auto& [target, span, stats] = job;
     const Shard& shard = *span.shard;
     update.state = span.arrays();
     update.sum = span.data(Array::sum);
-    update.narrow = decision_.sum_types[part.chunk] != DataType::f32;
+    update.narrow = decision_.sum_types[target.chunk] != DataType::f32;
     update.average = shard.format.averages ? reinterpret_cast<float*>(span.average_at(span.origin).data()) : nullptr;
     update.stats = stats;
-    update.share = shard.chunk.holders->share;
-    update.matrix = {nullptr, part.matrix_type == DataType::bf16};
-    if (part.matrix.buffer)
-      update.matrix.data = part.matrix.data() + std::max<std::int64_t>(span.begin - part.pieces.front().in_shard, 0) *
-                                                    bytes_of(part.matrix_type);
+    update.rank_fraction = shard.chunk.holders->rank_fraction;
+    update.matrix = {nullptr, target.matrix_type == DataType::bf16};
+    if (target.matrix.buffer)
+      update.matrix.data =
+          target.matrix.data() +
+          std::max<std::int64_t>(span.begin - target.pieces.front().in_shard, 0) * bytes_of(target.matrix_type);
     update.rows.clear();
-    const bool needs_norms = phase == Phase::apply && context_.formats.rule_of(shard.chunk).norm_count > 0;
-    for_each_piece_in(part.pieces, span.begin, span.end, [&](const Piece& piece) {
+    const std::size_t terms = phase == Phase::apply ? context_.formats.rule_of(shard.chunk).norm_count : 0;
+    for_each_piece_in(target.pieces, span.begin, span.end, [&](const Piece& piece) {
       if (!has_gradient(piece)) return;
       const std::int64_t step = progress_.steps[piece.param.index()];
       const std::uint64_t key = shard.keys[context_.layout.locate(piece.param).in_list];
       update.rows.push_back(
           {piece.in_shard - job.span.origin, piece.size, context_.manifest.spec(piece.param).group, step,
            counter_of(key, step, shard.chunk.holders->own_part() * context_.layout.size(piece.param) + piece.in_param),
-           needs_norms ? norms_of(piece.param) : ParamNorms{}});
+           terms == 0 ? ParamNorms{}
+                      : ParamNorms{{&norms[first_norm[piece.param.index()]], terms},
+                                   context_.manifest.whole_size(piece.param)}});
     });
   }
 
@@ -193,6 +198,13 @@ class Updater {
   DeviceWindows windows_;
   std::vector<Allocation*> used_;
   std::vector<ShardUpdate> updates_;
+};
+
+/// Updates the chunks of MatrixRules, on all ranks.
+class MatrixPhase {
+ public:
+  virtual ~MatrixPhase() = default;
+  virtual void run(Updater& updater, const Decision& decision) = 0;
 };
 
 }  // namespace zerocore::detail

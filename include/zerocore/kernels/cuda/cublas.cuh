@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <utility>
 
+#include <zerocore/binding/matrix_phase.hpp>
 #include <zerocore/kernels/cuda/cuda_device.cuh>
-#include <zerocore/matrices/products.hpp>
 
 namespace zerocore::detail {
 
@@ -44,12 +44,12 @@ class Products<CudaDevice> {
 
  private:
   static int narrow(std::int64_t extent) {
-    if (!std::in_range<int>(extent)) throw Error(text("cuBLAS cannot multiply a matrix with a side of ", extent));
+    if (!std::in_range<int>(extent)) fail<Error>("cuBLAS cannot multiply a matrix with a side of ", extent);
     return static_cast<int>(extent);
   }
 
   static void check(cublasStatus_t status, const char* call) {
-    if (status != CUBLAS_STATUS_SUCCESS) throw Error(text(call, " failed: ", cublasGetStatusString(status)));
+    if (status != CUBLAS_STATUS_SUCCESS) fail<Error>(call, " failed: ", cublasGetStatusString(status));
   }
 
   int index_;

@@ -4,11 +4,14 @@
 #include <cstdint>
 #include <memory>
 
+#include <zerocore/binding/composition.hpp>
 #include <zerocore/device/compute_device.hpp>
+#include <zerocore/kernels/cuda/algorithms.cuh>
 #include <zerocore/kernels/cuda/cuda_events.hpp>
 #include <zerocore/kernels/cuda/launcher.cuh>
 #include <zerocore/kernels/kernel_launch.hpp>
 #include <zerocore/numeric/affinity.hpp>
+#include <zerocore/storage/fp32.hpp>
 
 namespace zerocore {
 
@@ -54,7 +57,7 @@ class CudaDevice {
   /// Creates the streams and the workspace. Copies that were made before this stay apart.
   DeviceQueue open() {
     const detail::OnDevice current(index_);
-    own_ = std::make_shared<Resources>(model_stream_);
+    own_ = std::make_shared<Resources>(model_stream_, index_);
     return {index_, cuda_stream(StreamRole::network)};
   }
 
@@ -114,10 +117,17 @@ class CudaDevice {
     launcher(stream).template run<Measured>(kernels.tasks());
   }
 
+  /// For the masters of a StateView.
+  template <class View>
+  detail::DeviceAlgorithms* algorithms(detail::Composition& owner) {
+    using Masters = detail::StateView<typename View::WeightType, typename View::MasterType, Fp32Moments>;
+    return owner.make<detail::gpu::ThrustAlgorithms<Masters>>(own_->algorithms);
+  }
+
  private:
   /// Every launch uses some buffer, and the engine has waited for all of those by the time that this is destroyed.
   struct Resources {
-    explicit Resources(cudaStream_t model) : on_compute(model) {}
+    Resources(cudaStream_t model, int device) : on_compute(model), algorithms(device) {}
 
     detail::CudaStream upload = detail::make_stream();
     detail::CudaStream download = detail::make_stream();
@@ -125,6 +135,7 @@ class CudaDevice {
     std::array<detail::CudaEvents, 4> events;
     detail::gpu::Launcher on_compute;
     detail::gpu::Launcher on_network{network.get()};
+    detail::gpu::ThrustRunner algorithms;
   };
 
   [[nodiscard]] bool is_per_thread() const {

@@ -20,15 +20,15 @@ inline bool cuda_succeeded(cudaError_t result) {
 }
 
 inline void check_cuda(cudaError_t result, const char* doing) {
-  if (!cuda_succeeded(result)) throw Error(text("CUDA failed while ", doing, ": ", cudaGetErrorString(result)));
+  if (!cuda_succeeded(result)) fail<Error>("CUDA failed while ", doing, ": ", cudaGetErrorString(result));
 }
 
 /// The calling thread's device. This is the first call to CUDA, so it is the one to meet a machine without a GPU.
 inline int current_cuda_device() {
   int count = 0, index = 0;
   if (const cudaError_t result = cudaGetDeviceCount(&count); !cuda_succeeded(result)) {
-    throw Error(text("there is no usable NVIDIA GPU (", cudaGetErrorString(result),
-                     "): install or update the driver, or train with HostDevice"));
+    fail<Error>("there is no usable NVIDIA GPU (", cudaGetErrorString(result),
+                "): install or update the driver, or train with HostDevice");
   }
   check_cuda(cudaGetDevice(&index), "finding the current device");
   return index;

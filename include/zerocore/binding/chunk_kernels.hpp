@@ -1,0 +1,170 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <zerocore/binding/arithmetic.hpp>
+#include <zerocore/binding/composition.hpp>
+#include <zerocore/binding/kernel_batch.hpp>
+#include <zerocore/kernels/rule_kernels.hpp>
+
+namespace zerocore::detail {
+
+template <class View>
+class BoundCodec final : public Codec {
+ public:
+  void decode(const StateArrays& state, StateField field, std::int64_t offset, std::span<float> out) override {
+    HostLoops::run_portably(CodecKernel<View>{{state}, field, nullptr, out.data()}, {offset, std::ssize(out)});
+  }
+  void encode(const StateArrays& state, StateField field, std::int64_t offset, std::span<const float> in) override {
+    HostLoops::run_portably(CodecKernel<View>{{state}, field, in.data(), nullptr}, {offset, std::ssize(in)});
+  }
+};
+
+/// `Gpu` is the accelerator that runs them, or void for the host.
+template <class Gpu, class Weight, class Sum>
+class BoundGradientKernels final : public GradientKernels {
+ public:
+  explicit BoundGradientKernels(Gpu* gpu = nullptr) : gpu_(gpu) {}
+
+  void add(Launch launch, std::span<const Addition> additions) override {
+    KernelBatch<Gpu, AddKernel<Weight>, true> batch(gpu_, launch);
+    for (const auto& [target, source, size, keep, stats] : additions) {
+      const bool non_temporal = launch.stream == StreamRole::host && is_worth_streaming(size * size_or_zero<Weight>);
+      const Row row{0, size};
+      batch.add({static_cast<const Weight*>(source), reinterpret_cast<Weight*>(target), keep, non_temporal}, {&row, 1},
+                stats);
+    }
+    batch.finish();
+  }
+
+  void sum(Launch launch, std::byte* sum, const Terms& terms, bool of_sums, bool keep, std::span<const Row> rows,
+           GradientStats* stats) override {
+    const bool non_temporal = launch.stream == StreamRole::host && !keep && !rows.empty() &&
+                              is_worth_streaming((rows.back().offset + rows.back().size) * size_or_zero<Sum>);
+    // NOLINTNEXTLINE(bugprone-branch-clone): they are the same only where the sum has the weights' type
+    of_sums ? run_measured(launch, SumKernel<Sum, Sum>(terms, sum, keep), rows, stats)
+            : run_measured(launch, SumKernel<Weight, Sum>(terms, sum, keep, non_temporal), rows, stats);
+  }
+
+  void measure(Launch launch, const std::byte* sum, bool narrow, std::span<const Row> rows,
+               GradientStats* stats) override {
+    // NOLINTNEXTLINE(bugprone-branch-clone): as above
+    narrow ? run_measured(launch, reader<Weight>(sum), rows, stats)
+           : run_measured(launch, reader<Sum>(sum), rows, stats);
+  }
+
+ private:
+  template <class T>
+  static AddKernel<T> reader(const std::byte* sum) {
+    return {reinterpret_cast<const T*>(sum), nullptr, false, false};
+  }
+
+  template <class Kernel>
+  void run_measured(Launch launch, const Kernel& kernel, std::span<const Row> rows, GradientStats* stats) {
+    KernelBatch<Gpu, Kernel, true> batch(gpu_, launch);
+    batch.add(kernel, rows, stats);
+    batch.finish();
+  }
+
+  Gpu* gpu_;
+};
+
+/// This is where policies compose: each kernel is compiled with its precision, storages and rule inlined.
+template <class Gpu, class View, class Rule>
+class BoundStateKernels final : public StateKernels {
+ public:
+  explicit BoundStateKernels(const BoundRule<Rule>& rule, Gpu* gpu = nullptr) : rule_(rule), gpu_(gpu) {}
+
+  void run(Launch launch, const UpdatePass& pass) override {
+    if (pass.phase == Phase::apply) return run_kernel<Update>(launch, pass);
+    if constexpr (MatrixRule<Rule>) {
+      run_kernel<DirectionKernel<View, Rule>>(launch, pass);
+    } else if constexpr (LayerwiseRule<Rule>) {
+      measure_terms(launch, pass, std::make_index_sequence<Rule::norm_count>());
+    }
+  }
+
+  void cast([[maybe_unused]] Launch launch, [[maybe_unused]] std::byte* weights,
+            [[maybe_unused]] const StateArrays& state, [[maybe_unused]] std::span<const Row> rows) override {
+    if constexpr (!keeps_weights<typename View::MasterType>) {
+      KernelBatch<Gpu, CastKernel<View, Weight>, false> batch(gpu_, launch);
+      batch.add({{state}, reinterpret_cast<Weight*>(weights)}, rows);
+      batch.finish();
+    }
+  }
+
+ private:
+  using Weight = typename View::WeightType;
+  using Update = UpdateKernel<View, Rule>;
+
+  template <std::size_t... Terms>
+  void measure_terms(Launch launch, const UpdatePass& pass, std::index_sequence<Terms...>) {
+    (run_kernel<TermKernel<View, Rule, Terms>, true>(launch, pass, Terms), ...);
+  }
+
+  /// `Kernel` is the UpdateKernel, or wraps it.
+  template <class Kernel, bool Measured = false>
+  void run_kernel(Launch launch, const UpdatePass& pass, std::size_t term = 0) {
+    KernelBatch<Gpu, Kernel, Measured> batch(gpu_, launch);
+    for (const ShardUpdate& shard : pass.shards) {
+      Update update{{shard.state},
+                    shard.sum,
+                    Multiplier::of(pass.factor * shard.rank_fraction),
+                    shard.narrow,
+                    pass.non_finite_flag,
+                    shard.average,
+                    pass.average_rate};
+      if constexpr (MatrixRule<Rule>) update.matrix = shard.matrix;
+      fill_table(shard.rows);
+      batch.add(Kernel{update}, table_, Measured ? shard.stats + term * table_.size() : nullptr);
+    }
+    batch.finish();
+  }
+
+  void fill_table(std::span<const UpdateRow> rows) {
+    table_.clear();
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      const UpdateRow& row = rows[i];
+      const bool as_before = i > 0 && rows[i - 1].group == row.group && rows[i - 1].step == row.step;
+      table_.push_back({row.offset, row.size,
+                        as_before ? table_.back().coefficients : rule_.prepare(to_size(row.group), row.step),
+                        row.counter});
+    }
+    if constexpr (LayerwiseRule<Rule>) {
+      for (std::size_t i = 0; i < rows.size(); ++i) {
+        if (!rows[i].norms.l2.empty()) rule_.rule().adjust(table_[i].coefficients, rows[i].norms);
+      }
+    }
+  }
+
+  const BoundRule<Rule>& rule_;
+  Gpu* gpu_;
+  std::vector<typename Update::Row> table_;
+};
+
+/// With a GPU, the host still works on the chunks that it holds.
+class OnEitherProcessor final : public StateKernels {
+ public:
+  OnEitherProcessor(StateKernels* host, StateKernels* gpu) : host_(host), gpu_(gpu) {}
+
+  void run(Launch launch, const UpdatePass& pass) override { on(launch).run(launch, pass); }
+  void cast(Launch launch, std::byte* weights, const StateArrays& state, std::span<const Row> rows) override {
+    on(launch).cast(launch, weights, state, rows);
+  }
+
+ private:
+  StateKernels& on(Launch launch) { return launch.stream == StreamRole::host ? *host_ : *gpu_; }
+
+  StateKernels* host_;
+  StateKernels* gpu_;
+};
+
+inline void add_gpu_kernels(Composition& owner, ChunkCode& code, GradientKernels* gradients, StateKernels* state) {
+  code.host_gradients = std::exchange(code.gradients, gradients);
+  code.state = owner.make<OnEitherProcessor>(code.state, state);
+}
+
+}  // namespace zerocore::detail

@@ -1,0 +1,58 @@
+// Defines what calls.hpp declares.
+#pragma once
+
+#include <zerocore/checkpoint/background_save.hpp>
+#include <zerocore/checkpoint/calls.hpp>
+#include <zerocore/checkpoint/export_weights.hpp>
+#include <zerocore/checkpoint/import_weights.hpp>
+#include <zerocore/checkpoint/load_newest.hpp>
+#include <zerocore/checkpoint/save.hpp>
+#include <zerocore/checkpoint/series.hpp>
+
+namespace zerocore {
+
+ZEROCORE_DETAIL_CHECKPOINTS std::vector<std::byte> read_user_data(const std::filesystem::path& folder, int rank) {
+  return detail::checkpoint::read_user_data(detail::checkpoint::real_disk(), folder, rank);
+}
+
+ZEROCORE_DETAIL_CHECKPOINTS std::optional<NewestLoad> load_newest(OptimizerBase& optimizer,
+                                                                  const std::filesystem::path& root,
+                                                                  const LoadOptions& options) {
+  return detail::checkpoint::load_newest(detail::core_of(optimizer), detail::checkpoint::real_disk(), root, options);
+}
+
+ZEROCORE_DETAIL_CHECKPOINTS std::vector<CheckpointInfo> list_checkpoints(const std::filesystem::path& root,
+                                                                         const ListOptions& options) {
+  return detail::checkpoint::list_checkpoints(detail::checkpoint::real_disk(), root, options.verify);
+}
+
+ZEROCORE_DETAIL_CHECKPOINTS std::optional<std::filesystem::path> newest_checkpoint(const std::filesystem::path& root) {
+  return detail::checkpoint::newest(detail::checkpoint::real_disk(), root);
+}
+
+ZEROCORE_DETAIL_CHECKPOINTS void keep_last_checkpoints(const std::filesystem::path& root, std::int64_t count) {
+  detail::checkpoint::keep_last(detail::checkpoint::real_disk(), root, count);
+}
+
+ZEROCORE_DETAIL_CHECKPOINTS void keep_last_checkpoints(OptimizerBase& optimizer, const std::filesystem::path& root,
+                                                       std::int64_t count) {
+  detail::Core& core = detail::core_of(optimizer);
+  const std::string call = detail::checkpoint::call_name("keep_last_checkpoints", root, detail::text(", ", count));
+  core.collectively(call, detail::Purpose::other, [&] {
+    core.peers().together("remove old checkpoints", [&] {
+      if (optimizer.rank() != 0) return;
+      const std::vector<std::int64_t>& own = core.progress().checkpoint_stamps;
+      detail::checkpoint::keep_last(detail::checkpoint::real_disk(), root, count,
+                                    own.empty() ? std::nullopt : std::optional(own.back()));
+    });
+  });
+}
+
+ZEROCORE_DETAIL_CHECKPOINTS std::vector<ParamSpec> list_weights(const std::filesystem::path& path) {
+  const detail::checkpoint::WeightFiles files(detail::checkpoint::real_disk(), path);
+  std::vector<ParamSpec> tensors;
+  for (const auto& [name, entry] : files.entries()) tensors.push_back({name, entry.tensor.shape});
+  return tensors;
+}
+
+}  // namespace zerocore
