@@ -43,8 +43,11 @@ quietly() {
 # configure NAME [CMAKE ARGUMENT...]: prepares the build folder $builds/NAME, at plain -O2 unless told otherwise. Only
 # AdamW gets kernels for the storages that round, which saves a minute of compiling.
 configure() {
+  local tools=()
+  if command -v ccache >/dev/null; then tools+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
+  if command -v mold >/dev/null; then tools+=(-DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=mold); fi
   quietly cmake -S "$root" -B "$builds/$1" -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE=-O2 \
-    -DZEROCORE_RUNTIME_LOSSY_RULES=adamw "${@:2}"
+    -DZEROCORE_RUNTIME_LOSSY_RULES=adamw "${tools[@]}" "${@:2}"
 }
 
 # build NAME [TARGET...]
@@ -72,6 +75,10 @@ python_with() {
   # Enough of zerocore::runtime for the tests, with ZEROCORE_EVERY_COMPOSITION off.
   few_kernels=("-DZEROCORE_RUNTIME_RULES=adamw;sgd")
 }
+
+# The build folders share their objects. Paths are made relative, so that a generated file is the same in each.
+export CCACHE_DIR=$builds/ccache CCACHE_BASEDIR=$builds CCACHE_NOHASHDIR=1 CCACHE_DEPEND=1
+export CCACHE_SLOPPINESS=include_file_ctime,include_file_mtime
 
 # Open MPI's settings for ranks that all run on this machine, possibly as root and on too few cores.
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1

@@ -14,7 +14,7 @@ common_flags="\
   --precision P    the type of weights and gradients: bf16, f16 or f32 (default: bf16)
   --master M       how masters are stored: split, f32, cast_on_gather, split24 or none
                    (default: split for bf16)
-  --moments M      how AdamW's moments are stored: f32, int8 or compact (default: f32)
+  --moments M      how AdamW's moments are stored: f32 or compact (default: f32)
   --seed N         for the first values, the batches and rounding (default: 0)
   --checkpoint DIR save there as it goes and on Ctrl-C or SIGTERM, and resume from there
   --log FILE       write a line of JSON for each step
@@ -66,8 +66,14 @@ need_example_packages() {
 prepare() {
   [[ -z ${ZEROCORE_EXAMPLE_PROGRAMS-} ]] || return 0
   need_example_packages
-  compgen -G "$programs/$1/$1*" >/dev/null || echo "Building the example, which takes a minute or two" >&2
-  [[ -f $builds/examples/build.ninja ]] || configure examples -DBUILD_TESTING=OFF -DZEROCORE_BUILD_EXAMPLES=ON
+  compgen -G "$programs/$1/$1*" >/dev/null || echo "Building the example, which takes about a minute" >&2
+  # Only the default kernels are built, until a run asks for any other.
+  local settings=(-DBUILD_TESTING=OFF -DZEROCORE_BUILD_EXAMPLES=ON -DZEROCORE_QUICK_BUILD=ON)
+  if [[ " ${flags[*]-}" =~ \ --(precision|master|moments|optimizer|config) ]]; then
+    configure examples "${settings[@]}" -DZEROCORE_RUNTIME_{PRECISIONS,MASTERS,MOMENTS,RULES}=
+  elif [[ ! -f $builds/examples/build.ninja ]]; then
+    configure examples "${settings[@]}" -DZEROCORE_RUNTIME_{PRECISIONS=bf16,MASTERS=split,MOMENTS=f32,RULES=adamw}
+  fi
   quietly build examples "${2:-$1}"
 }
 

@@ -1,5 +1,6 @@
 add_executable(gpt2 main.cpp)
 target_link_libraries(gpt2 PRIVATE example_common zerocore::mpi zerocore::trace zerocore::torch)
+target_compile_options(gpt2 PRIVATE $<$<BOOL:${ZEROCORE_QUICK_BUILD}>:-O0>)
 if(ZEROCORE_GPU)
   target_compile_definitions(gpt2 PRIVATE GPT2_WITH_CUDA)
   target_link_libraries(gpt2 PRIVATE CUDA::cudart)

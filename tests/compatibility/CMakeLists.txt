@@ -1,14 +1,10 @@
 # Programs that were written against a release, in a folder for each. They are never edited: when one fails, the library
 # has broken its promise.
-option(ZEROCORE_HEADERS_ONLY "Build them as they were written to be, without the compiled library" OFF)
 file(GLOB programs CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cpp)
-if(NOT ZEROCORE_HEADERS_ONLY) # which CI builds too, so one program is enough to try the compiled library
-  set(programs 1.0/training.cpp)
-endif()
 foreach(program IN LISTS programs)
   string(REGEX REPLACE "/(.*).cpp" "_\\1" name compatible_${program})
   add_executable(${name} ${program})
-  target_link_libraries(${name} PRIVATE zerocore::$<IF:$<BOOL:${ZEROCORE_HEADERS_ONLY}>,checkpoint,runtime>)
+  target_link_libraries(${name} PRIVATE zerocore::runtime)
   target_compile_options(${name} PRIVATE -O0)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()

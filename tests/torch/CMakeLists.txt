@@ -2,7 +2,10 @@ if(NOT ZEROCORE_TORCH)
   return()
 endif()
 
-zerocore_add_test(torch SOURCES training_test.cpp lifetime_test.cpp refusals_test.cpp habits_test.cpp programs_test.cpp
+# The models are tiny, and the arithmetic is in LibTorch's own libraries.
+add_compile_options($<$<BOOL:${ZEROCORE_QUICK_BUILD}>:-O0>)
+
+zerocore_add_test(torch LEVEL 0 SOURCES training_test.cpp lifetime_test.cpp refusals_test.cpp habits_test.cpp programs_test.cpp
                   LIBRARIES zerocore::torch)
 
 if(NOT ZEROCORE_BUILD_EXAMPLES)

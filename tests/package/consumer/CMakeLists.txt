@@ -21,6 +21,9 @@ if(COMPONENTS)
   add_subdirectory(common)
   add_subdirectory(gpt)
 
+  add_executable(quickstart ${QUICKSTART})
+  target_link_libraries(quickstart PRIVATE zerocore::core)
+
   # A framework installs a library of its own that links the compiled one.
   add_library(framework STATIC EXCLUDE_FROM_ALL core.cpp)
   target_link_libraries(framework PRIVATE zerocore::runtime)
