@@ -7,11 +7,11 @@ from pathlib import Path
 import torch
 from xxhash import xxh3_64_hexdigest
 
-from . import state_file, torch_file
+from . import archive, state_file, torch_file
 from .errors import reading, require
+from .regions import File
 from .state import Parameter, Run
-from .state_file import Verified
-from .tensors import Filled, Joined, Lazy, Stored, bytes_of
+from .tensors import Filled, Joined, Lazy, Stored, filling
 
 INDEX = "zerocore.index.json"
 FORMAT, VERSION = "zerocore-checkpoint", 1
@@ -29,13 +29,9 @@ def read_index(path: Path) -> dict:
     return index
 
 
-def read_buffers(user_data: Verified) -> dict[str, Lazy]:
+def read_buffers(user_data: Stored) -> dict[str, Lazy]:
     """Those of TorchModel::save_buffers. Any other user data means nothing to PyTorch."""
-    openings = [bytes_of(block.flatten()[:4]) for block in user_data.blocks()]  # which verifies all of it
-    if openings[:1] != [torch_file.ZIP_MAGIC]:
-        return {}
-    stored = user_data.stored
-    saved = torch_file.load(stored.path, range(stored.start, stored.start + stored.numel))
+    saved = torch_file.load(user_data.region) if archive.is_archive(user_data.region) else {}
     return {name: value for name, value in saved.items() if isinstance(value, Lazy)}
 
 
@@ -47,7 +43,7 @@ def load(folder: Path) -> Run:
         cut = any("parts" in entry for entry in index["parameters"].values())
         require(not cut, f"{folder} holds tensor-parallel parts: load it into a model without them, and save it again")
         paths = [folder / f"state-{index['stamp']}-{rank}.safetensors" for rank in range(len(index["file_bytes"]))]
-        files = [state_file.load(path) for path in paths]
+        files = [state_file.load(path, {"stamp": str(index["stamp"]), "rank": str(r)}) for r, path in enumerate(paths)]
 
         def join(field: str, name: str) -> Lazy:
             entry = index["parameters"][name]
@@ -68,7 +64,7 @@ def load(folder: Path) -> Run:
 
 
 def bytes_in(path: Path) -> Lazy:
-    return Stored(torch.uint8, (path.stat().st_size,), path, 0, (1,))
+    return filling(File(path))
 
 
 def save(run: Run, folder: Path, scratch: Path) -> None:

@@ -6,7 +6,8 @@ from typing import Any
 
 from . import torch_file
 from .errors import reading, require
-from .tensors import Tiled
+from .regions import File, Part
+from .tensors import Shape, Stored, Tiled
 from .unpickling import Unpickler, inert
 
 METADATA = ".metadata"
@@ -26,7 +27,15 @@ def load_item(folder: Path, place: dict) -> Any:  # noqa: ANN401
     require(Path(name).name == name, f"{folder / METADATA} names a file outside its folder: {name!r}")
     transforms = place.get("transform_descriptors")
     require(not transforms, f"{folder} was saved with the extensions {transforms}: save it without them")
-    return torch_file.load(folder / name, range(place["offset"], place["offset"] + place["length"]))
+    return torch_file.load(Part(File(folder / name), place["offset"], place["length"]))
+
+
+def tiled(shape: Shape, tiles: list[tuple[Shape, Stored]], folder: Path) -> Tiled:
+    """The metadata has no checksum, so it has to agree with the tiles, which have. Tiled finds gaps."""
+    axes = (axis for corner, tile in tiles if tile.numel for axis in zip(corner, tile.shape, shape, strict=True))
+    inside = all(0 <= at <= whole - size for at, size, whole in axes)
+    require(inside, f"{folder / METADATA} is damaged: a shard reaches outside its tensor of shape {list(shape)}")
+    return Tiled(tiles[0][1].dtype, shape, tiles)
 
 
 def with_lists(node: object) -> object:
@@ -53,5 +62,5 @@ def load(folder: Path) -> object:
             for parent in parents:
                 node = node.setdefault(parent, {})
             value = items[key][0][1]
-            node[leaf] = Tiled(value.dtype, entry.state["size"], items[key]) if entry.state else value
+            node[leaf] = tiled(entry.state["size"], items[key], folder) if entry.state else value
         return with_lists(tree)

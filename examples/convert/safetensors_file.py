@@ -1,12 +1,14 @@
 """The headers of safetensors files."""
 
 import json
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
 import torch
 
 from .errors import reading, require
+from .regions import File, Part
 from .tensors import Lazy, Stored, row_major
 
 TYPES = {
@@ -37,17 +39,17 @@ def read_opening(path: Path) -> bytes:
 def load(path: Path) -> dict[str, Stored]:
     """In the order of their data."""
     with reading(path):
-        opening, size = read_opening(path), path.stat().st_size
+        opening, file = read_opening(path), File(path)
         header = json.loads(opening[8:])
         header.pop("__metadata__", None)
         tensors = {}
         for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
             require(entry["dtype"] in TYPES, f"{name!r} in {path} has the unsupported type {entry['dtype']}")
             begin, end = (len(opening) + offset for offset in entry["data_offsets"])
-            shape = tuple(entry["shape"])
-            tensors[name] = tensor = Stored(TYPES[entry["dtype"]], shape, path, begin, row_major(shape))
-            fits = len(opening) <= begin <= end <= size and end - begin == tensor.numel * tensor.dtype.itemsize
+            dtype, shape = TYPES[entry["dtype"]], tuple(entry["shape"])
+            fits = len(opening) <= begin <= end <= file.size and end - begin == math.prod(shape) * dtype.itemsize
             require(fits, f"{path} is truncated or damaged: the data of {name!r} does not fit")
+            tensors[name] = Stored(dtype, shape, Part(file, begin, end - begin), 0, row_major(shape))
         return tensors
 
 

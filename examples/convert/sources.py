@@ -9,6 +9,7 @@ from . import dcp, safetensors_file, scalers, torch_file
 from .errors import reading, require, some
 from .options import Options, read_names
 from .positions import ADVICE
+from .regions import File
 from .state import Foreign
 from .tensors import Lazy, number
 
@@ -41,7 +42,7 @@ def load_tree(path: Path) -> Any:  # noqa: ANN401
             require(plain, f"{path} names something other than a file of weights in its folder")
             parts = {name: load_tree(path.parent / name) for name in set(places.values())}
             return {key: parts[name][key] for key, name in places.items()}
-    return safetensors_file.load(path) if path.suffix == ".safetensors" else torch_file.load(path)
+    return safetensors_file.load(path) if path.suffix == ".safetensors" else torch_file.load(File(path))
 
 
 def is_optimizer(node: dict) -> bool:

@@ -1,8 +1,9 @@
 """One rank's file of a zerocore checkpoint: safetensors, with a checksum for each 64 KiB."""
 
+import json
 from array import array
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -10,14 +11,8 @@ from xxhash import xxh3_64_intdigest
 
 from . import safetensors_file
 from .errors import require
+from .regions import CHECKED_BYTES, Checked, checksums
 from .tensors import Filled, Lazy, Stored, bytes_of
-
-CHECKED_BYTES = 65536
-
-
-def checksums(data: bytearray) -> list[int]:
-    view = memoryview(data)
-    return [xxh3_64_intdigest(view[at : at + CHECKED_BYTES]) for at in range(0, len(data), CHECKED_BYTES)]
 
 
 def checksum_count(tensor: Lazy) -> int:
@@ -28,32 +23,20 @@ def seal(opening: bytes, sums: array) -> int:
     return xxh3_64_intdigest(sums.tobytes(), seed=xxh3_64_intdigest(opening))
 
 
-@dataclass(frozen=True)
-class Verified(Lazy):
-    """Its blocks begin where checked ranges do, since it has one dimension."""
-
-    stored: Stored
-    sums: array
-
-    def blocks(self) -> Iterator[torch.Tensor]:
-        done = 0
-        for block in self.stored.blocks():
-            found = checksums(bytes_of(block))
-            expected = self.sums[done : (done := done + len(found))].tolist()
-            require(found == expected, f"{self.stored.path} is damaged: a checksum is wrong")
-            yield block
-
-
-def load(path: Path) -> dict[str, Verified]:
-    tensors = safetensors_file.load(path)
-    sums = array("Q", b"".join(map(bytes_of, tensors.pop("checksums").blocks())))
-    sealed = sums.pop() == seal(safetensors_file.read_opening(path), sums)
-    require(sealed, f"{path} is damaged: the checksum of its header is wrong")
-    verified, done = {}, 0
+def load(path: Path, metadata: dict[str, str]) -> dict[str, Stored]:
+    """The file must have this metadata."""
+    tensors, opening = safetensors_file.load(path), safetensors_file.read_opening(path)
+    damage = f"{path} is damaged: the checksum of its header is wrong"
+    require("checksums" in tensors, damage)
+    sums = array("Q", b"".join(tensors.pop("checksums").region.pieces()))
+    require(sums.pop() == seal(opening, sums), damage)
+    found = json.loads(opening[8:])["__metadata__"]
+    require(found.items() >= metadata.items(), f"{path} belongs to another checkpoint or rank")
+    done = 0
     for name, tensor in tensors.items():
         own = sums[done : (done := done + checksum_count(tensor))]
-        verified[name] = Verified(tensor.dtype, tensor.shape, tensor, own)
-    return verified
+        tensors[name] = replace(tensor, region=Checked(tensor.region, name, own))
+    return tensors
 
 
 def save(tensors: Mapping[str, Lazy], metadata: dict[str, str], path: Path) -> None:
@@ -69,8 +52,8 @@ def save(tensors: Mapping[str, Lazy], metadata: dict[str, str], path: Path) -> N
                 file.write(data := bytes_of(block.to(tensor.dtype)))
                 unchecked += data
                 whole = len(unchecked) - len(unchecked) % CHECKED_BYTES
-                sums.extend(checksums(unchecked[:whole]))
+                sums.extend(checksums(memoryview(unchecked)[:whole]))
                 unchecked = unchecked[whole:]
-            sums.extend(checksums(unchecked))
+            sums.extend(checksums(memoryview(unchecked)))
         sums.append(seal(opening, sums))
         file.write(sums)

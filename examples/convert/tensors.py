@@ -1,4 +1,4 @@
-"""Tensors that stay on disk. They are read with plain reads, since mapped pages would count as resident."""
+"""Tensors that stay on disk, and pass through memory in blocks."""
 
 import itertools
 import math
@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from .errors import Refusal, require
+from .regions import Region
 
 BLOCK_ELEMENTS = 1 << 20
 
@@ -65,11 +66,15 @@ class Filled(Lazy):
 
 @dataclass(frozen=True)
 class Stored(Lazy):
-    """A strided view of a file. Two are equal if they view the same bytes, as tied weights do."""
+    """A strided view of a region. Two are equal if they view the same bytes, as tied weights do."""
 
-    path: Path
-    start: int  # in bytes
+    region: Region
+    start: int  # in elements
     strides: Shape
+
+    @property
+    def path(self) -> Path:
+        return self.region.path
 
     def blocks(self) -> Iterator[torch.Tensor]:
         return map(self.read, boxes(self.shape))
@@ -80,18 +85,29 @@ class Stored(Lazy):
             cut = reaches.index(max(reaches))
             halves = box[cut][: len(box[cut]) // 2], box[cut][len(box[cut]) // 2 :]
             return torch.cat([self.read((*box[:cut], half, *box[cut + 1 :])) for half in halves], cut)
-        first = sum(axis.start * stride for axis, stride in zip(box, self.strides, strict=True))
-        data = bytearray((sum(reaches) + 1) * self.dtype.itemsize)
-        with self.path.open("rb") as file:
-            file.seek(self.start + first * self.dtype.itemsize)
-            require(file.readinto(data) == len(data), f"{self.path} is truncated")
+        first = self.start + sum(axis.start * stride for axis, stride in zip(box, self.strides, strict=True))
+        data = self.region.read(first * self.dtype.itemsize, (sum(reaches) + 1) * self.dtype.itemsize)
         view = torch.frombuffer(data, dtype=self.dtype).as_strided([len(axis) for axis in box], self.strides)
         return view.clone()  # a sparse view would keep all of `data` alive
 
     def flat_slice(self, first: int, count: int) -> "Stored":
         require(self.strides == row_major(self.shape) or self.numel <= 1, f"a partition in {self.path} is not flat")
         require(first + count <= self.numel or count == 0, f"a partition in {self.path} is too short")
-        return replace(self, shape=(count,), strides=(1,), start=self.start + first * self.dtype.itemsize)
+        return replace(self, shape=(count,), strides=(1,), start=self.start + first)
+
+
+def filling(region: Region, dtype: torch.dtype = torch.uint8) -> Stored:
+    return Stored(dtype, (region.size // dtype.itemsize,), region, 0, (1,))
+
+
+def stretch(flats: Sequence[Stored], first: int, count: int) -> list[Stored]:
+    """The pieces of a range of elements, in flat tensors that lie end to end."""
+    pieces = []
+    for flat in flats:
+        if (shared := min(first + count, flat.numel) - max(first, 0)) > 0:
+            pieces.append(flat.flat_slice(max(first, 0), shared))
+        first -= flat.numel
+    return pieces
 
 
 @dataclass(frozen=True)

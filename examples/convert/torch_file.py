@@ -12,8 +12,10 @@ from typing import IO, Any
 
 import torch
 
+from .archive import LOCAL_HEADER, Archive
 from .errors import reading, require
-from .tensors import Lazy, Shape, Stored, bytes_of, row_major
+from .regions import Region
+from .tensors import Lazy, Shape, Stored, bytes_of, filling, row_major
 from .unpickling import Inert, Unpickler
 
 STORAGES = {
@@ -30,8 +32,6 @@ STORAGES = {
     torch.uint8: "ByteStorage",
     torch.bool: "BoolStorage",
 }
-ZIP_MAGIC = b"PK\3\4"
-LOCAL_HEADER = struct.Struct("<26xHH")  # ends in the lengths of the name and the extra field, which precede the data
 ZIP64_FIELD_BYTES = 20
 ALIGNMENT = 64
 
@@ -41,8 +41,7 @@ def view(storage: Stored, offset: int, shape: Shape, strides: Shape, *rest: obje
     last = offset + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
     inside = min(offset, *shape, *strides, 0) == 0 and (last < storage.numel or 0 in shape)
     require(inside, f"{storage.path} is damaged: a tensor reaches outside its storage")
-    start = storage.start + offset * storage.dtype.itemsize
-    return Stored(storage.dtype, tuple(shape), storage.path, start, tuple(strides))
+    return Stored(storage.dtype, tuple(shape), storage.region, storage.start + offset, tuple(strides))
 
 
 def first(value: object, *_: object) -> object:
@@ -64,48 +63,22 @@ TENSORS: dict[str, object] = {
 }
 
 
-class Window(io.RawIOBase):
-    """A range of a file's bytes, as a file."""
-
-    def __init__(self, file: IO[bytes], span: range) -> None:
-        self.file, self.span = file, span
-        self.seek(0)
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        origin = (self.span.start, self.file.tell(), self.span.stop)[whence]
-        return self.file.seek(max(origin + offset, self.span.start)) - self.span.start
-
-    def read(self, size: int = -1) -> bytes:
-        left = max(self.span.stop - self.file.tell(), 0)
-        return self.file.read(left if size < 0 else min(size, left))
-
-
 class Loader(Unpickler):
-    def __init__(self, window: Window, path: Path, allowed: Mapping[str, object]) -> None:
-        self.window, self.archive = window, zipfile.ZipFile(window)
-        self.folder = self.archive.namelist()[0].partition("/")[0]
-        if order := self.archive.NameToInfo.get(f"{self.folder}/byteorder"):
-            require(self.archive.read(order) == b"little", f"{path} was saved on a big-endian machine")
-        super().__init__(io.BytesIO(self.archive.read(f"{self.folder}/data.pkl")), path, {**TENSORS, **allowed})
+    def __init__(self, region: Region, allowed: Mapping[str, object]) -> None:
+        self.archive = Archive(region)
+        if "byteorder" in self.archive.records:
+            require(self.archive.read("byteorder") == b"little", f"{region.path} was saved on a big-endian machine")
+        super().__init__(io.BytesIO(self.archive.read("data.pkl")), region.path, {**TENSORS, **allowed})
 
     def persistent_load(self, identity: tuple) -> Stored:
         _, dtype, key, _, _ = identity
-        record = self.archive.getinfo(f"{self.folder}/data/{key}")
-        require(record.compress_type == zipfile.ZIP_STORED, f"{self.path} was compressed after torch.save wrote it")
-        self.window.seek(record.header_offset)
-        skipped = sum(LOCAL_HEADER.unpack(self.window.read(LOCAL_HEADER.size)))
-        return Stored(dtype, (record.file_size // dtype.itemsize,), self.path, self.window.file.tell() + skipped, (1,))
+        return filling(self.archive.member(f"data/{key}"), dtype)
 
 
-def load(path: Path, span: range | None = None, allowed: Mapping[str, object] | None = None) -> Any:  # noqa: ANN401
-    """What torch.load gives for a file, or for that range of its bytes, with a Stored for each tensor."""
-    with reading(path), path.open("rb") as file:
-        window = Window(file, range(path.stat().st_size) if span is None else span)
-        require(window.read(4) == ZIP_MAGIC, f"{path} is not in the format that torch.save has used since PyTorch 1.6")
-        return Loader(window, path, allowed or {}).load()
+def load(region: Region, allowed: Mapping[str, object] | None = None) -> Any:  # noqa: ANN401
+    """What torch.load gives for these bytes, with a Stored for each tensor."""
+    with reading(region.path):
+        return Loader(region, allowed or {}).load()
 
 
 @dataclass

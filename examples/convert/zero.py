@@ -8,8 +8,9 @@ from pathlib import Path
 from . import scalers, torch_file
 from .errors import reading, require
 from .options import Names
+from .regions import File
 from .state import Foreign
-from .tensors import Joined, Lazy, Shape, Stored
+from .tensors import Joined, Lazy, Shape, Stored, stretch
 from .unpickling import inert
 
 OPTIMIZER_FILES = "*zero_pp_rank_*_optim_states.pt"
@@ -45,12 +46,7 @@ def cut_group(partitions: Sequence[Stored], shapes: dict[str, Shape], gaps: Sequ
     tensors: dict[str, Lazy] = {}
     position = 0
     for (name, shape), gap in zip(shapes.items(), gaps, strict=True):
-        parts, begin, end = [], position, position + math.prod(shape)
-        for partition in partitions:
-            if (count := min(end, partition.numel) - max(begin, 0)) > 0:
-                parts.append(partition.flat_slice(max(begin, 0), count))
-            begin, end = begin - partition.numel, end - partition.numel
-        tensors[name] = Joined(partitions[0].dtype, shape, parts)
+        tensors[name] = Joined(partitions[0].dtype, shape, stretch(partitions, position, math.prod(shape)))
         position += math.prod(shape) + gap
     padding = sum(partition.numel for partition in partitions) - position
     require(0 <= padding < 2 * len(partitions), f"the partitions in {partitions[0].path.parent} do not fit the model")
@@ -84,7 +80,7 @@ def configured_decay(config: dict) -> dict[str, bool]:
 def load_untrained(folder: Path, stage: int, ranks: int) -> tuple[dict, dict[str, Lazy]]:
     """Rank 0's file of the model, and the weights that it has. Those of trained parameters are not the masters."""
     prefixes = [f"zero_pp_rank_{rank}_" for rank in range(ranks)] if stage == 3 else [""]
-    models = [torch_file.load(folder / f"{prefix}mp_rank_00_model_states.pt", allowed=CLASSES) for prefix in prefixes]
+    models = [torch_file.load(File(folder / f"{prefix}mp_rank_00_model_states.pt"), CLASSES) for prefix in prefixes]
     weights = {name: value for name, value in models[0]["module"].items() if isinstance(value, Lazy)}
     if stage == 3:
         weights = {name: weights[name] for name in models[0]["buffer_names"] if name in weights}
@@ -95,7 +91,7 @@ def load_untrained(folder: Path, stage: int, ranks: int) -> tuple[dict, dict[str
 
 def load(folder: Path) -> Foreign:
     with reading(folder):
-        ranks = [torch_file.load(path, allowed=CLASSES)["optimizer_state_dict"] for path in optimizer_files(folder)]
+        ranks = [torch_file.load(File(path), CLASSES)["optimizer_state_dict"] for path in optimizer_files(folder)]
         first = ranks[0]
         counts = first["partition_count"] if isinstance(first["partition_count"], list) else [first["partition_count"]]
         require(set(counts) == {len(ranks)}, f"{folder} has files of {len(ranks)} ranks, but {max(counts)} partitions")
