@@ -7,14 +7,19 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from ml_dtypes import bfloat16
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 from xxhash import xxh3_64_intdigest
 
+try:
+    from ml_dtypes import bfloat16
+except ImportError:  # the converter's tests use read_checkpoint without it, on other types
+    bfloat16 = None
+
 SHAPES = {"wte": (301, 257), '層/"в"\\\n.😀': (3,), "scalar": (), "empty": (0, 4), "norm": (5,)}
 TYPES = {"f32": np.float32, "f16": np.float16, "bf16": bfloat16}
 BLOCK = 65536
+SAMPLES = Path(__file__).parent
 
 Tensors = dict[str, np.ndarray]
 
@@ -69,12 +74,30 @@ def read_state_file(path: Path) -> Tensors:
     return tensors
 
 
-def read_checkpoint(folder: Path, field: str) -> Tensors:
-    """Follows docs/checkpoint-format.md."""
+def read_index(folder: Path) -> dict:
     text = (folder / "zerocore.index.json").read_bytes()
+    assert text[:31] == b'{"checksum":"%016x",' % xxh3_64_intdigest(text[31:])
     index = json.loads(text)
-    assert (index["format"], index["version"]) == ("zerocore-checkpoint", 1)
-    assert int(index["checksum"], 16) == xxh3_64_intdigest(text[31:])
+    assert index["format"] == "zerocore-checkpoint" and index["version"] in (1, 2, 3)
+    if index["version"] == 1:
+        assert not any("parts" in entry for entry in index["parameters"].values())
+    if index["version"] == 3:
+        assert len(index["rules"]) == len(index["groups"])
+        assert all(rule is None or isinstance(rule, str) for rule in index["rules"])
+        assert all(0 <= run < 10**18 and 0 <= stamp < 10**18 for run, stamp in index["lineage"])
+        assert index["lineage"][-1][1] == index["stamp"]
+        assert 0 <= index.get("seed", 0) < 2**64
+        for entry in index["parameters"].values():
+            row, steps = 0, entry["steps"]
+            for later_row, later_steps in entry.get("later_rows", []):
+                assert row < later_row < entry["shape"][0] and 0 <= later_steps <= steps
+                row, steps = later_row, later_steps
+    return index
+
+
+def read_checkpoint(folder: Path, field: str) -> Tensors:
+    """Follows docs/checkpoint-format.md. It gives the parameters that have the field."""
+    index = read_index(folder)
     paths = [folder / f"state-{index['stamp']}-{rank}.safetensors" for rank in range(len(index["file_bytes"]))]
     assert [path.stat().st_size for path in paths] == index["file_bytes"]
     files = [read_state_file(path) for path in paths]
@@ -82,12 +105,36 @@ def read_checkpoint(folder: Path, field: str) -> Tensors:
     def join(name: str, entry: dict) -> np.ndarray:
         ranks = [first + stride * i for first, stride, count, _ in entry["runs"] for i in range(count)]
         slices = [np.empty(0, np.float32)] + [files[rank][f"{field}/{name}"] for rank in ranks]
-        return np.concatenate(slices).reshape(entry["shape"])
+        parts, run = entry.get("parts", (1, 1))
+        return np.concatenate(slices).reshape(parts, -1, run).swapaxes(0, 1).reshape(entry["shape"])
 
-    return {name: join(name, entry) for name, entry in index["parameters"].items()}
+    def has_field(entry: dict) -> bool:
+        kept = [*entry.get("moments", index["moments"]), *(["weight_average"] if index.get("average") else [])]
+        return field == "weight" or (entry["trainable"] and field in kept)
+
+    return {name: join(name, entry) for name, entry in index["parameters"].items() if has_field(entry)}
+
+
+def first_values(parameter: int, shape: tuple[int, ...]) -> np.ndarray:
+    """What Description::initial gives in tests/support/description.hpp."""
+    bits = np.uint64((parameter + 1) * 0x9E3779B97F4A7C15 % 2**64) + np.arange(math.prod(shape), dtype=np.uint64)
+    for _ in range(3):
+        bits = (bits ^ bits >> np.uint64(31)) * np.uint64(0xD6E8FEB86659FD93)
+    return ((bits >> np.uint64(40)).astype(np.float32) / np.float32(2**23) - np.float32(1)).reshape(shape)
+
+
+def read_samples() -> None:
+    """The values are those that the C++ tests expect of these checkpoints."""
+    weight = np.arange(512, dtype=np.float32).reshape(4, 128) / np.float32(199)
+    check_equal({"weight": read_checkpoint(SAMPLES / "version_1", "weight")["weight"]}, {"weight": weight})
+    found = read_checkpoint(SAMPLES / "version_2", "weight")
+    expected = {"wide": first_values(0, (12, 12)), "tall": first_values(1, (12, 12)), "gain": first_values(3, (7,))}
+    check_equal({name: found[name] for name in expected}, expected)
 
 
 def read(folder: Path) -> None:
+    read_samples()
+
     def exported(dtype: type) -> Tensors:
         tensors = model(9973, 7, dtype)
         return tensors | {"lm_head": tensors["wte"]}
