@@ -1,5 +1,6 @@
 """Picks the direction, and makes the result appear whole or not at all."""
 
+import math
 import os
 import tempfile
 from collections.abc import Iterator
@@ -8,12 +9,13 @@ from pathlib import Path
 
 import torch
 
-from . import checkpoint, exporting, importing, sources, torch_file, zero
+from . import checkpoint, exporting, finite, importing, index, runs, saved_rules, sources, torch_file, versions, zero
 from .errors import require
-from .options import Options, read_names
+from .losses import require_allowed
+from .options import Options
 
-TORCH_FLAGS = ["weights", "model_key", "optimizer_key", "in_order"]
-IMPORT_FLAGS = [*TORCH_FLAGS, "strip_prefix", "rule", "ignore_setting"]
+TORCH_FLAGS = ["weights", "model_key", "optimizer_key", "average_key", "in_order"]
+IMPORT_FLAGS = [*TORCH_FLAGS, "strip_prefix"]
 
 
 def sync(path: Path) -> None:
@@ -49,24 +51,57 @@ def refuse_flags(options: Options, flags: list[str], kind: str) -> None:
         require(not getattr(options, flag), f"--{flag.replace('_', '-')} does not apply to {kind}")
 
 
+def summary(saved: dict, what: str, options: Options) -> str:
+    elements = sum(math.prod(entry["shape"]) for entry in saved["parameters"].values())
+    scale = saved["policies"].get("Scaler", {}).get("scale")
+    sizes = f"{len(saved['parameters'])} parameters of {elements:,} elements in all"
+    return f"Wrote {options.destination}, {what}: {sizes}" + (f", at a loss scale of {float(scale):g}" if scale else "")
+
+
+def write_checkpoint(saved: checkpoint.Checkpoint, folder: Path, options: Options) -> list[str]:
+    version = options.format_version or index.VERSION
+    report = require_allowed(versions.losses(saved.index, version), f"format version {version}", options)
+    checkpoint.write(saved if options.allow_non_finite else finite.checkpoint(saved), version, folder)
+    return [*report, summary(saved.index, f"in format version {version}", options)]
+
+
+def read_checkpoint(options: Options) -> checkpoint.Checkpoint:
+    saved = checkpoint.read(options.source)
+    return checkpoint.Checkpoint(saved_rules.with_stated(saved.index, options), saved.files)
+
+
+def to_zerocore(options: Options) -> list[str]:
+    if folder := zero.tag_folder(options.source):
+        refuse_flags(options, TORCH_FLAGS, "a DeepSpeed folder")
+    run, report = importing.to_run(zero.load(folder, options) if folder else sources.load(options), options)
+    with staged(options.destination) as result:
+        return report + write_checkpoint(runs.to_checkpoint(run, result.parent), result, options)
+
+
+def to_version(options: Options) -> list[str]:
+    refuse_flags(options, [*IMPORT_FLAGS, "names", "ignore_setting"], "a change of --format-version")
+    saved = read_checkpoint(options)
+    report = [f"Read a zerocore checkpoint of format version {saved.index['version']}"]
+    if options.format_version == 1:
+        saved = versions.without_parts(saved)
+    with staged(options.destination) as result:
+        return report + write_checkpoint(saved, result, options)
+
+
+def to_pytorch(options: Options) -> list[str]:
+    refuse_flags(options, IMPORT_FLAGS, "a zerocore checkpoint")
+    saved = read_checkpoint(options)
+    state_dicts, report = exporting.to_state_dicts(saved, options)
+    with staged(options.destination) as result:
+        torch_file.save(state_dicts, result)
+    return [*report, summary(saved.index, "for torch.load", options)]
+
+
 def convert(options: Options) -> list[str]:
     """Returns the lines of a report."""
-    source, destination = options.source, options.destination
-    require(source.exists(), f"{source} does not exist")
-    require_absent(destination)
+    require(options.source.exists(), f"{options.source} does not exist")
+    require_absent(options.destination)
     torch.set_num_threads(1)  # blocks are too small to share out
-    if (source / checkpoint.INDEX).exists():
-        refuse_flags(options, IMPORT_FLAGS, "a zerocore checkpoint")
-        run = checkpoint.load(source)
-        saved, report = exporting.to_state_dicts(run, read_names(options.names))
-        with staged(destination) as result:
-            torch_file.save(saved, result)
-    else:
-        if folder := zero.tag_folder(source):
-            refuse_flags(options, TORCH_FLAGS, "a DeepSpeed folder")
-        run, report = importing.to_run(zero.load(folder) if folder else sources.load(options), options)
-        with staged(destination) as result:
-            checkpoint.save(run, result, result.parent)
-    elements = sum(parameter.weight.numel for parameter in run.parameters.values())
-    scale = f", at a loss scale of {run.scaler['scale']:g}" if "scale" in run.scaler else ""
-    return [*report, f"Wrote {destination}: {len(run.parameters)} parameters of {elements:,} elements in all{scale}"]
+    if not (options.source / index.NAME).exists():
+        return to_zerocore(options)
+    return to_version(options) if options.format_version else to_pytorch(options)

@@ -7,19 +7,11 @@ from typing import Any
 from . import torch_file
 from .errors import reading, require
 from .regions import File, Part
+from .stand_ins import StandIn
 from .tensors import Shape, Stored, Tiled
-from .unpickling import Unpickler, inert
+from .unpickling import Unpickler
 
 METADATA = ".metadata"
-CLASSES = {
-    **inert("torch.distributed.checkpoint.metadata", "Metadata", "MetadataIndex", "StorageMeta", "TensorProperties"),
-    **inert("torch.distributed.checkpoint.metadata", "TensorStorageMetadata", "BytesStorageMetadata"),
-    **inert("torch.distributed.checkpoint.metadata", "ChunkStorageMetadata", "_MEM_FORMAT_ENCODING"),
-    **inert("torch.distributed.checkpoint.filesystem", "_StorageInfo"),
-    **inert("torch.serialization", "_get_layout"),
-    **inert("pathlib", "PosixPath"),
-    **inert("pathlib._local", "PosixPath"),
-}
 
 
 def load_item(folder: Path, place: dict) -> Any:  # noqa: ANN401
@@ -50,7 +42,10 @@ def with_lists(node: object) -> object:
 def load(folder: Path) -> object:
     """The state dict that was saved, with whole tensors."""
     with reading(folder / METADATA), (folder / METADATA).open("rb") as file:
-        metadata = Unpickler(file, folder / METADATA, CLASSES).load().state
+        saved = Unpickler(file, {}).load()
+        expected = isinstance(saved, StandIn) and saved.kind.endswith(".Metadata")
+        require(expected, f"{folder / METADATA} is not a distributed checkpoint's metadata, but {saved!r:.80}")
+        metadata = saved.state
         items = defaultdict(list)
         for index, place in metadata["storage_data"].items():
             items[index.state["fqn"]].append((index.state.get("offset"), load_item(folder, place.state)))
@@ -62,5 +57,6 @@ def load(folder: Path) -> object:
             for parent in parents:
                 node = node.setdefault(parent, {})
             value = items[key][0][1]
-            node[leaf] = tiled(entry.state["size"], items[key], folder) if entry.state else value
+            is_tiled = entry.state and isinstance(value, Stored)
+            node[leaf] = tiled(entry.state["size"], items[key], folder) if is_tiled else value
         return with_lists(tree)

@@ -25,7 +25,7 @@ def reading(path: Path) -> Iterator[None]:
         raise Refusal(f"{path} is damaged, or has an unknown layout ({type(error).__name__}: {error})") from error
 
 
-def some(names: Iterable[object]) -> str:
+def some(names: Iterable[object], most: int = 4) -> str:
     """The first few, for a message."""
     quoted = [repr(name) for name in names]
-    return ", ".join(quoted[:4]) + (f" and {len(quoted) - 4} more" if len(quoted) > 4 else "")
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")

@@ -1,12 +1,14 @@
-"""Turns a run of zerocore's into the state dicts of a model, an optimizer and a GradScaler."""
+"""Turns a zerocore checkpoint into the state dicts of a model, an optimizer and a GradScaler."""
 
 import torch
 
-from . import positions, rules, scalers
+from . import finite, positions, rules, runs, saved_rules, scalers, versions
+from .checkpoint import Checkpoint
 from .errors import Refusal, require, some
-from .options import Names
-from .state import Parameter, Run
-from .tensors import Filled
+from .losses import require_allowed
+from .options import Names, Options, read_names
+from .state import AVERAGE, Parameter, Run
+from .tensors import Filled, Lazy
 
 
 def state_of(parameter: Parameter, rule: rules.Rule) -> dict:
@@ -32,34 +34,75 @@ def checked_groups(run: Run, given: list[list[str]] | None) -> list[list[str]]:
     return given
 
 
-def to_state_dicts(run: Run, names: Names) -> tuple[dict, list[str]]:
-    """What to save, and lines for the report."""
-    rule = next((rule for rule in rules.RULES if set(rule.moments) == set(run.moments)), None)
-    if rule is None:
-        raise Refusal(f"the checkpoint is not of AdamW, Adam, Sgd or Lion: its moments are {some(run.moments)}")
-    tied = names.tied or {}
+def checked_settings(run: Run, rule: rules.Rule, given: list[dict] | None, options: Options) -> list[dict]:
+    """load_state_dict replaces whole groups, so what the checkpoint lacks, such as fused, has to be in the file."""
+    if given is None:
+        return [{} for _ in run.groups]
+    require(len(given) == len(run.groups), f"the checkpoint has {len(run.groups)} groups, but {len(given)} settings")
+    theirs = rules.identify(given, options)
+    for name, fields, group in zip(run.rules, run.groups, given, strict=True):
+        [other] = rules.names_of(theirs, [group], None)
+        alike = theirs is rule and (None in (name, other) or name == other or not fields["weight_decay"])
+        require(alike, f"the checkpoint is of {name or rule.name}, and the optimizer of --names is {other or 'Adam'}")
+    return given
+
+
+def rename_tied(run: Run, tied: dict[str, str]) -> None:
     for alias, name in tied.items():
         if alias in run.parameters:
             require(name not in run.parameters, f"the checkpoint holds {alias!r} and {name!r} apart")
             run.parameters[name] = run.parameters.pop(alias)
         require(name in run.parameters, f"the checkpoint lacks {name!r}, to which {alias!r} is tied")
-    model = {name: parameter.weight for name, parameter in run.parameters.items()}
-    model |= {alias: model[name] for alias, name in tied.items()} | run.buffers
 
+
+def optimizer_of(run: Run, names: Names, options: Options) -> dict:
+    rule = rules.BY_NAME[run.rules[0] or "Adam"]
+    listed, settings = checked_groups(run, names.groups), checked_settings(run, rule, names.settings, options)
     state, groups, position = {}, [], 0
-    for fields, members in zip(run.groups, checked_groups(run, names.groups), strict=True):
+    for name, fields, others, members in zip(run.rules, run.groups, settings, listed, strict=True):
         keys = list(range(position, position := position + len(members)))
-        groups.append(rules.to_group(rule, fields) | {"params": keys, "param_names": members})
-        for key, name in zip(keys, members, strict=True):
-            if run.parameters[name].steps:
-                state[key] = state_of(run.parameters[name], rule)
+        groups.append(others | rules.to_group(name, fields) | {"params": keys, "param_names": members})
+        for key, member in zip(keys, members, strict=True):
+            if run.parameters[member].steps:
+                state[key] = state_of(run.parameters[member], rule)
+    return {"state": state, "param_groups": groups}
 
-    saved = {"model": model, "optimizer": {"state": state, "param_groups": groups}}
+
+def left_out(index: dict) -> list[str]:
+    """What PyTorch has no use for."""
+    carried = ("Scaler.scale", "Scaler.clean_steps") if "scale" in index["policies"].get("Scaler", {}) else ()
+    fields = [f"{slot}.{key}" for slot, values in index["policies"].items() for key, value in values.items() if value]
+    return [name for name in fields if name not in carried] + ["seed"] * ("seed" in index)
+
+
+def to_state_dicts(checkpoint: Checkpoint, options: Options) -> tuple[dict, list[str]]:
+    """What to save, and lines for the report."""
+    index, names = checkpoint.index, read_names(options.names)
+    rule_names, notes = saved_rules.for_pytorch(index)
+    notes += require_allowed(versions.later_rows(index), "torch.optim, with one step count for a parameter,", options)
+    run = runs.from_checkpoint(Checkpoint(index | {"rules": rule_names}, checkpoint.files))
+    run = run if options.allow_non_finite else finite.run(run)
+    rename_tied(run, tied := names.tied or {})
+
+    def model(weights: dict[str, Lazy]) -> dict[str, Lazy]:
+        return weights | {alias: weights[name] for alias, name in tied.items()} | run.buffers
+
+    saved: dict[str, object] = {"model": model({name: value.weight for name, value in run.parameters.items()})}
+    saved["optimizer"] = optimizer_of(run, names, options)
     if "scale" in run.scaler:
-        saved["scaler"] = scalers.to_grad_scaler(run.scaler)
-    report = [f"Read a zerocore checkpoint, to give the state dicts {some(saved)}"]
+        saved["scaler"] = scalers.to_grad_scaler(run.scaler, names.scaler)
+    if "clean_steps" in run.scaler and not names.scaler:
+        notes.append("The scaler has GradScaler's default interval and factors. --names can give others")
     if run.has_average:
-        report.append("Left out: the moving average of the weights. use_average() and export_weights() give that")
-    if frozen := [name for name, parameter in run.parameters.items() if parameter.frozen]:
-        report.append(f"Frozen, so turn off their requires_grad: {some(frozen)}")
-    return saved, report
+        saved[AVERAGE] = model({name: value.average or value.weight for name, value in run.parameters.items()})
+    if run.user_data:
+        saved["user_data"] = list(run.user_data)
+
+    lists = {
+        "Frozen, so turn off their requires_grad": [name for name, value in run.parameters.items() if value.frozen],
+        "Left out": left_out(index),
+    }
+    notes += [f"{label}: {some(entries, 100)}" for label, entries in lists.items() if entries]
+    # Adam follows each group's decoupled_weight_decay, and AdamW overrides it.
+    optimizer = rules.PYTORCH_CLASSES["Adam" if "Adam" in rule_names else rule_names[0]]
+    return saved, [f"Read a zerocore checkpoint, to give {some(saved, 5)}", *notes, f"Resume it with {optimizer}"]

@@ -8,6 +8,7 @@ from xxhash import xxh3_128
 from . import positions, rules
 from .errors import require, some
 from .options import Names, Options, read_names
+from .stand_ins import require_plain
 from .state import Foreign, Parameter, Run
 from .tensors import Filled, Lazy, Stored, bytes_of, number
 
@@ -79,8 +80,22 @@ def trained_parameter(name: str, weight: Lazy, group: int, state: dict, rule: ru
     return Parameter(weight, True, group, int(steps), moments)
 
 
+def add_averages(parameters: dict[str, Parameter], saved: dict[str, Lazy], tied: dict[str, str], prefix: str) -> None:
+    """AveragedModel puts "module." before each name."""
+    found = {name.removeprefix("module.").removeprefix(prefix): tensor for name, tensor in saved.items()}
+    found |= {name.removeprefix(prefix): tensor for name, tensor in saved.items()}
+    found = {tied[name]: tensor for name, tensor in found.items() if name in tied} | found
+    for name, parameter in parameters.items():
+        if parameter.trainable:
+            require(name in found, f"the moving average lacks {name!r}: it has {some(saved)}")
+            fits = found[name].shape == parameter.weight.shape and found[name].dtype in WEIGHT_TYPES
+            require(fits, f"the moving average of {name!r} is {found[name].dtype} of shape {list(found[name].shape)}")
+            parameter.average = found[name]
+
+
 def to_run(foreign: Foreign, options: Options) -> tuple[Run, list[str]]:
     """The run, and lines for the report."""
+    require_plain(foreign.state, "the optimizer's state")
     rule, names = rules.identify(foreign.groups, options), known_names(foreign, options)
     tensors = {name.removeprefix(options.strip_prefix): tensor for name, tensor in foreign.weights.items()}
     require(len(tensors) == len(foreign.weights), "two names are the same after --strip-prefix")
@@ -116,12 +131,24 @@ def to_run(foreign: Foreign, options: Options) -> tuple[Run, list[str]]:
     for name, parameter in parameters.items():
         require(parameter.weight.dtype in WEIGHT_TYPES, f"{name!r} is {parameter.weight.dtype}, and masters are fp32")
 
+    if foreign.average is not None:
+        add_averages(parameters, foreign.average, tied, options.strip_prefix)
+
     lists = {
         "Untrainable, being in no group": untrained,
         "Tied": [f"{alias} = {name}" for alias, name in tied.items()],
         "Buffers, saved as rank 0's user data": buffers,
     }
     report = [f"Read {foreign.origin}", *(f"{label}: {some(entries)}" for label, entries in lists.items() if entries)]
-    report.append(f"Resume it with {rules.policy_name(rule, foreign.groups, options.rule)}")
+    if foreign.left_out:
+        report.append(f"Left out: {some(foreign.left_out, 100)}")
+    if unused := rules.unused_settings(rule, foreign.groups):
+        report.append(f"Left out of the groups: {'; '.join(unused)}")
+    rule_names = rules.names_of(rule, foreign.groups, options.rule)
+    report.append(f"Resume it with {rules.policy_name(rule_names)}")
+    if scaling := ", ".join(f".{key} = {value:.15g}" for key, value in foreign.scaler.options.items()):
+        report.append(f"Its loss scale follows zc::DynamicScale({{{scaling}}})")
+    if foreign.average is not None:
+        report.append("It has a moving average of the weights, so set Options::average_decay")
     settings = [rules.to_fields(rule, group) for group in foreign.groups]
-    return Run(list(rule.moments), settings, parameters, foreign.scaler, buffers), report
+    return Run(rule_names, list(rule.moments), settings, parameters, foreign.scaler.fields, buffers), report

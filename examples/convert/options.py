@@ -1,7 +1,7 @@
 """What the user says: the flags, and the file of --names."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .errors import reading, require
@@ -16,27 +16,34 @@ class Options:
     weights: Path | None
     model_key: str | None
     optimizer_key: str | None
+    average_key: str | None
     strip_prefix: str
     rule: str | None
     ignore_setting: list[str]
+    format_version: int | None
+    allow_loss: list[str]
+    allow_non_finite: bool
 
 
 @dataclass
 class Names:
-    """The facts about a model that a state dict leaves out. None means unknown."""
+    """The facts about a PyTorch run that a state dict or a checkpoint leaves out. None means unknown."""
 
     groups: list[list[str]] | None = None
     tied: dict[str, str] | None = None  # from an alias to the parameter's first name
     buffers: list[str] | None = None
+    settings: list[dict] | None = None  # each group's, as the optimizer that will load the result has them
+    scaler: dict | None = None  # the state dict of the GradScaler that will
 
     def without_prefix(self, prefix: str) -> "Names":
         def strip(names: list[str]) -> list[str]:
             return [name.removeprefix(prefix) for name in names]
 
-        return Names(
-            self.groups and [strip(group) for group in self.groups],
-            self.tied and {alias.removeprefix(prefix): name.removeprefix(prefix) for alias, name in self.tied.items()},
-            self.buffers and strip(self.buffers),
+        return replace(
+            self,
+            groups=self.groups and [strip(group) for group in self.groups],
+            tied=self.tied and dict(zip(strip(list(self.tied)), strip(list(self.tied.values())), strict=True)),
+            buffers=self.buffers and strip(self.buffers),
         )
 
 
@@ -50,4 +57,6 @@ def read_names(path: Path | None) -> Names:
             all(isinstance(entries, list) and all(isinstance(name, str) for name in entries) for entries in lists),
             f'{path} must be like {{"groups": [[NAME, ...], ...], "tied": {{ALIAS: NAME}}, "buffers": [NAME, ...]}}',
         )
+        objects = all(isinstance(entry, dict) for entry in [*(names.settings or []), names.scaler or {}])
+        require(objects, f'in {path}, "settings" must be a list of objects, and "scaler" an object')
         return names

@@ -43,7 +43,9 @@ class File(Region):
 
 class Part(Region):
     def __init__(self, whole: Region, start: int, size: int) -> None:
-        require(0 <= start <= start + size <= whole.size, f"{whole.path} is damaged or truncated: its data does not fit")
+        require(
+            0 <= start <= start + size <= whole.size, f"{whole.path} is damaged or truncated: its data does not fit"
+        )
         super().__init__(whole.path, size)
         self.whole, self.start = whole, start
 

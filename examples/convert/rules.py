@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from .errors import Refusal, require, some
 from .options import Options
+from .stand_ins import require_plain
 from .state import Fields
-from .tensors import number
+from .tensors import Lazy, number
 
 
 @dataclass(frozen=True)
@@ -15,11 +16,24 @@ class Rule:
     moments: tuple[str, ...]
     settings: tuple[str, ...]  # as torch.optim names them
 
+    @property
+    def fields(self) -> set[str]:
+        """The settings, as zerocore names them."""
+        return {name for key in self.settings for name in (("beta1", "beta2") if key == "betas" else (key,))}
+
 
 ADAM = Rule("Adam", ("exp_avg", "exp_avg_sq"), ("lr", "betas", "eps", "weight_decay"))
 SGD = Rule("Sgd", ("momentum_buffer",), ("lr", "momentum", "dampening", "nesterov", "weight_decay"))
 LION = Rule("Lion", ("exp_avg",), ("lr", "betas", "weight_decay"))
 RULES = [ADAM, SGD, LION]
+BY_NAME = {"AdamW": ADAM, "Adam": ADAM, "Sgd": SGD, "Lion": LION}
+PYTORCH_CLASSES = {
+    "AdamW": "torch.optim.AdamW",
+    "Adam": "torch.optim.Adam",
+    "Sgd": "torch.optim.SGD",
+    "Lion": "a Lion like lion-pytorch's",
+    None: "torch.optim.AdamW or torch.optim.Adam, as the run did",
+}
 
 # Switches that change the update, each with the only value that zerocore's rules have.
 SWITCHES = {"amsgrad": False, "maximize": False, "bias_correction": True, "caution": False}
@@ -40,7 +54,9 @@ def identify(groups: list[dict], options: Options) -> Rule:
         raise Refusal(
             f"the optimizer is not AdamW, Adam, SGD or Lion: its settings are {some(sorted(keys - HARMLESS))}"
         )
-    for group in groups:
+    for index, group in enumerate(groups):
+        needed = group.keys() & {"params", "param_names", "decoupled_weight_decay", *rule.settings, *SWITCHES}
+        require_plain({key: group[key] for key in sorted(needed)}, f"the optimizer's param_groups[{index}]")
         for key, only in SWITCHES.items():
             require(group.get(key, only) == only, f"the optimizer has {key}={group.get(key)}, which zerocore lacks")
     unknown = sorted(keys - {*rule.settings, *SWITCHES, *HARMLESS, *options.ignore_setting})
@@ -50,7 +66,7 @@ def identify(groups: list[dict], options: Options) -> Rule:
         "If its update does not use one, pass --ignore-setting for it",
     )
     if options.rule:
-        require(options.rule.startswith(rule.name), f"the optimizer has {rule.name}'s settings, not {options.rule}'s")
+        require(BY_NAME.get(options.rule) is rule, f"the optimizer has {rule.name}'s settings, not {options.rule}'s")
     elif rule is ADAM:
         require(
             keys & {"amsgrad", "bias_correction"},
@@ -60,16 +76,42 @@ def identify(groups: list[dict], options: Options) -> Rule:
     return rule
 
 
-def policy_name(rule: Rule, groups: list[dict], asked: str | None) -> str:
-    """What the resuming program has to use. Adam and AdamW load each other's checkpoints."""
+def names_of(rule: Rule, groups: list[dict], asked: str | None) -> list[str | None]:
+    """Each group's rule. None stands for AdamW or Adam, which PyTorch's older files do not tell apart."""
     if rule is not ADAM:
-        return f"zc::{rule.name}"
-    decaying = [group for group in groups if number(group["weight_decay"])] or groups[:1]
-    kinds = {group.get("decoupled_weight_decay") for group in decaying}
-    require(len(kinds) == 1, "the groups differ in decoupled_weight_decay, and an optimizer of zerocore has one rule")
-    saved = {True: "AdamW", False: "Adam", None: asked}[kinds.pop()]
-    require(asked in (None, saved), f"the optimizer is {saved}, not {asked}")
-    return f"zc::{saved}" if saved else "zc::AdamW or zc::Adam, as the run did: the files do not say which"
+        return [rule.name] * len(groups)
+    saved = [{True: "AdamW", False: "Adam", None: asked}[group.get("decoupled_weight_decay")] for group in groups]
+    # Without decay the two are alike, so such a group follows the others.
+    decaying = {name for name, group in zip(saved, groups, strict=True) if number(group["weight_decay"])} or {saved[0]}
+    found = " and ".join(sorted(map(str, decaying)))
+    require(asked is None or decaying == {asked}, f"the optimizer is {found}, not {asked}")
+    return saved if len(decaying) > 1 else [decaying.pop()] * len(groups)
+
+
+def policy_name(names: list[str | None]) -> str:
+    """What the resuming program has to use."""
+    if None in names:
+        return "zc::AdamW or zc::Adam, as the run did: the files do not say which, and --rule can"
+    policies = [f"zc::{name}" for name in names]
+    each = f"zc::PerGroup<zc::AdamW, zc::Adam>, with the groups {', '.join(policies)}"
+    return policies[0] if len(set(names)) == 1 else each
+
+
+def unused_settings(rule: Rule, groups: list[dict]) -> list[str]:
+    """Those that say something, with each group's value. A schedule needs some, such as initial_lr."""
+    used = {"params", "param_names", "step", "decoupled_weight_decay", *rule.settings, *SWITCHES}
+    keys = dict.fromkeys(key for group in groups for key, value in group.items() if key not in used and is_set(value))
+    return [f"{key} = {some(shown(group.get(key)) for group in groups)}" for key in keys]
+
+
+def is_set(value: object) -> bool:
+    return value is not None and value is not False
+
+
+def shown(value: object) -> object:
+    if isinstance(value, Lazy):
+        return number(value) if value.numel == 1 else "a tensor"
+    return value if isinstance(value, float | int | str | None) else "an object"
 
 
 def to_fields(rule: Rule, group: dict) -> Fields:
@@ -83,10 +125,12 @@ def to_fields(rule: Rule, group: dict) -> Fields:
     return fields
 
 
-def to_group(rule: Rule, fields: Fields) -> dict:
-    """It leaves out decoupled_weight_decay, so the class that loads it decides, as the policy does here."""
+def to_group(name: str | None, fields: Fields) -> dict:
+    """With no name it leaves out decoupled_weight_decay, so that the class that loads it decides."""
     group: dict = dict(fields)
     if "beta1" in group:
         group["betas"] = group.pop("beta1"), group.pop("beta2")
-    require(group.keys() == set(rule.settings), f"the checkpoint is of a rule with other settings: {some(fields)}")
-    return group | {ADAM: {"amsgrad": False, "maximize": False}, SGD: {"maximize": False}, LION: {}}[rule]
+    if name in ("AdamW", "Adam"):
+        group["decoupled_weight_decay"] = name == "AdamW"
+    switches = {ADAM: {"amsgrad": False, "maximize": False}, SGD: {"maximize": False}, LION: {}}
+    return group | switches[BY_NAME[name or "Adam"]]

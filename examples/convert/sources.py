@@ -1,17 +1,20 @@
-"""Finds the model, the optimizer and the loss scaler in what PyTorch or Hugging Face saved."""
+"""Reads a run from the files that PyTorch or Hugging Face saved."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from . import dcp, safetensors_file, scalers, torch_file
+from . import dcp, model_state, safetensors_file, scalers, torch_file
 from .errors import reading, require, some
+from .finding import find_average, find_model, find_optimizer, find_scaler
 from .options import Options, read_names
 from .positions import ADVICE
 from .regions import File
 from .state import Foreign
 from .tensors import Lazy, number
+from .trees import children, left_out
 
 OPTIMIZER_FILES = ["optimizer.pt", "optimizer.bin"]
 WEIGHT_FILES = [
@@ -20,7 +23,7 @@ WEIGHT_FILES = [
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 ]
-MODEL_KEYS = {"model", "module", "net", "state_dict", "model_state", "model_state_dict"}
+OPTIMIZER_KEY = re.compile(r"(state|param_groups)($|\.)")
 
 
 def file_in(path: Path, usual_names: list[str], otherwise: str) -> Path:
@@ -45,37 +48,6 @@ def load_tree(path: Path) -> Any:  # noqa: ANN401
     return safetensors_file.load(path) if path.suffix == ".safetensors" else torch_file.load(File(path))
 
 
-def is_optimizer(node: dict) -> bool:
-    return any(str(key).partition(".")[0] == "param_groups" for key in node)
-
-
-def dicts_in(node: object, key: str = "") -> Iterator[tuple[str, dict]]:
-    """With keys such as "app/model". It does not look inside an optimizer's state."""
-    if isinstance(node, dict):
-        yield key, node
-    if isinstance(node, list | tuple) or (isinstance(node, dict) and not is_optimizer(node)):
-        for name, child in node.items() if isinstance(node, dict) else enumerate(node):
-            yield from dicts_in(child, f"{key}/{name}" if key else str(name))
-
-
-def choose(found: dict[str, dict], wanted: str | None, what: str, path: Path) -> tuple[str, dict]:
-    if wanted is None:
-        require(len(found) == 1, f"{path} has several {what}s, {some(found)}: choose one with --{what}-key")
-        return next(iter(found.items()))
-    require(wanted in found, f"{path} has no {what} under {wanted!r}, but under {some(found)}")
-    return wanted, found[wanted]
-
-
-def find_weights(tree: object, options: Options, path: Path) -> tuple[str, dict[str, Lazy]]:
-    found = {}
-    for key, node in dicts_in(tree):
-        if not is_optimizer(node) and (tensors := {k: v for k, v in node.items() if isinstance(v, Lazy)}):
-            found[key] = tensors
-    require(found, f"{path} has no model's state dict: name the file of the weights with --weights")
-    usual = {key: tensors for key, tensors in found.items() if key.rpartition("/")[2] in MODEL_KEYS}
-    return choose(usual if usual and options.model_key is None else found, options.model_key, "model", path)
-
-
 def unflatten(saved: dict, groups: list[list[str]] | None) -> dict:
     """flatten_optimizer_state_dict gives keys such as "state.NAME.step" and "param_groups.NAME.lr", and no groups."""
     parts: dict[str, dict[str, dict]] = {"state": {}, "param_groups": {}}
@@ -92,33 +64,45 @@ def unflatten(saved: dict, groups: list[list[str]] | None) -> dict:
     return {"state": parts["state"], "param_groups": named}
 
 
-def find_optimizer(tree: object, options: Options, path: Path) -> dict:
-    found = {key: node for key, node in dicts_in(tree) if is_optimizer(node)}
-    require(found, f"{path} has no optimizer's state dict. For weights alone, call zc::import_weights")
-    saved = choose(found, options.optimizer_key, "optimizer", path)[1]
-    return saved if "param_groups" in saved else unflatten(saved, read_names(options.names).groups)
+def other_files(folder: Path) -> list[str]:
+    """Such as a Trainer's scheduler.pt."""
+    taken = ("optimizer.", "scaler.pt", "model.", "model-", "pytorch_model")
+    return sorted(path.name for path in folder.iterdir() if not path.name.startswith(taken))
 
 
 def load(options: Options) -> Foreign:
     path = file_in(options.source, OPTIMIZER_FILES, "name the file or folder of one checkpoint")
-    tree = load_tree(path)
-    optimizer = find_optimizer(tree, options, path)
+    trees = {path: load_tree(path)}
+    used: dict[Path, list[str]] = defaultdict(list)
+
+    def tree_of(file: Path) -> object:
+        return trees[file] if file in trees else trees.setdefault(file, load_tree(file))
+
+    key, optimizer = find_optimizer(trees[path], options, path)
+    used[path] += [k for k, _ in children(optimizer, key) if OPTIMIZER_KEY.match(k.removeprefix(key).lstrip("/"))]
+    if "param_groups" not in optimizer:
+        optimizer = unflatten(optimizer, read_names(options.names).groups)
 
     weights_path = file_in(options.weights or options.source, WEIGHT_FILES, "name the weights with --weights")
-    key, weights = find_weights(tree if weights_path == path else load_tree(weights_path), options, weights_path)
+    key, model = find_model(tree_of(weights_path), options, weights_path)
+    used[weights_path] += [place for place, value in children(model, key) if isinstance(value, Lazy)]
+    if average := find_average(trees[weights_path], options, weights_path):
+        used[weights_path].append(average[0])
 
-    if (options.source / "scaler.pt").exists():
-        tree = load_tree(options.source / "scaler.pt")
-    scales = {key: node for key, node in dicts_in(tree) if "_growth_tracker" in node}
-    require(len(scales) <= 1, f"{path} has several loss scalers, {some(scales)}: save it with one")
+    scaler_path = options.source / "scaler.pt" if (options.source / "scaler.pt").exists() else path
+    if scaler := find_scaler(tree_of(scaler_path), scaler_path):
+        used[scaler_path].append(scaler[0])
 
     kind = "a PyTorch distributed checkpoint" if path.is_dir() else "a torch.optim state"
+    rest = [place for file, tree in trees.items() for place in left_out(tree, used[file])]
     return Foreign(
         origin=f"{kind}, with the weights of {repr(key) + ' in ' if key else ''}{weights_path}",
-        weights=weights,
+        weights=model_state.tensors_of(model, options),
         groups=optimizer["param_groups"],
         state={str(key): entry for key, entry in optimizer.get("state", {}).items()},
-        scaler=scalers.from_grad_scaler(*scales.values()) if scales else {},
+        scaler=scalers.from_grad_scaler(scaler[1]) if scaler else scalers.Scaler(),
+        average=model_state.tensors_of(average[1], options) if average else None,
         keeps_order=weights_path.is_file() and weights_path.suffix not in (".safetensors", ".json"),
         copies_ties=weights_path.is_dir(),
+        left_out=rest + (other_files(options.source) if path != options.source else []),
     )

@@ -121,6 +121,24 @@ class Joined(Lazy):
 
 
 @dataclass(frozen=True)
+class Interleaved(Lazy):
+    """Equal parts that take turns in row-major order, with `run` elements each. The slices hold one after another."""
+
+    slices: Sequence[Stored]
+    parts: int
+    run: int
+
+    def blocks(self) -> Iterator[torch.Tensor]:
+        size = self.numel // self.parts
+        for turns, parts, within in boxes((size // self.run, self.parts, self.run)):
+            # A box has whole runs or one turn, so its elements are consecutive in each part.
+            first, count = turns.start * self.run + within.start, len(turns) * len(within)
+            pieces = (piece for part in parts for piece in stretch(self.slices, part * size + first, count))
+            flat = torch.cat([block for piece in pieces for block in piece.blocks()])
+            yield flat.view(len(parts), len(turns), len(within)).transpose(0, 1).contiguous()
+
+
+@dataclass(frozen=True)
 class Tiled(Lazy):
     """Tiles that cover it, each with the index of its first corner."""
 

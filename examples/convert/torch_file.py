@@ -2,10 +2,11 @@
 
 import io
 import pickle
+import re
 import struct
 import zipfile
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -14,9 +15,11 @@ import torch
 
 from .archive import LOCAL_HEADER, Archive
 from .errors import reading, require
+from .plain_data import plain
 from .regions import Region
+from .stand_ins import StandIn, class_for
 from .tensors import Lazy, Shape, Stored, bytes_of, filling, row_major
-from .unpickling import Inert, Unpickler
+from .unpickling import Unpickler
 
 STORAGES = {
     torch.float64: "DoubleStorage",
@@ -36,12 +39,20 @@ ZIP64_FIELD_BYTES = 20
 ALIGNMENT = 64
 
 
-def view(storage: Stored, offset: int, shape: Shape, strides: Shape, *rest: object) -> Stored:
-    require(not any(rest[2:]), f"{storage.path} has a negated or conjugated view: save a clone of it")
+def view(storage: Stored | StandIn, offset: int, shape: Shape, strides: Shape, *rest: object) -> Stored | StandIn:
+    if isinstance(storage, StandIn):
+        return class_for(f"torch.Tensor of {storage.kind}")()
+    if any(rest[2:]):
+        return class_for("torch.Tensor that is a negated or conjugated view")()
     last = offset + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
     inside = min(offset, *shape, *strides, 0) == 0 and (last < storage.numel or 0 in shape)
     require(inside, f"{storage.path} is damaged: a tensor reaches outside its storage")
     return Stored(storage.dtype, tuple(shape), storage.region, storage.start + offset, tuple(strides))
+
+
+def of_newer_type(*arguments: object) -> StandIn:
+    """Types with no storage class of their own, such as the 8-bit floats."""
+    return class_for(f"torch.Tensor of {arguments[6]}")()
 
 
 def first(value: object, *_: object) -> object:
@@ -55,30 +66,33 @@ def without_attributes(rebuild: Callable, _type: object, arguments: tuple, _attr
 TENSORS: dict[str, object] = {
     **{f"torch.{name}": dtype for dtype, name in STORAGES.items()},
     "torch._utils._rebuild_tensor_v2": view,
+    "torch._utils._rebuild_tensor_v3": of_newer_type,
     "torch._utils._rebuild_parameter": first,
     "torch._utils._rebuild_parameter_with_state": first,
     "torch._tensor._rebuild_from_type_v2": without_attributes,
-    "torch.Tensor": Inert,
     "torch.jit._pickle.restore_type_tag": first,  # LibTorch wraps a dict in it
 }
 
 
 class Loader(Unpickler):
-    def __init__(self, region: Region, allowed: Mapping[str, object]) -> None:
+    def __init__(self, region: Region) -> None:
         self.archive = Archive(region)
         if "byteorder" in self.archive.records:
             require(self.archive.read("byteorder") == b"little", f"{region.path} was saved on a big-endian machine")
-        super().__init__(io.BytesIO(self.archive.read("data.pkl")), region.path, {**TENSORS, **allowed})
+        super().__init__(io.BytesIO(self.archive.read("data.pkl")), TENSORS)
 
-    def persistent_load(self, identity: tuple) -> Stored:
-        _, dtype, key, _, _ = identity
-        return filling(self.archive.member(f"data/{key}"), dtype)
+    def persistent_load(self, identity: tuple | str) -> Stored | StandIn:
+        if isinstance(identity, str):  # protocol 0 prints the tuple
+            module, name, key = re.findall(r"<class '(.+)\.(\w+)'>, '(\w+)'", identity)[0]
+            identity = "storage", self.find_class(module, name), key
+        kind, key = identity[1:3]
+        return filling(self.archive.member(f"data/{key}"), kind) if isinstance(kind, torch.dtype) else kind()
 
 
-def load(region: Region, allowed: Mapping[str, object] | None = None) -> Any:  # noqa: ANN401
-    """What torch.load gives for these bytes, with a Stored for each tensor."""
+def load(region: Region) -> Any:  # noqa: ANN401
+    """What torch.load gives for these bytes, with a Stored for each tensor and a StandIn for each other object."""
     with reading(region.path):
-        return Loader(region, allowed or {}).load()
+        return plain(Loader(region).load())
 
 
 @dataclass

@@ -1,55 +1,59 @@
 """Reads a pickle without importing or calling anything that it names."""
 
 import pickle
+from _compat_pickle import IMPORT_MAPPING, NAME_MAPPING
 from collections import OrderedDict
 from collections.abc import Mapping
-from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import torch
 
-from .errors import Refusal
+from .stand_ins import StandIn, class_for
 
 
-class Inert:
-    """Stands in for an instance of another program's class, and only keeps what the pickle gives it."""
-
-    state: Any = None
-
-    def __init__(self, *arguments: object) -> None:
-        self.arguments = arguments
-
-    def __setstate__(self, state: object) -> None:
-        self.state = state
+def latin_1(text: str, _encoding: str) -> bytes:
+    """Protocols 0 to 2 have no other way to write bytes."""
+    return text.encode("latin-1")
 
 
-def inert(module: str, *names: str) -> dict[str, object]:
-    return {f"{module}.{name}": Inert for name in names}
+def reconstructor(kind: type, _base: type, contents: object) -> object:
+    """How protocols 0 and 1 make an instance."""
+    instance = kind()
+    if isinstance(instance, StandIn) and isinstance(contents, dict):
+        instance.entries = contents
+    elif isinstance(instance, StandIn) and isinstance(contents, list):
+        instance.elements = contents
+    return instance
+
+
+def class_named(*arguments: object) -> type[StandIn]:
+    """For calls that may give a class, since pickle makes instances only of real ones."""
+    return class_for(next((argument for argument in arguments if isinstance(argument, str)), "object"))
 
 
 PLAIN_DATA: dict[str, object] = {
     "collections.OrderedDict": OrderedDict,
+    "collections.defaultdict": lambda *_: OrderedDict(),
     "torch.Size": tuple,
     **{str(dtype): dtype for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)},
-    # Schedulers and random states have these. Nothing that is converted does.
-    "collections.Counter": dict,
-    **inert("__builtin__", "set", "bytes", "bytearray", "complex"),
-    **inert("_codecs", "encode"),
-    **inert("torch", "device"),
+    "_codecs.encode": latin_1,
+    "copyreg._reconstructor": reconstructor,
+    "builtins.getattr": class_named,  # for a method or a nested class
+    **{f"dill._dill.{name}": class_named for name in ("_create_type", "_load_type", "_create_namedtuple")},
+    **{f"cloudpickle.cloudpickle.{name}": class_named for name in ("_make_skeleton_class", "_class_setstate")},
 }
 
 
 class Unpickler(pickle.Unpickler):
-    """`allowed` has what to use in place of each global, besides those of plain data."""
+    """`known` has what to use in place of some globals, besides those of plain data. The rest get stand-ins."""
 
-    def __init__(self, file: IO[bytes], path: Path, allowed: Mapping[str, object]) -> None:
+    def __init__(self, file: IO[bytes], known: Mapping[str, object]) -> None:
         super().__init__(file)
-        self.path, self.allowed = path, {**PLAIN_DATA, **allowed}
+        self.known = {**PLAIN_DATA, **known}
 
     def find_class(self, module: str, name: str) -> object:
-        if (found := self.allowed.get(f"{module}.{name}")) is None:
-            raise Refusal(
-                f"{self.path} asks for {f'{module}.{name}'!r}, and only tensors and plain data are loaded: "
-                "save it again without that object"
-            )
-        return found
+        # Protocols 0 to 2 use the names of Python 2.
+        kind = ".".join(NAME_MAPPING.get((module, name), (IMPORT_MAPPING.get(module, module), name)))
+        if kind not in self.known:
+            self.known[kind] = class_for(kind)
+        return self.known[kind]

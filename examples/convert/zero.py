@@ -5,20 +5,19 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import scalers, torch_file
+from . import model_state, scalers, torch_file, trees
 from .errors import reading, require
-from .options import Names
+from .options import Names, Options
 from .regions import File
 from .state import Foreign
 from .tensors import Joined, Lazy, Shape, Stored, stretch
-from .unpickling import inert
 
 OPTIMIZER_FILES = "*zero_pp_rank_*_optim_states.pt"
-CLASSES = {
-    **inert("deepspeed.runtime.fp16.loss_scaler", "LossScaler", "DynamicLossScaler"),
-    **inert("deepspeed.runtime.zero.config", "ZeroStageEnum"),
-    **inert("deepspeed.utils.tensor_fragment", "fragment_address"),
-}
+# The keys of a model's file that only describe its state.
+OWN_KEYS = (
+    *("buffer_names", "param_shapes", "frozen_param_shapes", "frozen_param_fragments", "shared_params"),
+    *("sparse_tensor_module_names", "dp_world_size", "mp_world_size", "ds_config", "ds_version"),
+)
 
 
 def tag_folder(source: Path) -> Path | None:
@@ -77,11 +76,11 @@ def configured_decay(config: dict) -> dict[str, bool]:
     return {"decoupled_weight_decay": decoupled} if kind in ("adam", "adamw") else {}
 
 
-def load_untrained(folder: Path, stage: int, ranks: int) -> tuple[dict, dict[str, Lazy]]:
+def load_untrained(folder: Path, stage: int, ranks: int, options: Options) -> tuple[dict, dict[str, Lazy]]:
     """Rank 0's file of the model, and the weights that it has. Those of trained parameters are not the masters."""
     prefixes = [f"zero_pp_rank_{rank}_" for rank in range(ranks)] if stage == 3 else [""]
-    models = [torch_file.load(File(folder / f"{prefix}mp_rank_00_model_states.pt"), CLASSES) for prefix in prefixes]
-    weights = {name: value for name, value in models[0]["module"].items() if isinstance(value, Lazy)}
+    models = [torch_file.load(File(folder / f"{prefix}mp_rank_00_model_states.pt")) for prefix in prefixes]
+    weights = model_state.tensors_of(models[0]["module"], options)
     if stage == 3:
         weights = {name: weights[name] for name in models[0]["buffer_names"] if name in weights}
         for name, shape in (models[0].get("frozen_param_shapes") or {}).items():
@@ -89,9 +88,9 @@ def load_untrained(folder: Path, stage: int, ranks: int) -> tuple[dict, dict[str
     return models[0], weights
 
 
-def load(folder: Path) -> Foreign:
+def load(folder: Path, options: Options) -> Foreign:
     with reading(folder):
-        ranks = [torch_file.load(File(path), CLASSES)["optimizer_state_dict"] for path in optimizer_files(folder)]
+        ranks = [torch_file.load(File(path))["optimizer_state_dict"] for path in optimizer_files(folder)]
         first = ranks[0]
         counts = first["partition_count"] if isinstance(first["partition_count"], list) else [first["partition_count"]]
         require(set(counts) == {len(ranks)}, f"{folder} has files of {len(ranks)} ranks, but {max(counts)} partitions")
@@ -99,7 +98,7 @@ def load(folder: Path) -> Foreign:
         masters = [rank["fp32_flat_groups" if stage == 3 else "single_partition_of_fp32_groups"] for rank in ranks]
         optimizers = [rank["optimizer_state_dict" if stage == 3 else "base_optimizer_state"] for rank in ranks]
         require(isinstance(optimizers[0], dict), f"{folder} was saved with elastic_checkpoint: save it without")
-        model, weights = load_untrained(folder, stage, len(ranks))
+        model, weights = load_untrained(folder, stage, len(ranks), options)
         require(model["param_shapes"], f"{folder} was saved without ZeRO, or with no optimizer")
         config = model["ds_config"] if isinstance(model.get("ds_config"), dict) else {}  # or else it is a path
         delayed = config.get("zero_optimization", {}).get("zenflow") is not None
@@ -129,6 +128,14 @@ def load(folder: Path) -> Foreign:
                 for name in shapes:
                     state.setdefault(name, {})[entry] = values[name]
 
-        scaler = scalers.from_deepspeed(first["loss_scaler"].state) if "loss_scaler" in first else {}
-        names = Names(tied=model.get("shared_params"), buffers=model["buffer_names"])
-        return Foreign(f"DeepSpeed ZeRO on {len(ranks)} ranks", weights, groups, state, scaler, names)
+        taken = [key for key, value in trees.children(model["module"], "module") if isinstance(value, Lazy)]
+        scaler = first["loss_scaler"].state if "loss_scaler" in first else None
+        return Foreign(
+            origin=f"DeepSpeed ZeRO on {len(ranks)} ranks",
+            weights=weights,
+            groups=groups,
+            state=state,
+            scaler=scalers.from_deepspeed(scaler) if scaler else scalers.Scaler(),
+            names=Names(tied=model.get("shared_params"), buffers=model["buffer_names"]),
+            left_out=trees.left_out(model, [*OWN_KEYS, *taken]),
+        )
