@@ -1,7 +1,9 @@
-"""The runs that convert_test.py converts. As a program, it is one of two ranks: convert_runs.py FOLDER RANK."""
+"""The runs that the converter's tests convert. As a program, it saves those of two ranks: convert_runs.py FOLDER."""
 
+import argparse
 import contextlib
 import importlib.util
+import multiprocessing
 import os
 import sys
 import zlib
@@ -121,7 +123,7 @@ def zero(folder: Path, config: dict) -> dict:
 
     def save() -> None:
         with mock.patch.object(engine.optimizer, "loss_scaler", scaler) if stage == 2 else contextlib.nullcontext():
-            engine.save_checkpoint(folder)
+            engine.save_checkpoint(folder, client_state={"args": argparse.Namespace(lr=0.01)})
 
     # DeepSpeed refuses fp16 on most CPUs. So its scaler runs alongside, and stage 2 saves it as an fp16 run would.
     stage, scaler = config["zero_optimization"]["stage"], DynamicLossScaler(16, WINDOW, 1, 2, False)
@@ -134,9 +136,8 @@ def zero(folder: Path, config: dict) -> dict:
     return {"weights": weights, "scale": scaler.loss_scale if stage == 2 else None}
 
 
-def main(folder: Path, rank: str) -> None:
-    os.environ.update(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE="2", DS_ACCELERATOR="cpu", GLOO_SOCKET_IFNAME="lo")
-    torch.set_num_threads(1)
+def run_rank(folder: Path, rank: str) -> None:
+    os.environ.update(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE="2", GLOO_SOCKET_IFNAME="lo")
     dist.init_process_group("gloo", (folder / "store").as_uri(), rank=int(rank), world_size=2)
     results = {"fsdp2": fsdp2(folder / "fsdp2")}
     if HAS_DEEPSPEED:
@@ -145,5 +146,20 @@ def main(folder: Path, rank: str) -> None:
     dist.destroy_process_group()
 
 
+def main(folder: Path) -> None:
+    """Importing takes longer than the runs do, so the ranks are forked after it."""
+    os.environ["DS_ACCELERATOR"] = "cpu"
+    torch.set_num_threads(1)
+    for module in "torch.distributed.checkpoint.state_dict", "torch._dynamo", *["deepspeed"] * HAS_DEEPSPEED:
+        importlib.import_module(module)
+    ranks = [multiprocessing.get_context("fork").Process(target=run_rank, args=(folder, rank)) for rank in "01"]
+    for rank in ranks:
+        rank.start()
+    for rank in ranks:
+        rank.join(150)
+        rank.kill()
+    sys.exit(any(rank.exitcode != 0 for rank in ranks))
+
+
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2])
+    main(Path(sys.argv[1]))
