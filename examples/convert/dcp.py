@@ -6,19 +6,12 @@ from typing import Any
 
 from . import torch_file
 from .errors import reading, require
-from .tensors import Tiled
-from .unpickling import Unpickler, inert
+from .regions import File, Part
+from .stand_ins import StandIn
+from .tensors import Shape, Stored, Tiled
+from .unpickling import Unpickler
 
 METADATA = ".metadata"
-CLASSES = {
-    **inert("torch.distributed.checkpoint.metadata", "Metadata", "MetadataIndex", "StorageMeta", "TensorProperties"),
-    **inert("torch.distributed.checkpoint.metadata", "TensorStorageMetadata", "BytesStorageMetadata"),
-    **inert("torch.distributed.checkpoint.metadata", "ChunkStorageMetadata", "_MEM_FORMAT_ENCODING"),
-    **inert("torch.distributed.checkpoint.filesystem", "_StorageInfo"),
-    **inert("torch.serialization", "_get_layout"),
-    **inert("pathlib", "PosixPath"),
-    **inert("pathlib._local", "PosixPath"),
-}
 
 
 def load_item(folder: Path, place: dict) -> Any:  # noqa: ANN401
@@ -26,7 +19,15 @@ def load_item(folder: Path, place: dict) -> Any:  # noqa: ANN401
     require(Path(name).name == name, f"{folder / METADATA} names a file outside its folder: {name!r}")
     transforms = place.get("transform_descriptors")
     require(not transforms, f"{folder} was saved with the extensions {transforms}: save it without them")
-    return torch_file.load(folder / name, range(place["offset"], place["offset"] + place["length"]))
+    return torch_file.load(Part(File(folder / name), place["offset"], place["length"]))
+
+
+def tiled(shape: Shape, tiles: list[tuple[Shape, Stored]], folder: Path) -> Tiled:
+    """The metadata has no checksum, so it has to agree with the tiles, which have. Tiled finds gaps."""
+    axes = (axis for corner, tile in tiles if tile.numel for axis in zip(corner, tile.shape, shape, strict=True))
+    inside = all(0 <= at <= whole - size for at, size, whole in axes)
+    require(inside, f"{folder / METADATA} is damaged: a shard reaches outside its tensor of shape {list(shape)}")
+    return Tiled(tiles[0][1].dtype, shape, tiles)
 
 
 def with_lists(node: object) -> object:
@@ -41,7 +42,10 @@ def with_lists(node: object) -> object:
 def load(folder: Path) -> object:
     """The state dict that was saved, with whole tensors."""
     with reading(folder / METADATA), (folder / METADATA).open("rb") as file:
-        metadata = Unpickler(file, folder / METADATA, CLASSES).load().state
+        saved = Unpickler(file, {}).load()
+        expected = isinstance(saved, StandIn) and saved.kind.endswith(".Metadata")
+        require(expected, f"{folder / METADATA} is not a distributed checkpoint's metadata, but {saved!r:.80}")
+        metadata = saved.state
         items = defaultdict(list)
         for index, place in metadata["storage_data"].items():
             items[index.state["fqn"]].append((index.state.get("offset"), load_item(folder, place.state)))
@@ -53,5 +57,6 @@ def load(folder: Path) -> object:
             for parent in parents:
                 node = node.setdefault(parent, {})
             value = items[key][0][1]
-            node[leaf] = Tiled(value.dtype, entry.state["size"], items[key]) if entry.state else value
+            is_tiled = entry.state and isinstance(value, Stored)
+            node[leaf] = tiled(entry.state["size"], items[key], folder) if is_tiled else value
         return with_lists(tree)
