@@ -57,15 +57,15 @@ void Recipe::read_file(const example::Flags& flags, int ranks) {
   }
 }
 
-double Recipe::rate(std::int64_t step, std::int64_t steps, std::int64_t applied) {
+void Recipe::set_rates(zc::AnyOptimizer& optimizer, std::int64_t step, std::int64_t steps) {
   if (!config.deepspeed || !(config.deepspeed->has_optimizer() || config.deepspeed->has_scheduler())) {
-    return autos_.learning_rate * example::rate_factor(step, steps);
+    return optimizer.set_learning_rate(autos_.learning_rate * example::rate_factor(step, steps));
   }
   if (autos_.max_steps != steps) {  // which may have been found by timing the optimizer
     autos_.max_steps = steps;
     config.deepspeed = zc::Config::from_deepspeed(text_, autos_).deepspeed;
   }
-  return config.deepspeed->learning_rate(applied);
+  optimizer.set_learning_rates(*config.deepspeed, optimizer.step_count(zc::ParamId(0)));
 }
 
 }  // namespace gpt

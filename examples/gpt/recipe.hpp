@@ -16,8 +16,8 @@ class Recipe {
   zerocore::Config config;
   zerocore::DeepSpeedFile::Batch batch{.micro_size = 8};
 
-  /// The rate for `step`, of 1 to `steps`, after so many steps were applied.
-  double rate(std::int64_t step, std::int64_t steps, std::int64_t applied);
+  /// Sets the groups' rates for `step`, of 1 to `steps`.
+  void set_rates(zerocore::AnyOptimizer& optimizer, std::int64_t step, std::int64_t steps);
 
  private:
   void read_file(const example::Flags& flags, int ranks);

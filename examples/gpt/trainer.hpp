@@ -35,15 +35,14 @@ class Trainer {
 
   /// Trains for one step, of 1 to `steps`.
   example::StepRecord step(std::int64_t step, std::int64_t steps) {
-    const double rate = recipe_.rate(step, steps, opt_.step_count(zc::ParamId(0)));
-    opt_.set_learning_rate(rate);
+    recipe_.set_rates(opt_, step, steps);
     const double loss = run_passes(step);
     const zc::StepResult result = opt_.step({.gradient_factor = recipe_.batch.gradient_factor});
 
     return {.step = step,
             .tokens = recipe_.batch.accumulation_steps * recipe_.batch.micro_size * Corpus::context * job_.ranks,
             .loss = job_.mean(loss),
-            .learning_rate = rate,
+            .learning_rate = opt_.learning_rate(),
             .grad_norm = result.grad_norm(),
             .loss_scale = result.loss_scale(),
             .applied = result.applied()};

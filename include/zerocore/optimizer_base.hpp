@@ -140,11 +140,15 @@ class OptimizerBase {
 
   /// The setting "lr".
   [[nodiscard]] double learning_rate(std::size_t group = 0) const { return setting(group, "lr"); }
-  void set_learning_rate(std::size_t group, double rate) { set_setting(group, "lr", rate); }
+  void set_learning_rate(std::size_t group, double rate) {
+    check_rate_alone(checked_group(group), rate);
+    set_setting(group, "lr", rate);
+  }
 
-  /// Of every group.
+  /// Of every group. But if the optimizer's Config has a DeepSpeed file, and `rate` is what that file's `learning_rate`
+  /// has just given, each group gets its own rate for that step.
   void set_learning_rate(double rate) {
-    for (std::size_t group = 0; group < group_count(); ++group) set_learning_rate(group, rate);
+    for (std::size_t group = 0; group < group_count(); ++group) set_setting(group, "lr", rate_among_all(group, rate));
   }
 
   /// The optimizer's own instance of a policy. If it has none of this type, that is a UsageError.
@@ -185,6 +189,10 @@ class OptimizerBase {
 
  private:
   friend detail::Core& detail::core_of(const OptimizerBase& optimizer);
+
+  /// For an optimizer whose groups follow a schedule. Each is given what `set_learning_rate` was.
+  [[nodiscard]] virtual double rate_among_all(std::size_t, double rate) const { return rate; }
+  virtual void check_rate_alone(std::size_t, double) const {}
 
   [[nodiscard]] detail::Composition& policies() const { return core()->policies(); }
 

@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <type_traits>
 #include <utility>
 
@@ -29,6 +30,11 @@ struct AnyHyper {
   double ns_c = 0;
   int ns_steps = 0;
   bool match_rms_adamw = false;
+  double min_coeff = 0;
+  double max_coeff = 0;
+  bool debias_moments = false;
+  bool debias_rate = false;
+  bool eps_inside_sqrt = false;
 };
 
 namespace detail::runtime {
@@ -78,7 +84,13 @@ struct Given {
   }
 };
 
-Composition compose(const Config& config, Given given);
+struct Composed {
+  Composition policies;
+  ModelHooks model;
+  const deepspeed::Groups* file_groups = nullptr;  ///< The policies own it. Null if the Config has no DeepSpeed file.
+};
+
+Composed compose(const Config& config, Given given, const ModelHooks& model);
 Plan plan(const Manifest& manifest, int ranks, const Config& config, Given given);
 
 template <class... Instances>
@@ -100,8 +112,9 @@ class AnyOptimizer : public OptimizerBase {
   /// On GPUs, a host communicator such as MpiComm is wrapped in an NcclComm.
   template <Model M, class... Instances>
   explicit AnyOptimizer(M& model, const Config& config = {}, Instances&&... instances)
-      : OptimizerBase(detail::runtime::compose(config, detail::runtime::given(std::forward<Instances>(instances)...)),
-                      detail::settings_of(config.options), detail::hooks_of(model)) {
+      : AnyOptimizer(detail::runtime::compose(config, detail::runtime::given(std::forward<Instances>(instances)...),
+                                              detail::hooks_of(model)),
+                     detail::settings_of(config.options)) {
     static_assert(detail::check_model_hooks<M>());
     attach(model);
   }
@@ -109,6 +122,19 @@ class AnyOptimizer : public OptimizerBase {
   /// A group's settings, to change between steps, on all ranks alike. The reference is valid for good.
   AnyHyper& group(std::size_t index) { return group_as<AnyHyper>(index); }
   [[nodiscard]] const AnyHyper& group(std::size_t index) const { return group_as<AnyHyper>(index); }
+
+  /// Gives each group its rate under a file's schedule, after that many applied steps. The optimizer's Config must have
+  /// been read from a DeepSpeed file, though it need not be this one.
+  void set_learning_rates(const DeepSpeedFile& file, std::int64_t applied_steps);
+
+ private:
+  AnyOptimizer(detail::runtime::Composed&& composed, const detail::Settings& settings)
+      : OptimizerBase(std::move(composed.policies), settings, composed.model), file_groups_(composed.file_groups) {}
+
+  [[nodiscard]] double rate_among_all(std::size_t group, double rate) const override;
+  void check_rate_alone(std::size_t group, double rate) const override;
+
+  const detail::deepspeed::Groups* file_groups_;
 };
 
 /// What each of `ranks` ranks would hold and send under a Config. It needs no GPU, nor the Config's kernels. A shard

@@ -9,6 +9,7 @@
 #include <zerocore/scaler/static_scale.hpp>
 
 #include <zerocore/runtime/any_update.hpp>
+#include <zerocore/runtime/deepspeed/groups.hpp>
 #include <zerocore/runtime/kernels.hpp>
 
 namespace zerocore {
@@ -134,9 +135,7 @@ void choose_device(Given& given, const Config& config) {
   if (!c.hardware) c.hardware = c.bind<BoundHardware>([] { return HostDevice(); });
 }
 
-}  // namespace
-
-Composition compose(const Config& config, Given given) {
+Composition policies_of(const Config& config, Given given) {
   choose_layout(given.policies, config);
   choose_scaler_and_norm(given.policies, config);
   choose_arithmetic(given.policies, config);
@@ -144,14 +143,43 @@ Composition compose(const Config& config, Given given) {
   return std::move(given.policies);
 }
 
-Plan plan(const Manifest& manifest, int ranks, const Config& config, Given given) {
-  Composition& c = given.policies;
+Plan plan_of(const Manifest& manifest, int ranks, const Config& config, Composition& c) {
   choose_layout(c, config);
   return make_plan(manifest, ranks, formats_of(config), settings_of(config.options), *c.sharding, *c.placement,
                    on_gpu(config));
 }
 
+}  // namespace
+
+Composed compose(const Config& config, Given given, const ModelHooks& model) {
+  if (!config.deepspeed) return {policies_of(config, std::move(given)), model};
+  auto* const groups = given.policies.make<deepspeed::Groups>(config);
+  return {policies_of(groups->config(), std::move(given)), groups->follow(model), groups};
+}
+
+Plan plan(const Manifest& manifest, int ranks, const Config& config, Given given) {
+  if (!config.deepspeed) return plan_of(manifest, ranks, config, given.policies);
+  deepspeed::Groups groups(config);
+  Manifest assigned = manifest;
+  groups.assign(assigned);
+  return plan_of(assigned, ranks, groups.config(), given.policies);
+}
+
 }  // namespace detail::runtime
+
+void AnyOptimizer::set_learning_rates(const DeepSpeedFile& file, std::int64_t applied_steps) {
+  if (!file_groups_) throw UsageError("set_learning_rates() needs an optimizer whose Config has a DeepSpeed file");
+  for (std::size_t index = 0; index < group_count(); ++index)
+    group(index).lr = file_groups_->rate(file, applied_steps, index);
+}
+
+double AnyOptimizer::rate_among_all(std::size_t group, double rate) const {
+  return file_groups_ ? file_groups_->rate_among_all(group, rate) : rate;
+}
+
+void AnyOptimizer::check_rate_alone(std::size_t group, double rate) const {
+  if (file_groups_) file_groups_->check_rate_alone(group, rate);
+}
 
 template <class Enum>
 Enum Config::parse(std::string_view name) {

@@ -30,6 +30,13 @@ void for_each_setting(A& a, B& b, const Visit& visit) {
     visit("ns_steps", a.ns_steps, b.ns_steps);
     visit("match_rms_adamw", a.match_rms_adamw, b.match_rms_adamw);
   }
+  if constexpr (requires { a.max_coeff; }) {
+    visit("min_coeff", a.min_coeff, b.min_coeff);
+    visit("max_coeff", a.max_coeff, b.max_coeff);
+    visit("debias_moments", a.debias_moments, b.debias_moments);
+    visit("debias_rate", a.debias_rate, b.debias_rate);
+    visit("eps_inside_sqrt", a.eps_inside_sqrt, b.eps_inside_sqrt);
+  }
 }
 
 /// Groups of any built-in rules, kept as AnyHyper. To the ranks and to checkpoints they look like the rules' own.

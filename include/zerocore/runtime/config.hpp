@@ -24,8 +24,8 @@ struct Config {
   enum class Device { host, cuda };
   enum class Placement { cuda, cpu, automatic, disk };
 
-  /// A group's settings under any built-in rule. One that is unset takes the rule's default. Setting one that the rule
-  /// does not have is a UsageError.
+  /// A group's settings under any built-in rule. One that is unset takes the DeepSpeed file's, if the Config has
+  /// one, and otherwise the rule's default. Setting one that the rule does not have is a UsageError.
   struct Group {
     std::optional<double> lr{};
     std::optional<double> beta1{};
@@ -40,6 +40,11 @@ struct Config {
     std::optional<double> ns_c{};
     std::optional<int> ns_steps{};
     std::optional<bool> match_rms_adamw{};
+    std::optional<double> min_coeff{};
+    std::optional<double> max_coeff{};
+    std::optional<bool> debias_moments{};
+    std::optional<bool> debias_rate{};
+    std::optional<bool> eps_inside_sqrt{};
     std::optional<Rule> rule{};  ///< By default, the Config's.
   };
 
@@ -66,7 +71,8 @@ struct Config {
 
   Options<Group> options{};
 
-  /// What else the file said, if this was read from one. The optimizer does not look at it.
+  /// What else the file said, if this was read from one. The optimizer takes its groups' defaults and rates
+  /// from it.
   std::optional<DeepSpeedFile> deepspeed{};
 
   /// Reads a DeepSpeed configuration. A key that cannot be honoured is a UsageError that names it.

@@ -1,14 +1,20 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <iosfwd>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace zerocore {
+namespace detail::deepspeed {
+struct Reading;
+class Groups;
+}  // namespace detail::deepspeed
 
 /// What "auto" stands for in a DeepSpeed file. The names and defaults are those of Hugging Face's TrainingArguments.
 /// A value that the file spells out wins.
@@ -56,9 +62,15 @@ class DeepSpeedFile {
 
   /// The rate for the next step, after that many applied ones: as in DeepSpeed, skipped steps do not count. Without a
   /// scheduler it is the optimizer's rate. It is a UsageError if an "auto" needs `max_steps`, and that was not given.
+  ///
+  /// Pass it unchanged to `set_learning_rate` of an AnyOptimizer that was built from this file's Config, and each group
+  /// gets its own rate. The number itself is for a first group that has the rate of the file's optimizer.
   [[nodiscard]] double learning_rate(std::int64_t applied_steps) const;
 
-  /// If false, the Config holds what Hugging Face's Trainer would supply: AdamW, with DeepSpeedAuto's values.
+  /// One group's rate, for any other optimizer. `first_rate` is what the group had before any schedule changed it.
+  [[nodiscard]] double learning_rate(std::int64_t applied_steps, std::size_t group, double first_rate) const;
+
+  /// If false, the Config holds AdamW, with DeepSpeedAuto's values.
   [[nodiscard]] bool has_optimizer() const { return has_optimizer_; }
   [[nodiscard]] bool has_scheduler() const { return has_scheduler_; }
 
@@ -72,11 +84,12 @@ class DeepSpeedFile {
 
  private:
   friend struct Config;
+  friend detail::deepspeed::Groups;
 
   DeepSpeedFile() = default;
 
   std::function<Batch(int)> batch_;
-  std::function<double(std::int64_t)> schedule_;
+  std::shared_ptr<detail::deepspeed::Reading> reading_;
   bool has_optimizer_ = false;
   bool has_scheduler_ = false;
   std::vector<Key> keys_;

@@ -1,8 +1,8 @@
-// The record of what became of each key in a DeepSpeed file. A key that nothing claims is refused, so none is dropped.
+// The record of what became of each key in a DeepSpeed file. A key that nothing claims is refused, or listed as one
+// that DeepSpeed ignores too, so none is dropped.
 #pragma once
 
 #include <algorithm>
-#include <numeric>
 #include <set>
 #include <span>
 #include <string>
@@ -12,28 +12,11 @@
 #include <zerocore/runtime/deepspeed.hpp>
 
 #include <zerocore/runtime/deepspeed/json.hpp>
+#include <zerocore/runtime/deepspeed/spelling.hpp>
 
 namespace zerocore::detail::deepspeed {
 
 using Treatment = DeepSpeedFile::Treatment;
-
-inline std::string lower_case(std::string_view name) {
-  std::string lower(name);
-  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return lower;
-}
-
-inline std::size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<std::size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0U);
-  for (const char c : a) {
-    std::size_t diagonal = row[0]++;
-    for (std::size_t j = 1; j < row.size(); ++j) {
-      diagonal = std::exchange(row[j], std::min({row[j] + 1, row[j - 1] + 1, diagonal + (c == b[j - 1] ? 0 : 1)}));
-    }
-  }
-  return row.back();
-}
 
 /// A key whose value is not a section of further keys.
 struct Entry {
@@ -86,6 +69,9 @@ class Ledger {
     }
   }
 
+  /// Marks a section in which DeepSpeed ignores the keys that it does not know.
+  void tolerate(const std::string& block) { tolerant_.insert(block + '.'); }
+
   void refuse(const std::string& path, std::string_view reason) {
     if (!refused_.insert(path).second) return;
     const Entry* entry = find(path);
@@ -93,7 +79,7 @@ class Ledger {
     claim_block(path, Treatment::needless, "");
   }
 
-  /// The account of the keys, or a UsageError that names all that were refused or never claimed.
+  /// The account of the keys, or a UsageError that names all that were refused.
   std::vector<DeepSpeedFile::Key> close() {
     std::vector<DeepSpeedFile::Key> keys;
     for (Entry& entry : entries_) {
@@ -143,10 +129,64 @@ class Ledger {
       refuse(path, "this type takes no such parameter");
     } else if (known_.contains(head)) {
       refuse(head, "it must be a value, and not a block of keys");
-    } else if (const std::string name = head.ends_with('"') || head.find('"') == head.npos ? head : path;
-               refused_.insert(name).second) {
-      problems_ += text("\n  ", name, ": DeepSpeed has no such key here", suggestion(name));
+    } else {
+      settle_unknown(entry, head.ends_with('"') || head.find('"') == head.npos ? head : path);
     }
+  }
+
+  /// `name` is the entry's path, as far as its first part that DeepSpeed does not know.
+  void settle_unknown(Entry& entry, const std::string& name) {
+    if (refused_.contains(name)) return;
+    const std::string block = block_of(name.substr(0, name.find('"')));
+    // Pydantic's sections drop each "auto" before they look at the names.
+    const bool is_dropped = entry.is_auto() && entry.key.path == name && !block.ends_with(".params.");
+    const bool is_ignored = is_dropped || tolerant_.contains(block);
+    const bool wraps_a_file = entry.is_in(name + ".zero_optimization");
+    const std::string meant = wraps_a_file              ? "zero_optimization"
+                              : ignored_.contains(name) ? ""
+                                                        : near_miss(name, block);
+    if (is_ignored && meant.empty()) {
+      ignored_.insert(name);
+      return entry.claim(Treatment::for_caller, "DeepSpeed ignores it, so it may be the framework's");
+    }
+    refused_.insert(name);
+    problems_ += text("\n  ", name, wraps_a_file ? ".zero_optimization" : "", ": DeepSpeed has no such key here",
+                      meant.empty() ? suggestion(name) : text("; did you mean ", meant, "?"));
+  }
+
+  static std::string block_of(const std::string& path) { return path.substr(0, path.rfind('.') + 1); }
+
+  /// Whether a key's name, seen in another section, can only be a mistake. A framework may well have a "project", a
+  /// "debug" or a "device" of its own.
+  static bool is_telling(const std::string& block, const std::string& name) {
+    const auto among = [](const std::string& word, std::string_view list) {
+      return list.find(' ' + word + ' ') != list.npos;
+    };
+    return !among(name, " type enabled device ratio profile pinmemory buffersize ") &&
+           (block.empty() || among(block,
+                                   " zero_optimization. zero_optimization.offload_optimizer. fp16. bf16. data_types. "
+                                   "optimizer. optimizer.params. scheduler.params. activation_checkpointing. "));
+  }
+
+  /// The real key that `path` misspells or misplaces, if any. One in its own section, `block`, comes first.
+  [[nodiscard]] std::string near_miss(const std::string& path, const std::string& block) const {
+    const std::string name = squeezed(path.substr(block.size()));
+    std::string best;
+    std::size_t least = path.npos;
+    for (const std::set<std::string>* paths : {&known_, &blocks_}) {
+      for (const std::string& known : *paths) {
+        const std::string home = block_of(known), real = squeezed(known.substr(home.size()));
+        if (home != block && known.starts_with(block) && name == squeezed(known.substr(block.size()))) return known;
+        const bool is_meant = home == block
+                                  ? is_near(name, real)
+                                  : (real.size() < 10 ? name == real : is_near(name, real)) && is_telling(home, real);
+        if (!is_meant) continue;
+        const std::size_t cost = 2 * edit_distance(name, real) + (home == block ? 0 : 3);
+        if (cost <= least) best = known;  // on a tie, fp16's key and not bf16's
+        least = std::min(least, cost);
+      }
+    }
+    return best;
   }
 
   /// Names are compared without their sections, so that a key in the wrong section is found too. Its own section wins a
@@ -171,7 +211,8 @@ class Ledger {
   }
 
   std::vector<Entry> entries_;
-  std::set<std::string> known_, blocks_, refused_;
+  std::set<std::string> known_, blocks_, refused_, ignored_;
+  std::set<std::string> tolerant_{""};
   std::string problems_;
 };
 

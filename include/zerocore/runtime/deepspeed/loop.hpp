@@ -8,7 +8,9 @@
 #include <functional>
 #include <numbers>
 #include <optional>
+#include <vector>
 
+#include <zerocore/runtime/deepspeed/reading.hpp>
 #include <zerocore/runtime/deepspeed/section.hpp>
 
 namespace zerocore::detail::deepspeed {
@@ -52,8 +54,33 @@ inline BatchSizes read_batch_sizes(Ledger& ledger, const DeepSpeedAuto& autos) {
   return sizes;
 }
 
-/// The rate at a scheduler's `last_batch_iteration`, which is -1 during the first step.
-using Curve = std::function<double(double)>;
+/// A group's rate at a scheduler's `last_batch_iteration`, which is -1 during the first step.
+using Curve = std::function<double(double, const ScheduledGroup&)>;
+
+/// A scheduler's rate: a list of one for each group, one for all, or each group's own first rate.
+struct Rate {
+  std::vector<double> each;
+  std::optional<double> for_all;
+
+  Rate(Schedule& schedule, const Section& params, const char* name, std::optional<double> usual)
+      : each(params.numbers(name)) {
+    if (each.empty()) {
+      const std::optional<double> given = params.number(name);
+      for_all = given ? given : usual;
+      schedule.uses_first_rates = schedule.uses_first_rates || !for_all;
+      return;
+    }
+    if (!schedule.list.empty() && schedule.list_size != each.size())
+      params.refuse(name, text("it must be as long as ", schedule.list));
+    schedule.list = params.path(name);
+    schedule.list_size = each.size();
+    schedule.lists_differ = schedule.lists_differ || std::ranges::count(each, each[0]) < std::ssize(each);
+  }
+
+  double operator()(const ScheduledGroup& group) const {
+    return each.empty() ? for_all.value_or(group.first_rate) : each[group.position];
+  }
+};
 
 /// An "auto" that is still unfilled is let through: only a caller who wants the schedule needs it.
 inline std::optional<double> read_steps(const Section& params, const char* name) {
@@ -78,21 +105,25 @@ inline double read_total_steps(const Section& params) {
 }
 
 /// WarmupLR, or with `total` WarmupDecayLR.
-inline Curve warmup_curve(const Section& params, double default_peak, std::optional<double> total) {
-  const double low = params.number("warmup_min_lr").value_or(0);
-  const double peak = params.number("warmup_max_lr").value_or(default_peak);
-  return [=, warmup = Warmup(params)](double i) {
+inline Curve warmup_curve(Schedule& schedule, const Section& params, std::optional<double> total) {
+  const Rate lows(schedule, params, "warmup_min_lr", 0.0);
+  const Rate peaks(schedule, params, "warmup_max_lr",
+                   total && !params.is_null("warmup_max_lr") ? std::optional(1e-3) : std::nullopt);
+  return [=, warmup = Warmup(params)](double i, const ScheduledGroup& group) {
+    const double low = lows(group), peak = peaks(group);
     if (i < 0) return low;
     const double after = total ? std::max(0.0, (*total - i) / std::max(1.0, *total - warmup.steps)) : 1;
     return low + (peak - low) * (i < warmup.steps ? warmup(i) : after);
   };
 }
 
-inline Curve cosine_curve(const Section& params, double peak) {
+inline Curve cosine_curve(Schedule& schedule, const Section& params) {
+  schedule.uses_first_rates = true;
   const double total = read_total_steps(params);
   const double first = params.number("warmup_min_ratio").value_or(0);
   const double last = params.number("cos_min_ratio").value_or(1e-4);
-  return [=, warmup = Warmup(params)](double i) {
+  return [=, warmup = Warmup(params)](double i, const ScheduledGroup& group) {
+    const double peak = group.first_rate;
     if (i < 0) return 0.0;
     if (i < warmup.steps) return peak * (first + warmup(i) * (1 - first));
     const double progress = std::min(1.0, (i - warmup.steps + 1) / std::max(1.0, total - warmup.steps));
@@ -100,19 +131,21 @@ inline Curve cosine_curve(const Section& params, double peak) {
   };
 }
 
-inline Curve range_test_curve(const Section& params) {
-  const double low = params.number("lr_range_test_min_lr").value_or(1e-3);
+inline Curve range_test_curve(Schedule& schedule, const Section& params) {
+  const Rate low(schedule, params, "lr_range_test_min_lr", 1e-3);
   const auto period = static_cast<double>(params.integer("lr_range_test_step_size", 1).value_or(2000));
   const double growth = params.number("lr_range_test_step_rate", -Section::unbounded).value_or(1);
   const bool stairs = params.flag("lr_range_test_staircase").value_or(false);
-  return [=](double i) { return low * (1 + growth * (stairs ? std::floor((i + 1) / period) : (i + 1) / period)); };
+  return [=](double i, const ScheduledGroup& group) {
+    return low(group) * (1 + growth * (stairs ? std::floor((i + 1) / period) : (i + 1) / period));
+  };
 }
 
-inline Curve one_cycle_curve(const Section& params, bool has_betas) {
+inline Curve one_cycle_curve(Schedule& schedule, const Section& params, bool has_betas) {
   params.require("cycle_min_lr");
   params.require("cycle_max_lr");
-  const double low = params.number("cycle_min_lr").value_or(0);
-  const double peak = params.number("cycle_max_lr").value_or(0);
+  const Rate lows(schedule, params, "cycle_min_lr", 0.0);
+  const Rate peaks(schedule, params, "cycle_max_lr", 0.0);
   const double up = params.number("cycle_first_step_size", 1).value_or(2000);
   const double down = params.number("cycle_second_step_size").value_or(up);
   const double stairs_up = params.number("cycle_first_stair_count").value_or(0);
@@ -125,8 +158,8 @@ inline Curve one_cycle_curve(const Section& params, bool has_betas) {
   if (momentum.flag("cycle_momentum").value_or(true) && has_betas) {
     params.refuse("cycle_momentum", "only the rate is scheduled here, so it must be false, and by default it is true");
   }
-  return [=](double i) {
-    const double length = up + down;
+  return [=](double i, const ScheduledGroup& group) {
+    const double low = lows(group), peak = peaks(group), length = up + down;
     if (i >= length) return decay_period == 0 ? low : low / (1 + decay * ((i - length + 1) / decay_period));
     const double at = std::fmod(i + 1, length);
     const auto [climbed, side, stairs] =
@@ -152,31 +185,33 @@ inline bool fill_step_counts(Ledger& ledger, const DeepSpeedAuto& autos) {
   return (total == nullptr || !total->is_auto()) && (warmup == nullptr || !warmup->is_auto());
 }
 
-/// The rate after a number of applied steps. It is empty if the file has no scheduler.
-inline std::function<double(std::int64_t)> read_schedule(Ledger& ledger, const DeepSpeedAuto& autos, double rate,
-                                                         bool has_betas) {
+/// Returns whether the file has a scheduler.
+inline bool read_schedule(Ledger& ledger, const DeepSpeedAuto& autos, bool has_betas, Schedule& schedule) {
   const Section scheduler(ledger, "scheduler.", Treatment::for_caller, "see learning_rate()");
   const auto type =
       scheduler.choice("type", {"WarmupLR", "WarmupDecayLR", "WarmupCosineLR", "LRRangeTest", "OneCycle"});
   if (!type) {
     if (ledger.has("scheduler.params")) scheduler.require("type");
     ledger.claim_block("scheduler.params", Treatment::needless, "");
-    return {};
+    schedule.rate = [](std::int64_t, const ScheduledGroup& group) { return group.first_rate; };
+    schedule.uses_first_rates = true;
+    return false;
   }
   const bool is_complete = fill_step_counts(ledger, autos);
   const Section params(ledger, "scheduler.params.", Treatment::for_caller, "see learning_rate()");
-  const Curve curve = type == "WarmupLR"         ? warmup_curve(params, rate, std::nullopt)
-                      : type == "WarmupDecayLR"  ? warmup_curve(params, 1e-3, read_total_steps(params))
-                      : type == "WarmupCosineLR" ? cosine_curve(params, rate)
-                      : type == "LRRangeTest"    ? range_test_curve(params)
-                                                 : one_cycle_curve(params, has_betas);
+  const Curve curve = type == "WarmupLR"         ? warmup_curve(schedule, params, std::nullopt)
+                      : type == "WarmupDecayLR"  ? warmup_curve(schedule, params, read_total_steps(params))
+                      : type == "WarmupCosineLR" ? cosine_curve(schedule, params)
+                      : type == "LRRangeTest"    ? range_test_curve(schedule, params)
+                                                 : one_cycle_curve(schedule, params, has_betas);
   const auto first = static_cast<double>(params.integer("last_batch_iteration", -1).value_or(-1));
-  return [=](std::int64_t applied) {
+  schedule.rate = [=](std::int64_t applied, const ScheduledGroup& group) {
     if (!is_complete)
       throw UsageError("the scheduler's \"auto\" needs the length of the run: set DeepSpeedAuto::max_steps");
     // A scheduler that starts part of the way through sets no rate until it is first stepped.
-    return applied == 0 && first >= 0 ? rate : curve(first + static_cast<double>(applied));
+    return applied == 0 && first >= 0 ? group.first_rate : curve(first + static_cast<double>(applied), group);
   };
+  return true;
 }
 
 }  // namespace zerocore::detail::deepspeed

@@ -27,8 +27,8 @@ struct OtherKeys {
 inline constexpr const char* offload_blocks = "zero_optimization.offload_optimizer zero_optimization.offload_param";
 
 inline constexpr OtherKeys other_keys[] = {
-    {Verdict::for_caller, ".", "steps_per_print wall_clock_breakdown memory_breakdown dump_state log_level timers*",
-     "logging"},
+    {Verdict::for_caller, ".", "steps_per_print wall_clock_breakdown memory_breakdown dump_state log_level", "logging"},
+    {Verdict::for_caller, "timers.throughput", "enabled synchronized", "logging"},
     {Verdict::for_caller, "tensorboard csv_monitor", "enabled output_path job_name", "logging"},
     {Verdict::for_caller, "wandb", "enabled group team project", "logging"},
     {Verdict::for_caller, "comet",
@@ -41,14 +41,25 @@ inline constexpr OtherKeys other_keys[] = {
      "synchronize_checkpoint_boundary profile",
      "recomputation is the framework's"},
     {Verdict::for_caller, ".", "dataloader_drop_last managed_gradient_accumulation", "the loop is the framework's"},
-    {Verdict::for_caller, ".", "deterministic_mode compile* hybrid_engine* pipeline* data_parallel_size",
+    {Verdict::for_caller, ".", "deterministic_mode pipeline* data_parallel_size", "the model runs in the framework"},
+    {Verdict::for_caller, "compile",
+     "enabled backend kwargs* deepcompile autoep_non_moe free_activation free_activation_threshold offload_activation "
+     "offload_activation_pin_memory offload_opt_states offload_parameters double_buffer symmetric_memory debug_log "
+     "sync_before_reduce sync_after_reduce sync_before_allgather sync_after_allgather keep_int_input_tensors "
+     "keep_all_input_tensors passes",
+     "the model runs in the framework"},
+    {Verdict::for_caller, "hybrid_engine",
+     "enabled max_out_tokens inference_tp_size release_inference_cache pin_parameters tp_gather_partition_size "
+     "enable_graph_capture enable_cuda_graph",
      "the model runs in the framework"},
     {Verdict::for_caller, ".", "checkpoint*", "the loop saves and loads"},
     {Verdict::for_caller, "fp16", "auto_cast", "casting inputs is the framework's"},
     {Verdict::for_caller, "data_types", "buffer_dtype", "a model's buffers are the framework's"},
     {Verdict::for_caller, "data_types", "keep_in_fp32_modules", "mark those parameters keep_fp32"},
-    {Verdict::for_caller, "zero_optimization",
-     "leaf_module* module_granularity_threshold stage3_module_granularity_threshold", "the model declares its units"},
+    {Verdict::for_caller, "zero_optimization", "module_granularity_threshold stage3_module_granularity_threshold",
+     "the model declares its units"},
+    {Verdict::for_caller, "zero_optimization.leaf_module", "classes names name_suffixes",
+     "the model declares its units"},
 
     {Verdict::needless, ".", "zero_allow_untested_optimizer zero_force_ds_cpu_optimizer",
      "every rule runs at every stage and placement"},
@@ -64,7 +75,7 @@ inline constexpr OtherKeys other_keys[] = {
     {Verdict::needless, "zero_optimization", "zero_hpz_partition_size",
      "weights have no second copy; to gather within a machine, set Config::shards"},
     {Verdict::needless, "zero_optimization",
-     "contiguous_gradients parameter_alignment sub_group_size memory_efficient_linear legacy_stage1 reflow* "
+     "contiguous_gradients parameter_alignment sub_group_size memory_efficient_linear legacy_stage1 "
      "retain_gpu_grad_partition_until_step save_muon_momentum_buffer_in_memory",
      "it tunes DeepSpeed's buffers"},
     {Verdict::needless, "zero_optimization",
@@ -83,6 +94,11 @@ inline constexpr OtherKeys other_keys[] = {
     {Verdict::needless, "zero_optimization.offload_optimizer", "ratio",
      "all the state is offloaded; the automatic placement keeps what fits"},
     {Verdict::needless, "zero_optimization.offload_optimizer", "super_offload cpuadam_cores_perc",
+     "it tunes DeepSpeed's CPU optimizer"},
+    {Verdict::needless, "zero_optimization.reflow",
+     "num_threads enable_cpu_affinity main_thread_cores main_thread_core_type pin_main_thread worker_core_type "
+     "bucketwise_worker_affinity bucketwise_cores_per_worker h2d_chunk_size_mib state_update_cores "
+     "state_update_backward_cores",
      "it tunes DeepSpeed's CPU optimizer"},
     {Verdict::needless, offload_blocks,
      "nvme_path buffer_count buffer_size max_in_cpu pipeline pipeline_read pipeline_write fast_init",
@@ -150,6 +166,9 @@ inline void judge(Ledger& ledger, const OtherKeys& row, const std::string& path,
 }
 
 inline void judge_other_keys(Ledger& ledger) {
+  for (const char* block :
+       {"optimizer", "scheduler", "data_types", "activation_checkpointing", "flops_profiler", "timers"})
+    ledger.tolerate(block);
   for (const OtherKeys& row : other_keys) {
     std::istringstream blocks(row.blocks);
     for (std::string block; blocks >> block;) {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <memory>
 #include <ostream>
 #include <zerocore/runtime/config.hpp>
 
@@ -152,25 +153,58 @@ void read_clipping(Ledger& ledger, Config& config) {
   }
 }
 
+void insist(const Section& params, const char* name, bool value, const char* reason) {
+  if (params.flag(name) == !value) params.refuse(name, reason);
+}
+
 /// The parameters of DeepSpeed's and PyTorch's optimizers that do not pick a number of the rule.
-void read_optimizer_switches(Ledger& ledger, const Section& params) {
+void read_optimizer_switches(const Section& params) {
   params.as(Treatment::needless, "it chooses among implementations")
       .accept({"set_grad_none", "foreach", "fused", "capturable", "differentiable"});
-  const auto insist = [&](const char* name, bool value, const char* reason) {
-    if (params.flag(name) == !value) params.refuse(name, reason);
-  };
-  insist("amsgrad", false, "there is no AMSGrad here");
-  insist("maximize", false, "negate the loss instead");
-  insist("bias_correction", true, "Adam's bias is always corrected here");
-  insist("fp32_optimizer_states", true, "Config::moments is fp32 or 8-bit");
-  if (ledger.has("optimizer.params.max_grad_norm")) params.refuse("max_grad_norm", "give it as gradient_clipping");
+  insist(params, "amsgrad", false, "there is no AMSGrad here");
+  insist(params, "maximize", false, "negate the loss instead");
+}
+
+void read_betas(const Section& params, GroupConfig& group, double usual_beta2) {
+  const auto betas = params.betas("betas").value_or(std::array{0.9, usual_beta2});
+  group.beta1 = betas[0];
+  group.beta2 = betas[1];
+}
+
+/// FusedLamb takes the trust ratio from the moments as they are, and puts their bias correction in the rate.
+void read_lamb(const Section& params, GroupConfig& group) {
+  group.eps = params.number("eps").value_or(1e-8);
+  group.min_coeff = params.number("min_coeff").value_or(0.01);
+  group.max_coeff = params.number("max_coeff", std::numeric_limits<float>::min()).value_or(10);
+  group.debias_moments = false;
+  group.debias_rate = params.flag("bias_correction").value_or(true);
+  group.eps_inside_sqrt = params.flag("eps_inside_sqrt").value_or(false);
+}
+
+/// Returns the settings of the Adam that takes the other parameters.
+GroupConfig read_muon(const Section& params, GroupConfig& group) {
+  const std::optional<double> shared = params.number("lr");
+  group.lr = params.number("muon_lr").value_or(shared.value_or(0.02));
+  group.momentum = params.number("momentum").value_or(0.95);
+  group.weight_decay = params.number("weight_decay").value_or(0);
+  const Section method = params.as(Treatment::needless, "it chooses among implementations");
+  method.choice("ns_method", {"gram", "standard"});
+  method.accept({"torch_adam", "foreach"});
+  insist(params, "per_head_muon", false, "leave it out, and declare each head as one of a ParamSpec's matrices");
+
+  GroupConfig adam{.lr = params.number("adam_lr").value_or(shared.value_or(3e-4)),
+                   .eps = params.number("eps").value_or(1e-10),
+                   .weight_decay = group.weight_decay,
+                   .rule = params.flag("adam_w_mode").value_or(true) ? Config::Rule::adamw : Config::Rule::adam};
+  read_betas(params, adam, 0.95);
+  return adam;
 }
 
 /// Returns whether the file names an optimizer.
-bool read_optimizer(Ledger& ledger, const DeepSpeedAuto& autos, Config& config) {
+bool read_optimizer(Ledger& ledger, const DeepSpeedAuto& autos, Config& config, Reading& reading) {
   GroupConfig& group = config.options.groups.front();
   const Section optimizer(ledger, "optimizer.");
-  const auto type = optimizer.choice("type", {"Adam", "AdamW", "Lion", "SGD"});
+  const auto type = optimizer.choice("type", {"Adam", "AdamW", "Lion", "SGD", "Lamb", "Muon"});
   if (!type) {
     if (ledger.has("optimizer.params")) optimizer.require("type");
     ledger.claim_block("optimizer.params", Treatment::needless, "");
@@ -179,7 +213,17 @@ bool read_optimizer(Ledger& ledger, const DeepSpeedAuto& autos, Config& config) 
     return false;
   }
   const Section params(ledger, "optimizer.params.");
-  read_optimizer_switches(ledger, params);
+  insist(params, "fp32_optimizer_states", true, "Config::moments is fp32 or 8-bit");
+  if (ledger.has("optimizer.params.max_grad_norm")) params.refuse("max_grad_norm", "give it as gradient_clipping");
+  if (type == "Muon") {
+    config.rule = Config::Rule::muon;
+    reading.auxiliary = read_muon(params, group);
+    ledger.tolerate("optimizer.params");
+    return true;
+  }
+  read_optimizer_switches(params);
+  type == "Lamb" ? read_lamb(params, group)
+                 : insist(params, "bias_correction", true, "Adam's bias is always corrected here");
   group.lr = params.number("lr").value_or(1e-3);
   double default_decay = 0;
   if (type == "SGD") {
@@ -191,10 +235,8 @@ bool read_optimizer(Ledger& ledger, const DeepSpeedAuto& autos, Config& config) 
       params.refuse("nesterov", "it needs momentum, and no dampening");
     }
   } else {
-    const auto betas = params.betas("betas").value_or(std::array{0.9, 0.999});
-    group.beta1 = betas[0];
-    group.beta2 = betas[1];
-    config.rule = Config::Rule::lion;
+    read_betas(params, group, 0.999);
+    config.rule = type == "Lamb" ? Config::Rule::lamb : Config::Rule::lion;
   }
   if (type->starts_with("Adam")) {
     const Section mode = type == "Adam" ? params : params.as(Treatment::needless, "AdamW's decay is always decoupled");
@@ -206,6 +248,11 @@ bool read_optimizer(Ledger& ledger, const DeepSpeedAuto& autos, Config& config) 
   }
   group.weight_decay = params.number("weight_decay").value_or(default_decay);
   return true;
+}
+
+bool is_secret(std::string_view path) {
+  const std::string name = squeezed(path);
+  return name.ends_with("key") || name.ends_with("token") || name.ends_with("password") || name.ends_with("secret");
 }
 
 }  // namespace
@@ -224,12 +271,13 @@ Config Config::from_deepspeed(std::string_view json_text, const DeepSpeedAuto& a
   ds::read_clipping(ledger, config);
 
   DeepSpeedFile file;
-  file.has_optimizer_ = ds::read_optimizer(ledger, autos, config);
+  file.reading_ = std::make_shared<ds::Reading>();
+  ds::Reading& reading = *file.reading_;
+  file.has_optimizer_ = ds::read_optimizer(ledger, autos, config, reading);
+  reading.defaults = config.options.groups.front();
+  if (file.has_optimizer_) reading.defaults.rule = config.rule;
   file.batch_ = ds::read_batch_sizes(ledger, autos);
-  const double rate = config.options.groups.front().lr.value_or(0);
-  file.schedule_ = ds::read_schedule(ledger, autos, rate, config.rule != Rule::sgd);
-  file.has_scheduler_ = static_cast<bool>(file.schedule_);
-  if (!file.has_scheduler_) file.schedule_ = [rate](std::int64_t) { return rate; };
+  file.has_scheduler_ = ds::read_schedule(ledger, autos, reading.defaults.beta1.has_value(), reading.schedule);
 
   ds::judge_other_keys(ledger);
   file.keys_ = ledger.close();
@@ -240,8 +288,22 @@ Config Config::from_deepspeed(std::string_view json_text, const DeepSpeedAuto& a
 DeepSpeedFile::Batch DeepSpeedFile::batch(int ranks) const { return batch_(detail::positive("ranks", ranks)); }
 
 double DeepSpeedFile::learning_rate(std::int64_t applied_steps) const {
+  if (reading_->schedule.lists_differ && !reading_->is_followed) {
+    throw UsageError(
+        "the scheduler lists a rate for each group, and one number can stand for those only in an AnyOptimizer that "
+        "was built from this file's Config. Build that first, or call learning_rate(applied_steps, group, first_rate)");
+  }
+  const double rate = learning_rate(applied_steps, 0, reading_->rate());
+  reading_->asked.note(applied_steps);
+  return rate;
+}
+
+double DeepSpeedFile::learning_rate(std::int64_t applied_steps, std::size_t group, double first_rate) const {
   if (applied_steps < 0) detail::fail<UsageError>("applied_steps is ", applied_steps, ", but must be at least 0");
-  return schedule_(applied_steps);
+  const detail::deepspeed::Schedule& schedule = reading_->schedule;
+  if (!schedule.list.empty() && group >= schedule.list_size)
+    detail::fail<UsageError>(schedule.list, " lists no rate for group ", group);
+  return schedule.rate(applied_steps, {group, first_rate});
 }
 
 const DeepSpeedFile::Key* DeepSpeedFile::find(std::string_view path) const {
@@ -258,7 +320,7 @@ std::ostream& operator<<(std::ostream& out, const DeepSpeedFile& file) {
     for (const DeepSpeedFile::Key& key : file.keys()) {
       if (key.treatment != treatment) continue;
       out << std::exchange(heading, "") << "  " << key.path << " = ";
-      out << (key.path.ends_with("api_key") ? "(hidden)" : key.value);
+      out << (detail::deepspeed::is_secret(key.path) ? "(hidden)" : key.value);
       if (key.was_auto && key.value != "\"auto\"") out << " (auto)";
       out << (key.note.empty() ? "" : ": ") << key.note << '\n';
     }

@@ -1,6 +1,7 @@
 // Typed and checked reads of the keys in one section of a DeepSpeed file.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdint>
@@ -10,6 +11,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include <zerocore/runtime/deepspeed/ledger.hpp>
 
@@ -69,6 +71,25 @@ class Section {
       return reject(name, value, "a list of two numbers, each at least 0 and below 1");
     }
     return std::array{value[0].get<double>(), value[1].get<double>()};
+  }
+
+  /// Empty, and the key is left unclaimed, if its value is no list.
+  std::vector<double> numbers(const char* name) const {
+    const Entry* entry = ledger_->find(path(name));
+    if (entry == nullptr || !entry->value.is_array()) return {};
+    const Json list = take(name);
+    const auto fits = [](const Json& value) { return value.is_number() && value >= 0 && value <= unbounded; };
+    if (!list.empty() && std::all_of(list.begin(), list.end(), fits)) return list.get<std::vector<double>>();
+    refuse(name, "it must be a number of at least 0, or a list of one for each group");
+    return {};
+  }
+
+  [[nodiscard]] std::string path(const char* name) const { return prefix_ + name; }
+
+  /// Whether the key is there, and null.
+  [[nodiscard]] bool is_null(const char* name) const {
+    const Entry* entry = ledger_->find(path(name));
+    return entry != nullptr && entry->value.is_null();
   }
 
   std::optional<std::string> words(const char* name) const {
