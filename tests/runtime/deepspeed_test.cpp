@@ -1,14 +1,20 @@
 // Reading DeepSpeed's files. tests/torch/deepspeed_test.py checks the same reader against DeepSpeed itself.
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <fstream>
 #include <sstream>
 #include <string>
-#include <zerocore/runtime/config.hpp>
+#include <vector>
+#include <zerocore/checkpoint.hpp>
+#include <zerocore/runtime.hpp>
+
+#include "checkpoint/files.hpp"
 
 namespace deepspeed_test {
 
+namespace zc = zerocore;
 using zerocore::Config;
 using zerocore::DeepSpeedAuto;
 using zerocore::DeepSpeedFile;
@@ -263,8 +269,9 @@ TEST_CASE("all the refused keys are named at once") {
 }
 
 TEST_CASE("what would change the result is refused, unless it is switched off") {
-  check_refused(block("optimizer", "Lamb", R"("max_coeff": 0.3)"),
-                R"(optimizer.type is "Lamb": it must be one of Adam)");
+  check_refused(block("optimizer", "Adagrad", ""), R"(optimizer.type is "Adagrad": it must be one of Adam)");
+  check_refused(block("optimizer", "Lamb", R"("max_grad_norm": 1)"), "give it as gradient_clipping");
+  check_refused(block("optimizer", "Muon", R"("per_head_muon": true)"), "declare each head");
   check_refused(block("optimizer", "Adam", R"("amsgrad": true)"), "optimizer.params.amsgrad");
   check_refused(block("optimizer", "Adam", R"("bias_correction": false)"), "optimizer.params.bias_correction");
   check_refused(block("optimizer", "Adam", R"("max_grad_norm": 1)"), "give it as gradient_clipping");
@@ -298,8 +305,228 @@ TEST_CASE("a misspelt or misplaced key gets a suggestion") {
   check_refused(R"({"zero_optimization.stage": 2})", "did you mean zero_optimization.stage?");
   check_refused(R"({"zero_optimization": {"gradient_clipping": 2}})", "did you mean gradient_clipping?");
   check_refused(block("optimizer", "Adam", R"("weight-decay": 0)"), "did you mean optimizer.params.weight_decay?");
-  CHECK(error_of([] { return file_of(R"({"xylophone": 1})"); }).ends_with("no such key here"));
+  CHECK(error_of([] { return file_of(R"({"fp16": {"xylophone": 1}})"); }).ends_with("no such key here"));
+
+  for (const char* name : {"gradientClipping", "gradient-clipping", "gradient_clip", "gradeint_clipping"})
+    check_refused(text("{\"", name, "\": 1}"), "did you mean gradient_clipping?");
+  check_refused(R"({"fp61": {"enabled": true}})", "did you mean fp16?");
+  check_refused(R"({"bf16.enabled": true})", "did you mean bf16.enabled?");
+  check_refused(R"({"offload_optimizer": {"device": "cpu"}})", "did you mean zero_optimization.offload_optimizer?");
+  check_refused(R"({"loss_scale": 8})", "did you mean fp16.loss_scale?");
+  check_refused(R"({"optimizer": {"type": "Adam", "lr": 1}})", "did you mean optimizer.params.lr?");
+  check_refused(R"({"data_types": {"grad_acum_dtype": "fp32"}})", "did you mean data_types.grad_accum_dtype?");
+  check_refused(block("optimizer", "Muon", R"("adamw_lr": 1)"), "did you mean optimizer.params.adam_lr?");
+  check_refused(R"({"ds": {"seed": 1, "zero_optimization": {"stage": 2}}})", "ds.zero_optimization: ");
 }
+
+TEST_CASE("a key that DeepSpeed ignores is listed, and one that it refuses is refused") {
+  const DeepSpeedFile file = file_of(R"({"cuda_visible_devices": "0,1", "log": {"steps_per_print": 5, "to": {}},
+      "seed": 1, "debug": true, "device": "cuda", "project": "p", "comment": "c", "api": 2, "fp8": {"enabled": false},
+      "eval_batch_size": 4, "eval_micro_batch_size_per_gpu": 2, "checkpoint_dir": "d", "my key": [], "hf_token": "t",
+      "optimizer": {"note": 1}, "scheduler": {"note": 1}, "activation_checkpointing": {"enabled": true},
+      "flops_profiler": {"note": 1}, "data_types": {"note": 1}, "fp16": {"opt_level": "auto"}})");
+  CHECK(file.keys().size() == 21);
+  for (const DeepSpeedFile::Key& key : file.keys()) check_has(key.note, "DeepSpeed ignores it");
+  check_has(text(file), "For the caller:\n  cuda_visible_devices = \"0,1\"");
+  check_has(text(file), "hf_token = (hidden)");
+
+  for (const char* name : {"zero_optimization", "fp16", "bf16", "wandb", "comms_logger", "compile", "hybrid_engine"})
+    check_refused(text("{\"", name, R"(": {"note": 1}})"), text(name, ".note: DeepSpeed has no such key"));
+  check_refused(block("optimizer", "Lamb", R"("note": "auto")"), "optimizer.params.note");
+  check_refused(block("scheduler", "WarmupLR", R"("note": 1)"), "scheduler.params.note");
+}
+
+/// Its weights start at 1.
+struct Net {
+  std::vector<zc::ParamSpec> specs{{.name = "a", .shape = {2}}, {.name = "b", .shape = {2}, .group = 1}};
+
+  void describe(zc::Manifest& manifest) const {
+    const zc::UnitId unit = manifest.add_unit("unit");
+    for (const zc::ParamSpec& spec : specs) manifest.add(unit, spec);
+  }
+  static void initialize(zc::ParamId, std::int64_t, std::span<float> out) { std::ranges::fill(out, 1.0F); }
+};
+
+/// Every parameter's gradient repeats `pattern`.
+void take_step(zc::OptimizerBase& optimizer, const std::vector<float>& pattern) {
+  zc::Pass pass = optimizer.begin_pass();
+  zc::Gradients open = pass.open(zc::UnitId(0));
+  for (std::size_t param = 0; param < optimizer.manifest().parameter_count(); ++param) {
+    std::size_t at = 0;
+    for (float& value : open.view<float>(zc::ParamId(param))) value = pattern[at++ % pattern.size()];
+  }
+  open.commit();
+  pass.finish();
+  REQUIRE(optimizer.step().applied());
+}
+
+Config with_two_rates(const std::string& json) {
+  Config config = Config::from_deepspeed(json);
+  config.options.groups = {{.lr = 0.125}, {.lr = 0.5}};
+  return config;
+}
+
+std::string warmup(const char* type, const char* more = "") {
+  return block("scheduler", type, text(R"("warmup_num_steps": 4, "warmup_type": "linear",)", more));
+}
+
+TEST_CASE("one call gives each group its own rate, under every scheduler") {
+  const struct {
+    std::string json;
+    std::int64_t applied;
+    double first, second;
+  } cases[] = {
+      {"{}", 7, 0.125, 0.5},
+      {warmup("WarmupLR"), 3, 0.0625, 0.25},
+      {warmup("WarmupLR"), 9, 0.125, 0.5},
+      {warmup("WarmupLR", R"("warmup_max_lr": 2)"), 9, 2, 2},
+      {warmup("WarmupLR", R"("warmup_max_lr": [0, 4])"), 3, 0, 2},
+      {warmup("WarmupLR", R"("warmup_min_lr": [0.125, 0.25])"), 3, 0.125, 0.375},
+      {warmup("WarmupLR", R"("warmup_max_lr": 2, "last_batch_iteration": 9)"), 0, 0.125, 0.5},
+      {warmup("WarmupDecayLR", R"("total_num_steps": 8)"), 5, 1e-3, 1e-3},
+      {warmup("WarmupDecayLR", R"("total_num_steps": 8, "warmup_max_lr": null)"), 7, 0.0625, 0.25},
+      {warmup("WarmupDecayLR", R"("total_num_steps": 8, "warmup_max_lr": [2, 4])"), 7, 1, 2},
+      {warmup("WarmupCosineLR", R"("total_num_steps": 8, "cos_min_ratio": 0.25)"), 99, 0.03125, 0.125},
+      {block("scheduler", "LRRangeTest", R"("lr_range_test_min_lr": [1, 2])"), 1000, 1.5, 3},
+      {block("scheduler", "OneCycle", R"("cycle_min_lr": [1, 2], "cycle_max_lr": [3, 8], "cycle_momentum": false)"),
+       1000, 2, 5}};
+  const Net net;
+  for (const auto& one : cases) {
+    INFO(one.json);
+    const Config config = with_two_rates(one.json);
+    zc::AnyOptimizer optimizer(net, config);
+    for (const std::int64_t applied : {std::int64_t{0}, one.applied})
+      optimizer.set_learning_rate(config.deepspeed->learning_rate(applied));
+    CHECK(optimizer.learning_rate(0) == one.first);
+    CHECK(optimizer.learning_rate(1) == one.second);
+    CHECK(file_of(one.json).learning_rate(one.applied, 1, 0.5) == one.second);
+  }
+}
+
+TEST_CASE("groups reach their own rates on ranks that share a file, and after a load in mid-schedule") {
+  const checkpoint_test::Scratch scratch;
+  const Config config = with_two_rates(warmup("WarmupLR"));
+  const DeepSpeedFile& file = config.deepspeed.value();
+  zc::run_on_threads(2, [&](const zc::ThreadComm& comm) {
+    const Net net;
+    zc::AnyOptimizer first(net, config, comm);
+    first.set_learning_rate(file.learning_rate(2));
+    zc::save(first, scratch / "run");
+    zc::AnyOptimizer resumed(net, config, comm);
+    zc::load(resumed, scratch / "run");
+    CHECK(resumed.learning_rate(1) == 0.125);
+
+    zc::AnyOptimizer moved = std::move(resumed);
+    zc::OptimizerBase& base = moved;
+    const auto rate = static_cast<float>(std::min(file.learning_rate(3 + 2 * comm.rank()), 1.0));
+    base.barrier();
+    base.set_learning_rate(rate);
+    CHECK(base.learning_rate(1) == (comm.rank() == 0 ? 0.25 : 0.5));
+  });
+}
+
+TEST_CASE("a number that would flatten the groups' rates is refused") {
+  const Net net;
+  const Config config = with_two_rates("{}");
+  const DeepSpeedFile& file = config.deepspeed.value();
+  zc::AnyOptimizer optimizer(net, config);
+  optimizer.set_learning_rate(0.25);  // the file has had no part in it
+  CHECK(optimizer.learning_rate(1) == 0.25);
+  check_has(error_of([&] { optimizer.set_learning_rate(file.learning_rate(1) / 2); }), "every group one rate");
+  check_has(error_of([&] { optimizer.set_learning_rate(1, file.learning_rate(1)); }),
+            "own rate under that file is 0.5");
+  optimizer.set_learning_rate(1, 4 * file.learning_rate(1));
+  CHECK(optimizer.learning_rate(1) == 2e-4);
+  optimizer.set_learning_rates(file_of(warmup("WarmupLR")), 3);
+  CHECK(optimizer.learning_rate(1) == 0.25);
+
+  const std::string listed = warmup("WarmupLR", R"("warmup_max_lr": [1, 2, 3])");
+  check_has(error_of([&] { return zc::AnyOptimizer(net, with_two_rates(listed)); }), "3 groups, but there are 2");
+  check_has(error_of([&] { return file_of(listed).learning_rate(0); }), "lists a rate for each group");
+  check_has(error_of([&] { return file_of(listed).learning_rate(0, 3, 1); }), "no rate for group 3");
+  check_refused(warmup("WarmupLR", R"("warmup_max_lr": [1, 2], "warmup_min_lr": [0])"), "must be as long as");
+  check_refused(warmup("WarmupLR", R"("warmup_max_lr": [1, -2])"), "a list of one for each group");
+}
+
+TEST_CASE("what an added group leaves unset is the file's") {
+  const Net net;
+  Config config = Config::from_deepspeed(block("optimizer", "AdamW", R"("lr": 0.25, "betas": [0.5, 0.75])"));
+  config.options.groups.push_back({.eps = 1});
+  zc::AnyOptimizer optimizer(net, config);
+  const zc::AnyHyper& added = optimizer.group(1);
+  CHECK((added.lr == 0.25 && added.beta2 == 0.75 && added.weight_decay == 0 && added.eps == 1));
+  optimizer.set_learning_rate(config.deepspeed->learning_rate(0) / 2);
+  CHECK(added.lr == 0.125);
+}
+
+#if ZEROCORE_EVERY_COMPOSITION
+TEST_CASE("Lamb steps as FusedLamb does") {
+  // From weights of 1 and gradients of 4, the first moment is 2. With a beta2 of 0.75 the second is 4, and the rate's
+  // bias correction is 1. With 0.96 they are 0.64 and 0.4. `change` is that correction, times the ratio and the update.
+  const struct {
+    const char* params;
+    double change;
+  } cases[] = {{R"("betas": [0.5, 0.75])", 1},
+               {R"("betas": [0.5, 0.96])", 0.4},
+               {R"("betas": [0.5, 0.96], "bias_correction": false)", 1},
+               {R"("betas": [0.5, 0.96], "max_coeff": 0.25)", 0.4 * 0.25 * 2.5},
+               {R"("betas": [0.5, 0.75], "min_coeff": 2, "weight_decay": 0.5)", 2 * 1.5},
+               {R"("betas": [0.5, 0.75], "eps": 98)", 10 * 0.02},
+               {R"("betas": [0.5, 0.75], "weight_decay": 199)", 0.01 * 200},
+               {R"("betas": [0.5, 0.75], "eps": 9996, "eps_inside_sqrt": true)", 10 * 0.02}};
+  const Net net{{{.name = "w", .shape = {3}}}};
+  for (const auto& one : cases) {
+    CAPTURE(std::string(one.params));
+    Config config = Config::from_deepspeed(block("optimizer", "LAMB", text(R"("lr": 0.125,)", one.params)));
+    config.options.max_grad_norm.reset();
+    zc::AnyOptimizer optimizer(net, config);
+    take_step(optimizer, {4});
+    CHECK(optimizer.read(zc::ParamId(0))[0] == doctest::Approx(1 - 0.125 * one.change).epsilon(1e-6));
+  }
+  Config corrected{.precision = Config::Precision::f32, .rule = Config::Rule::lamb};
+  corrected.options.groups = {{.lr = 1, .eps = 9, .weight_decay = 0, .max_coeff = 1, .eps_inside_sqrt = true}};
+  zc::AnyOptimizer optimizer(net, corrected);
+  take_step(optimizer, {4});
+  CHECK(optimizer.read(zc::ParamId(0))[0] == doctest::Approx(1 - 4 / std::sqrt(16 + 9)).epsilon(1e-6));
+
+  const zc::GroupConfig usual = Config::from_deepspeed(block("optimizer", "Lamb", "")).options.groups[0];
+  CHECK((usual.lr == 1e-3 && usual.beta2 == 0.999 && usual.eps == 1e-8 && usual.weight_decay == 0.0));
+}
+
+TEST_CASE("a Muon file gives the hidden matrices to Muon, and the rest to Adam") {
+  const Net net{{{.name = "layer.weight", .shape = {2, 2}},
+                 {.name = "layer.bias", .shape = {4}},
+                 {.name = "Word_Embeddings", .shape = {2, 2}},
+                 {.name = "lm_head.weight", .shape = {2, 2}},
+                 {.name = "experts", .shape = {3, 2, 2}},
+                 {.name = "convolution", .shape = {2, 1, 1, 2}},
+                 {.name = "norm", .shape = {4}, .group = 1}}};
+  Config config =
+      Config::from_deepspeed(block("optimizer", "Muon", R"("muon_lr": 0.5, "adam_lr": 0.125, "ns_steps": 1)"));
+  check_has(config.deepspeed->find("optimizer.params.ns_steps")->note, "DeepSpeed ignores it");
+  check_has(error_of([&] { return zc::AnyOptimizer(net, config); }), "unknown group 1");
+  config.options.groups.push_back({.lr = 0.25});
+  config.options.fp32_matrices = true;
+  zc::AnyOptimizer optimizer(net, config);
+  optimizer.set_learning_rate(config.deepspeed->learning_rate(0));
+  take_step(optimizer, {3, 0, 0, 4});
+
+  double s = 0.6;  // the first singular value, once the matrix is normalised
+  for (int step = 0; step < 5; ++step) s = 3.4445 * s - 4.775 * std::pow(s, 3) + 2.0315 * std::pow(s, 5);
+  std::size_t param = 0;
+  for (const double change : {0.5 * s, 0.125, 0.125, 0.125, 0.5 * s, 0.5 * s, 0.25})
+    CHECK(optimizer.read(zc::ParamId(param++))[0] == doctest::Approx(1 - change).epsilon(1e-4));
+  CHECK((optimizer.group(2).beta2 == 0.95 && optimizer.group(2).eps == 1e-10 && optimizer.group(0).weight_decay == 0));
+
+  zc::Manifest manifest;
+  net.describe(manifest);
+  CHECK(zc::plan(manifest, 2, config).total_bytes() == zc::plan(optimizer.manifest(), 2, config).total_bytes());
+
+  // DeepSpeed's groups are the first's two halves, and the second's Adam half.
+  optimizer.set_learning_rates(file_of(warmup("WarmupLR", R"("warmup_max_lr": [1, 2, 3])")), 9);
+  CHECK((optimizer.learning_rate(0) == 1 && optimizer.learning_rate(2) == 2 && optimizer.learning_rate(3) == 3));
+}
+#endif
 
 TEST_CASE("a wrong value in a DeepSpeed file is named") {
   check_refused(R"({"zero_optimization": {"stage": 4}})", "stage is 4: it must be a whole number from 0 to 3");

@@ -19,6 +19,7 @@ if not importlib.util.find_spec("deepspeed"):
     sys.exit(77)
 
 os.environ |= {"DS_ACCELERATOR": "cpu", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+os.environ["TORCHDYNAMO_DISABLE"] = "1"  # DeepSpeed would compile its Muon
 os.environ.setdefault("TORCH_EXTENSIONS_DIR", str(Path(sys.argv[1]).resolve().parent / "deepspeed_kernels"))
 os.environ["PATH"] += os.pathsep + str(Path(sys.executable).parent)  # for ninja
 
@@ -29,6 +30,7 @@ from deepspeed.runtime import lr_schedules, precision_config  # noqa: E402
 from deepspeed.runtime.config import DeepSpeedConfig  # noqa: E402
 from deepspeed.runtime.fp16.loss_scaler import DynamicLossScaler  # noqa: E402
 from deepspeed.runtime.zero import config as zero_config  # noqa: E402
+from deepspeed.runtime.zero.muon import muon_optimizer, original_muon  # noqa: E402
 from deepspeed.utils import safe_get_full_fp32_param  # noqa: E402
 
 PROGRAM = sys.argv[1]
@@ -161,6 +163,35 @@ class Training(unittest.TestCase):
                 self.assertLess(gap, 2e-6)
 
 
+class Muon(unittest.TestCase):
+    def test_a_matrix_and_a_vector_get_the_same_weights(self) -> None:
+        adam = {"betas": [0.8, 0.9], "eps": 1e-2, "adam_w_mode": False}
+        for params in [
+            {},
+            {"lr": 0.01, "momentum": 0.8, "weight_decay": 0.1, "ns_method": "standard", "ns_steps": 1},
+            {"lr": 0.01, "muon_lr": 0.03, "adam_lr": 0.002, "weight_decay": 0.1} | adam,
+        ]:
+            with self.subTest(params), mock.patch.object(original_muon, "ns_compute_dtype", lambda _: torch.float32):
+                config = {"train_batch_size": 1, "optimizer": block("Muon", **params), "scheduler": WARMUP}
+                first, gradients = problem(config, 1)
+                matrix, vector = first.split(SIZES)
+                net = Net([Layer(matrix.view(20, -1)), Layer(vector)])
+                deepspeed.set_optimizer_flags(DeepSpeedConfig(config), net)
+                groups = deepspeed.DeepSpeedEngine._muon_param_groups(net.parameters(), params)
+                optimizer = muon_optimizer.MuonWithAuxAdam(groups, adam_w_mode=params.get("adam_w_mode", True))
+                scheduler = lr_schedules.WarmupLR(optimizer, **WARMUP["params"])
+                for gradient in gradients[:, 0, 0]:
+                    for weight, part in zip(net.parameters(), gradient.split(SIZES), strict=True):
+                        weight.grad = part.view_as(weight).clone()
+                    torch.nn.utils.clip_grad_norm_(net.parameters(), 1)
+                    optimizer.step()
+                    scheduler.step()
+                numbers = [1, STEPS, *SIZES, *first.tolist(), *gradients[:, 0, 0].flatten().tolist()]
+                ours = torch.tensor(zerocore("train", config, numbers))
+                theirs = torch.cat([weight.detach().flatten() for weight in net.parameters()])
+                self.assertLess((ours - theirs).abs().max(), 2e-6)
+
+
 class Schedules(unittest.TestCase):
     def test_every_rate_is_deepspeeds(self) -> None:
         stairs = {"cycle_second_step_size": 7, "cycle_first_stair_count": 2, "decay_step_size": 5, "decay_lr_rate": 0.3}
@@ -177,14 +208,20 @@ class Schedules(unittest.TestCase):
             block("WarmupDecayLR", total_num_steps=3000),
             block("WarmupDecayLR", total_num_steps=5, warmup_num_steps=9),
             block("WarmupCosineLR", total_num_steps=3000),
+            block("WarmupLR", warmup_min_lr=[0.01, 0.02], warmup_max_lr=[0.125, 0.25]),
+            block("WarmupDecayLR", total_num_steps=3000, warmup_max_lr=None),
+            block("OneCycle", cycle_min_lr=[0.1, 0.2], cycle_max_lr=[1, 0.5], **stairs),
+            block("LRRangeTest", lr_range_test_min_lr=[0.1, 0.2]),
             block("LRRangeTest"),
             block("LRRangeTest", lr_range_test_step_size=7, lr_range_test_step_rate=3, lr_range_test_staircase=True),
         ]:
             with self.subTest(scheduler):
-                optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.1)
+                optimizer = torch.optim.SGD([{"params": torch.zeros(1), "lr": rate} for rate in (0.1, 0.5)])
                 theirs = getattr(lr_schedules, scheduler["type"])(optimizer, **scheduler["params"])
-                for step, rate in enumerate(zerocore("rates", file(0, SGD, scheduler=scheduler), range(4100))):
-                    self.assertAlmostEqual(rate, optimizer.param_groups[0]["lr"], delta=1e-14, msg=step)
+                ours = zerocore("rates", file(0, SGD, scheduler=scheduler), range(4100))
+                for step in range(4100):
+                    for rate, group in zip(ours[2 * step : 2 * step + 2], optimizer.param_groups, strict=True):
+                        self.assertAlmostEqual(rate, group["lr"], delta=1e-14, msg=step)
                     theirs.step()
 
 
@@ -232,7 +269,7 @@ class Keys(unittest.TestCase):
     def test_every_top_level_key_is_known(self) -> None:
         DeepSpeedConfig(Asked(train_batch_size=1))
         self.assertGreater(len(Asked.keys_asked), 60)
-        run("keys", dict.fromkeys(Asked.keys_asked) | {"gradient_clipping": 1})
+        self.assertNotIn("ignores", run("keys", dict.fromkeys(Asked.keys_asked) | {"gradient_clipping": 1}))
 
     def test_every_key_of_a_block_is_known_and_its_default_is_taken(self) -> None:
         config = DeepSpeedConfig({"train_batch_size": 1})
@@ -244,19 +281,24 @@ class Keys(unittest.TestCase):
             "activation_checkpointing": vars(config.activation_checkpointing_config),
             "flops_profiler": vars(config.flops_profiler_config),
             "comms_logger": deepspeed.comm.config.CommsLoggerConfig().model_dump(),
+            "compile": config.compile_config.model_dump(),
+            "hybrid_engine": config.hybrid_engine.model_dump(),
+            "timers": {"throughput": config.timers_config.model_dump()},
         }
-        run("keys", blocks | config.monitor_config.model_dump())
+        self.assertNotIn("ignores", run("keys", blocks | config.monitor_config.model_dump()))
 
     def test_every_parameter_of_an_optimizer_or_scheduler_is_known(self) -> None:
         ops = deepspeed.ops
         optimizers = [("Adam", ops.adam.FusedAdam), ("Adam", torch.optim.AdamW), ("SGD", torch.optim.SGD)]
         optimizers += [("Lion", ops.lion.FusedLion), ("Lion", ops.lion.DeepSpeedCPULion)]
+        optimizers += [("Lamb", ops.lamb.FusedLamb)]
         for kind, made_by in optimizers + [
             (name, getattr(lr_schedules, name)) for name in lr_schedules.VALID_LR_SCHEDULES
         ]:
             with self.subTest(made_by.__name__):
                 parameters = list(inspect.signature(made_by).parameters.values())[1:]
                 params = {one.name: 10 if one.default is one.empty else one.default for one in parameters}
+                params.pop("max_grad_norm", None)  # DeepSpeed's engine refuses it
                 role = "optimizer" if (kind, made_by) in optimizers else "scheduler"
                 run("keys", {"optimizer": SGD} | {role: block(kind, **params)})
 

@@ -1,6 +1,6 @@
 // from_deepspeed MODE FILE: zerocore's side of deepspeed_test.py. Each mode reads numbers and prints numbers.
 //   keys    prints how each key was treated
-//   rates   reads counts of applied steps, and prints the rate after each
+//   rates   reads counts of applied steps, and prints the rates of two groups after each
 //   scales  reads whether each step overflowed, and prints the scale after it
 //   train   reads the ranks, the steps, two sizes, the first weights and each pass's gradient, and prints the last
 //   weights
@@ -23,14 +23,16 @@ namespace {
 struct Net {
   std::array<std::size_t, 2> sizes{};
   std::span<const float> first_values{};
+  std::int64_t rows = 0;  ///< If not 0, the first parameter is a matrix.
   std::array<zc::UnitId, 2> units{};
   std::array<zc::ParamId, 2> params{};
 
   void describe(zc::Manifest& manifest) {
     for (std::size_t i = 0; i < 2; ++i) {
       units[i] = manifest.add_unit("unit" + std::to_string(i));
-      params[i] =
-          manifest.add(units[i], {.name = "w" + std::to_string(i), .shape = {static_cast<std::int64_t>(sizes[i])}});
+      const auto size = static_cast<std::int64_t>(sizes[i]);
+      const auto shape = i == 0 && rows > 0 ? std::vector{rows, size / rows} : std::vector{size};
+      params[i] = manifest.add(units[i], {.name = "w" + std::to_string(i), .shape = shape});
     }
   }
 
@@ -68,7 +70,7 @@ void train(const zc::Config& config, std::span<const float> input) {
                                                                           : run_pass<zc::f16>;
 
   zc::run_on_threads(static_cast<int>(ranks), [&](zc::ThreadComm comm) {
-    Net net{{count(2), count(3)}, input.subspan(4)};
+    Net net{{count(2), count(3)}, input.subspan(4), config.rule == zc::Config::Rule::muon ? 20 : 0};
     zc::AnyOptimizer optimizer(net, config, comm);
     const auto rank = static_cast<std::size_t>(comm.rank());
     std::int64_t applied = 0;
@@ -86,13 +88,25 @@ void train(const zc::Config& config, std::span<const float> input) {
   });
 }
 
+void print_rates(zc::Config config, std::span<const float> steps) {
+  const std::array<float, 2> weights{1, 2};
+  Net net{{1, 1}, weights};
+  config.options.groups.push_back({.lr = 0.5});
+  zc::AnyOptimizer optimizer(net, config);
+  for (const float step : steps) {
+    optimizer.set_learning_rate(config.deepspeed.value().learning_rate(static_cast<std::int64_t>(step)));
+    std::cout << optimizer.learning_rate(0) << ' ' << optimizer.learning_rate(1) << '\n';
+  }
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
   if (argc != 3) throw zc::UsageError("usage: from_deepspeed keys|rates|scales|train FILE");
   const std::string mode = argv[1];
   std::ifstream stream(argv[2]);
-  const zc::Config config = zc::Config::from_deepspeed(std::string(std::istreambuf_iterator<char>(stream), {}));
+  zc::Config config = zc::Config::from_deepspeed(std::string(std::istreambuf_iterator<char>(stream), {}));
+  config.options.fp32_matrices = true;
   std::vector<float> input;
   for (std::string word; mode != "keys" && std::cin >> word;) input.push_back(std::stof(word));
 
@@ -100,8 +114,7 @@ int main(int argc, char** argv) try {
   if (mode == "train") {
     train(config, input);
   } else if (mode == "rates") {
-    for (const float step : input)
-      std::cout << config.deepspeed->learning_rate(static_cast<std::int64_t>(step)) << '\n';
+    print_rates(config, input);
   } else if (mode == "scales") {
     zc::DynamicScale scaler(config.scale);
     for (const float overflowed : input) {
