@@ -1,10 +1,10 @@
 find_package(benchmark REQUIRED)
 
+if(ZEROCORE_TORCH)
+  add_subdirectory(training)
+endif()
 if(ZEROCORE_GPU)
   add_subdirectory(cuda)
-  if(ZEROCORE_TORCH)
-    add_subdirectory(training)
-  endif()
   return()
 endif()
 

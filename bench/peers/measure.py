@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from compare import whole_steps
+from compare import on_two_cpu_ranks, whole_steps
 from race import Contender, race, warm_up
 from report import Row, draw_chart, print_table
 
@@ -143,6 +143,9 @@ def main() -> None:
     parser.add_argument(
         "--gpu", action="store_true", help="measure the update and whole training steps on a GPU instead"
     )
+    parser.add_argument(
+        "--whole-steps", choices=["bf16", "f32"], help="measure whole training steps on 2 CPU ranks instead"
+    )
     parser.add_argument("--only", choices=parts, nargs="+", default=list(parts), help="measure only these parts")
     parser.add_argument("--rounds", type=int, choices=range(1, 100), metavar="N", default=5, help="default: 5")
     parser.add_argument("--chart", type=Path, help="where to draw the chart (default: in the build folder)")
@@ -150,7 +153,9 @@ def main() -> None:
     programs = Path(os.environ["ZEROCORE_BENCH_PROGRAMS"])
 
     rows: list[Row] = []
-    for part in [on_gpu] if flags.gpu else [parts[name] for name in flags.only]:
+    if flags.whole_steps:
+        rows += on_two_cpu_ranks(programs / "training" / "torch_contender", flags.whole_steps, flags.rounds)
+    for part in [] if flags.whole_steps else [on_gpu] if flags.gpu else [parts[name] for name in flags.only]:
         print(f"Measuring {part.__name__}", flush=True)
         rows += part(programs, flags.rounds)
     print_table(rows)

@@ -1,3 +1,7 @@
 add_executable(torch_contender torch_contender.cpp)
 target_include_directories(torch_contender PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(torch_contender PRIVATE zerocore::runtime zerocore::torch)
+if(NOT ZEROCORE_GPU)
+  target_compile_definitions(torch_contender PRIVATE CONTENDER_WITH_MPI)
+  target_link_libraries(torch_contender PRIVATE zerocore::mpi)
+endif()

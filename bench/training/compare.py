@@ -1,17 +1,18 @@
-"""Whole training steps of one model on one device, for zerocore and for each peer.
+"""Whole training steps of one model, for zerocore and for each peer.
 
-An order is `step` or `update`. A contender then takes two steps on the same tokens, since an idle GPU slows its clocks.
-It times the second: all of it, or only from the end of its backward pass. It replies with the loss too.
+An order is `step` or `update`. A contender then takes a step, and times all of it, or only from the end of its backward
+pass. It replies with the loss too. On a GPU an untimed step goes first, since an idle one slows its clocks.
 """
 
 import importlib.util
 import statistics
 import sys
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from race import Contender
+from race import Contender, race, warm_up
 from report import Row
 
 PEERS = ["autocast", "FSDP2", "DeepSpeed"]
@@ -19,7 +20,17 @@ BATCHES = {"batch": 8, "length": 1024}
 GPT2 = {"llama": False, "vocabulary": 50257, "width": 768, "hidden": 3072, "layers": 12, "heads": 12, "kv_heads": 12}
 LLAMA = {"llama": True, "vocabulary": 128256, "width": 2048, "hidden": 8192, "layers": 16, "heads": 32, "kv_heads": 8}
 MODELS = {"GPT-2 124M": GPT2 | BATCHES, "Llama 3.2 1B": LLAMA | BATCHES | {"batch": 2}}
+DISTILGPT2 = GPT2 | {"layers": 6, "batch": 2, "length": 128}
 LOSS_TOLERANCE = 0.02  # between precisions, after one update
+
+
+def command_of(peer: str) -> list[str]:
+    return [sys.executable, str(Path(__file__).with_name("trainer.py")), peer]
+
+
+def require_same_loss(peer: Contender, loss: float) -> None:
+    if not abs(peer.loss - loss) <= LOSS_TOLERANCE * loss:
+        raise RuntimeError(f"{peer.name}'s loss is {peer.loss} and zerocore's {loss}: their work differs")
 
 
 def compare(program: Path, name: str, task: dict[str, Any], rounds: int) -> Iterator[Row]:
@@ -27,17 +38,15 @@ def compare(program: Path, name: str, task: dict[str, Any], rounds: int) -> Iter
     speeds: dict[str, dict[str, float]] = {"step": {}, "update": {}}
     memory: dict[str, float] = {}
     with Contender("zerocore", [str(program), "zerocore"], 1, task) as ours:
-        ours.step()
+        warm_up([ours])
         loss = ours.loss
         for peer_name in PEERS:
             if peer_name == "DeepSpeed" and importlib.util.find_spec("deepspeed") is None:
                 print("  SKIPPED: DeepSpeed is not installed", flush=True)
                 continue
-            command = [sys.executable, str(Path(__file__).with_name("trainer.py")), peer_name]
-            with Contender(peer_name, command, 1, task) as peer:
-                peer.step()
-                if not abs(peer.loss - loss) <= LOSS_TOLERANCE * loss:
-                    raise RuntimeError(f"{peer_name}'s loss is {peer.loss} and zerocore's {loss}: their work differs")
+            with Contender(peer_name, command_of(peer_name), 1, task) as peer:
+                warm_up([peer])
+                require_same_loss(peer, loss)
                 for order, ratios in speeds.items():
                     times = [(ours.step(order), peer.step(order)) for _ in range(rounds)]
                     ratios[peer_name] = statistics.median(theirs / own for own, theirs in times)
@@ -54,3 +63,22 @@ def compare(program: Path, name: str, task: dict[str, Any], rounds: int) -> Iter
 def whole_steps(program: Path, rounds: int) -> Iterator[Row]:
     for name, shape in MODELS.items():
         yield from compare(program, name, {"shape": shape, "device": "cuda", "rate": 1e-4}, rounds)
+
+
+def on_two_cpu_ranks(program: Path, precision: str, rounds: int) -> Iterator[Row]:
+    commands = {"zerocore": [str(program), "zerocore"]} | {peer: command_of(peer) for peer in PEERS[1:]}
+    for stage in [2, 3]:
+        task = {"shape": DISTILGPT2, "device": "cpu", "rate": 1e-4, "stage": stage, "precision": precision}
+        with ExitStack() as stack:
+            ours, *peers = everyone = [
+                stack.enter_context(Contender(name, ["mpiexec", "-n", "2", *command], 2, task, OMP_NUM_THREADS="1"))
+                for name, command in commands.items()
+            ]
+            warm_up(everyone)
+            for peer in peers:
+                require_same_loss(peer, ours.loss)
+            speed = race([ours], peers, rounds)[ours.name]
+        print("  peak MB:", ", ".join(f"{each.name} {each.peak_bytes / 1e6:.0f}" for each in everyone), flush=True)
+        memory = ours.peak_bytes / min(peer.peak_bytes for peer in peers)
+        yield Row(f"distilgpt2, stage {stage}: speed of a whole step against the faster", {precision: speed})
+        yield Row(f"distilgpt2, stage {stage}: peak memory against the leaner", {precision: memory}, at_most=True)

@@ -8,15 +8,19 @@
 #include <string>
 
 #include <zerocore/runtime.hpp>
+#if defined(CONTENDER_WITH_MPI)
+#include <zerocore/mpi.hpp>
+#endif
 
 #include "bench/peers/protocol.hpp"
 #include "bench/training/decoder.hpp"
 
-int main(int argc, char** argv) {
+namespace {
+
+template <class... Comm>
+void compete(const std::filesystem::path& folder, const Comm&... comm) {
   namespace zc = zerocore;
   using Clock = std::chrono::steady_clock;
-  if (argc != 3) return 2;
-  const std::filesystem::path folder = argv[2];
   const auto task = nlohmann::json::parse(std::ifstream(folder / "task.json"));
   const auto shape = task.at("shape").get<decoder::Shape>();
   const bool on_gpu = task.at("device") == "cuda";
@@ -27,8 +31,11 @@ int main(int argc, char** argv) {
   decoder::Decoder net(shape, device);
   zc::TorchModel model(net);
   zc::AnyOptimizer optimizer(model,
-                             {.device = on_gpu ? zc::Config::Device::cuda : zc::Config::Device::host,
-                              .options = {.groups = {{.lr = task.at("rate").get<double>()}}, .max_grad_norm = 1.0}});
+                             {.precision = zc::Config::parse<zc::Config::Precision>(task.value("precision", "bf16")),
+                              .stage = task.value("stage", 2),
+                              .device = on_gpu ? zc::Config::Device::cuda : zc::Config::Device::host,
+                              .options = {.groups = {{.lr = task.at("rate").get<double>()}}, .max_grad_norm = 1.0}},
+                             comm...);
   if (on_gpu) {
     at::accelerator::emptyCache();
     at::accelerator::resetPeakStats(0);
@@ -42,10 +49,11 @@ int main(int argc, char** argv) {
     if (!on_gpu) return bench::peak_resident_bytes();
     return at::accelerator::getDeviceStats(0).allocated_bytes[0].peak + optimizer.memory().bytes(zc::Memory::device);
   };
-  bench::serve(folder, 0, [&](const std::string& order) -> bench::Reply {
+  bench::serve(folder, optimizer.rank(), [&](const std::string& order) -> bench::Reply {
     Clock::time_point start;
     at::Tensor loss;
-    for (int step = 0; step < 2; ++step) {
+    for (int step = 0; step < (on_gpu ? 2 : 1); ++step) {
+      optimizer.barrier();
       start = now();
       loss = net.loss(tokens);
       model.backward(loss);
@@ -54,4 +62,17 @@ int main(int argc, char** argv) {
     }
     return {zc::Seconds(now() - start).count(), peak_bytes(), loss.item<double>()};
   });
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  if (argc != 3) return 2;
+#if defined(CONTENDER_WITH_MPI)
+  MPI_Init(nullptr, nullptr);
+  compete(argv[2], zerocore::MpiComm{MPI_COMM_WORLD});
+  MPI_Finalize();
+#else
+  compete(argv[2]);
+#endif
 }

@@ -39,23 +39,34 @@ def in_plain_pytorch(model: Decoder, rate: float, autocast: bool) -> tuple[Backw
     return backward, update
 
 
-def fsdp2(model: Decoder, rate: float) -> tuple[Backward, Update]:
+def fsdp2(model: Decoder, rate: float, stage: int, bf16: bool) -> tuple[Backward, Update]:
     from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
-    mesh = dist.init_device_mesh(model.embedding.device.type, (1,))
+    mesh = dist.init_device_mesh(model.embedding.device.type, (dist.get_world_size(),))
+    precision = MixedPrecisionPolicy(torch.bfloat16 if bf16 else None)
     for module in [*model.blocks, model]:
-        fully_shard(module, mesh=mesh, mp_policy=MixedPrecisionPolicy(torch.bfloat16), reshard_after_forward=False)
+        fully_shard(module, mesh=mesh, mp_policy=precision, reshard_after_forward=stage == 3)
     return in_plain_pytorch(model, rate, autocast=False)
 
 
-def deepspeed_zero(model: Decoder, rate: float) -> tuple[Backward, Update]:
+def deepspeed_zero(model: Decoder, rate: float, stage: int, bf16: bool) -> tuple[Backward, Update]:
     import deepspeed
 
+    zero: dict[str, Any] = {"stage": stage}
+    if model.embedding.is_cpu:  # as in peer.py
+        bucket = 8_000_000
+        zero |= {"overlap_comm": False, "reduce_bucket_size": bucket, "allgather_bucket_size": bucket}
+        if stage == 3:
+            zero |= {
+                "stage3_max_reuse_distance": 0,
+                "stage3_prefetch_bucket_size": bucket,
+                "sub_group_size": 2 * bucket,
+            }
     config = {
         "train_micro_batch_size_per_gpu": 1,
-        "bf16": {"enabled": True},
+        "bf16": {"enabled": bf16},
         "gradient_clipping": MAX_NORM,
-        "zero_optimization": {"stage": 2},
+        "zero_optimization": zero,
     }
     deepspeed.init_distributed(dist.get_backend())
     engine: Any = deepspeed.initialize(model=model, optimizer=fused_adamw(model, rate), config=config)[0]
@@ -71,6 +82,7 @@ def deepspeed_zero(model: Decoder, rate: float) -> tuple[Backward, Update]:
 def main(name: str, folder: Path) -> None:
     task = json.loads((folder / "task.json").read_text())
     shape, on_gpu = Shape(**task["shape"]), task["device"] == "cuda"
+    rank, ranks = os.environ.get("OMPI_COMM_WORLD_RANK", "0"), os.environ.get("OMPI_COMM_WORLD_SIZE", "1")
     torch.manual_seed(0)
     tokens = torch.randint(shape.vocabulary, (shape.batch, shape.length + 1)).to(task["device"])
     with tokens.device:
@@ -78,9 +90,11 @@ def main(name: str, folder: Path) -> None:
     if name == "autocast":
         backward, update = in_plain_pytorch(model, task["rate"], autocast=True)
     else:
-        os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", DS_ACCELERATOR=task["device"])
-        dist.init_process_group("nccl" if on_gpu else "gloo", (folder / "store").as_uri(), rank=0, world_size=1)
-        backward, update = {"FSDP2": fsdp2, "DeepSpeed": deepspeed_zero}[name](model, task["rate"])
+        os.environ.update(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE=ranks, DS_ACCELERATOR=task["device"])
+        store = (folder / "store").as_uri()
+        dist.init_process_group("nccl" if on_gpu else "gloo", store, rank=int(rank), world_size=int(ranks))
+        settings = task["rate"], task.get("stage", 2), task.get("precision", "bf16") == "bf16"
+        backward, update = {"FSDP2": fsdp2, "DeepSpeed": deepspeed_zero}[name](model, *settings)
     if on_gpu:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
@@ -93,9 +107,11 @@ def main(name: str, folder: Path) -> None:
     def peak_bytes() -> int:
         return torch.cuda.max_memory_allocated() if on_gpu else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
 
-    with open(folder / "orders-0") as orders, open(folder / "replies", "w") as replies:
+    with open(folder / f"orders-{rank}") as orders, open(folder / "replies", "w") as replies:
         for order in orders:
-            for _ in range(2):
+            for _ in range(2 if on_gpu else 1):
+                if ranks != "1":
+                    dist.barrier()
                 start = now()
                 loss = backward(tokens)
                 if order.strip() == "update":
