@@ -38,7 +38,7 @@ class Checkpoints {
   void save(zerocore::OptimizerBase& optimizer, const Position& now) const {
     zerocore::save(optimizer, root_ / ("step-" + std::to_string(now.step)),
                    {.user_data = std::as_bytes(std::span(&now, 1))});
-    if (job_.leads()) zerocore::keep_last_checkpoints(root_, 2);
+    zerocore::keep_last_checkpoints(optimizer, root_, 2);
   }
 
   /// Loads the newest checkpoint that verifies, if there is one.

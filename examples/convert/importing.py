@@ -137,7 +137,7 @@ def to_run(foreign: Foreign, options: Options) -> tuple[Run, list[str]]:
     lists = {
         "Untrainable, being in no group": untrained,
         "Tied": [f"{alias} = {name}" for alias, name in tied.items()],
-        "Buffers, saved as rank 0's user data": buffers,
+        "Buffers": buffers,
     }
     report = [f"Read {foreign.origin}", *(f"{label}: {some(entries)}" for label, entries in lists.items() if entries)]
     if foreign.left_out:

@@ -10,6 +10,7 @@ from . import index as indexes
 from .checkpoint import Checkpoint, whole
 from .errors import Refusal
 from .regions import File
+from .safetensors_file import BUFFER, TYPES
 from .state import AVERAGE, Parameter, Run
 from .tensors import Filled, Joined, Lazy, Stored, filling
 
@@ -37,6 +38,8 @@ def from_checkpoint(checkpoint: Checkpoint[Stored]) -> Run:
     user_data = [file["user_data"] for file in checkpoint.files]
     buffers = buffers_in(user_data[0])
     only_buffers = not any(data.numel for data in user_data[bool(buffers) :])
+    first = checkpoint.files[0]
+    buffers = {key.removeprefix(BUFFER): first[key] for key in first if key.startswith(BUFFER)} | buffers
     scaler = index["policies"].get("Scaler", {})
     return Run(index["rules"], index["moments"], groups, parameters, scaler, buffers, [] if only_buffers else user_data)
 
@@ -52,6 +55,7 @@ def to_checkpoint(run: Run, scratch: Path) -> Checkpoint:
             tensors[f"{field}/{name}"] = Joined(dtype, weight.shape, [tensor])
         entries[name] = {key: getattr(parameter, key) for key in ("group", "trainable", "frozen", "steps")}
         entries[name] |= {"shape": weight.shape, "runs": [[0, 1, 1, weight.numel]] if weight.numel else []}
+    tensors |= {BUFFER + name: buffer for name, buffer in run.buffers.items() if buffer.dtype in TYPES.values()}
     (scratch / "policies").write_text("{}")
     tensors |= {"policies": filling(File(scratch / "policies")), "user_data": Filled(torch.uint8, (0,))}
     if run.buffers:

@@ -26,6 +26,7 @@ TYPES = {
     "BOOL": torch.bool,
 }
 MAX_HEADER_BYTES = 100_000_000
+BUFFER = "buffer/"  # before the name of a module's buffer, in a rank's file
 
 
 def read_opening(path: Path) -> bytes:
@@ -54,13 +55,14 @@ def load(path: Path) -> dict[str, Stored]:
 
 
 def opening_for(tensors: Mapping[str, Lazy], metadata: dict[str, str]) -> bytes:
-    """What precedes the data of these one-dimensional tensors, when it is written in their order."""
+    """What precedes the data of these tensors, when it is written in their order. Only buffers keep their shapes."""
     type_names = {dtype: name for name, dtype in TYPES.items()}
     header: dict[str, object] = {"__metadata__": metadata}
     end = 0
     for name, tensor in tensors.items():
         begin, end = end, end + tensor.numel * tensor.dtype.itemsize
-        header[name] = {"dtype": type_names[tensor.dtype], "shape": [tensor.numel], "data_offsets": [begin, end]}
+        shape = tensor.shape if name.startswith(BUFFER) else [tensor.numel]
+        header[name] = {"dtype": type_names[tensor.dtype], "shape": shape, "data_offsets": [begin, end]}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     require(len(text) <= MAX_HEADER_BYTES and len(header) <= 1_000_000, "there are too many tensors for one file")

@@ -40,12 +40,12 @@ struct Options {
   bool overlap = true;
   /// For the host kernels. By default, the fastest that the processor has.
   std::optional<InstructionSet> instruction_set{};
-  /// Of the random bits by which storages round.
+  /// Of the random bits by which storages round. Loading a checkpoint replaces it.
   std::uint64_t seed = 0;
   /// Rounds 16-bit gradient sums stochastically, so that the small gradients of many passes are not lost.
   bool stochastic_sums = false;
-  /// Keeps a moving average of the weights, in 4 more bytes for each. It starts at the first values, and each update of
-  /// a parameter makes it `decay * average + (1 - decay) * master`. See OptimizerBase::use_average.
+  /// Keeps a moving average of the weights, in 4 more bytes for each. It starts at the first values, and each applied
+  /// step makes it `decay * average + (1 - decay) * master`. See OptimizerBase::use_average.
   std::optional<double> average_decay{};
   /// Multiplies the matrices of a rule such as Muon in fp32, even on a processor that has bf16 products.
   bool fp32_matrices = false;

@@ -14,7 +14,7 @@ namespace zerocore {
 /// How a step ended. It is the same on all ranks.
 enum class StepOutcome {
   applied,
-  overflowed,  ///< A gradient was not finite. Only the scaler has changed.
+  overflowed,  ///< A gradient was not finite, or too large for the moments. Only the scaler has changed.
   vetoed,      ///< A rank called PreparedStep::skip. Nothing has changed.
   discarded,   ///< A rank called discard_gradients, or dropped a pass unfinished. Nothing has changed.
 };
@@ -42,6 +42,7 @@ struct StepRecord {
   std::vector<ParamId> non_finite{};
   std::vector<ParamId> without_gradient{};
   bool unfinished = false;  ///< It was discarded without being asked for.
+  bool too_large = false;   ///< It overflowed by gradients that were finite.
   bool diagnosed = false;
   std::vector<ParamDiagnosis> diagnoses{};
 };
@@ -62,7 +63,7 @@ class StepResult {
   /// The scale that this step's gradients carried.
   [[nodiscard]] float loss_scale() const { return record_.loss_scale; }
 
-  /// The parameters whose gradients held an infinity or a NaN.
+  /// The parameters whose gradients held an infinity or a NaN, or would have made a moment infinite.
   [[nodiscard]] const std::vector<ParamId>& non_finite() const& { return record_.non_finite; }
   [[nodiscard]] std::vector<ParamId> non_finite() && { return std::move(record_.non_finite); }
 
@@ -92,7 +93,7 @@ class StepResult {
     const auto list = [&](const char* label, const std::vector<ParamId>& params) {
       if (!params.empty()) line += label + detail::list_names(*step.manifest, params, 3);
     };
-    list("; non-finite: ", step.non_finite);
+    list(step.too_large ? "; too large for the moments: " : "; non-finite: ", step.non_finite);
     list("; without gradient: ", step.without_gradient);
     if (step.unfinished) line += "; a rank dropped a Pass without finish(), or Gradients without commit()";
     return out << line;

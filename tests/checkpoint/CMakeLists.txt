@@ -1,6 +1,7 @@
 # Compiled once, and linked with the host's compositions and with the stand-in GPU's.
-add_library(checkpoint_cases OBJECT background_test.cpp contents_test.cpp crash_test.cpp damage_test.cpp edges_test.cpp
-            format_test.cpp fuzz_test.cpp parts_test.cpp python_test.cpp resume_test.cpp series_test.cpp weights_test.cpp)
+add_library(checkpoint_cases OBJECT background_test.cpp contents_test.cpp continuing_test.cpp crash_test.cpp
+            damage_test.cpp edges_test.cpp format_test.cpp fuzz_test.cpp parts_test.cpp python_test.cpp resume_test.cpp
+            series_programs_test.cpp series_test.cpp weights_test.cpp)
 target_link_libraries(checkpoint_cases PUBLIC zerocore::checkpoint test_harness)
 target_compile_definitions(checkpoint_cases PRIVATE CHECKPOINT_TEST_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 zerocore_build_quickly(checkpoint_cases)

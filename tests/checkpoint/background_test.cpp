@@ -1,23 +1,11 @@
-#include <chrono>
-#include <future>
 #include <thread>
 
+#include "checkpoint/faulty_disk.hpp"
 #include "checkpoint/trainer.hpp"
 #include "support/heap.hpp"
 
 namespace checkpoint_test {
 namespace {
-
-/// No write happens until it is let go.
-struct HeldDisk : ck::Disk {
-  std::promise<void> let_go;
-  std::shared_future<void> going = let_go.get_future().share();
-
-  ssize_t write(int file, ck::Bytes from, off_t at) override {
-    CHECK(going.wait_for(std::chrono::seconds(60)) == std::future_status::ready);
-    return Disk::write(file, from, at);
-  }
-};
 
 TEST_CASE("a background save holds the step at which it began, whatever happens meanwhile") {
   const Scratch scratch;

@@ -129,16 +129,21 @@ TEST_CASE("whenever an export over another fails or dies, no mixture of the two 
   }
 }
 
-TEST_CASE("whenever pruning fails or dies, each checkpoint is whole or has no index") {
+TEST_CASE("whenever pruning fails or dies, each checkpoint is whole or looks unfinished") {
   const Scratch start;
   const Snapshot older = saved_state({2}, 1, start / "a");
-  const Snapshot newer = saved_state({}, 2, start / "b");
+  const Snapshot newer = state_after({}, blank(), [&](const Trainer& t) {
+    zc::load(t.optimizer, start / "a");
+    t.train(2, 2);
+    t.save(start / "b");
+  });
   with_each_fault(
       start.path(),
       [](FaultyDisk& disk, const fs::path& root) {
-        return error_of([&] { ck::keep_last(disk, root, 1); }) == no_error;
+        return error_of([&] { prune(nullptr, disk, root, 1); }) == no_error;
       },
       [&](const fs::path& root, bool) {
+        for (const auto& info : zc::list_checkpoints(root)) CHECK(info.state != zc::CheckpointState::damaged);
         CHECK((loaded_state(root / "b") == newer));
         if (fs::exists(root / "a" / ck::index_name)) CHECK((loaded_state(root / "a") == older));
       });

@@ -27,12 +27,6 @@ void save_filled(const Cluster& cluster, float value, const fs::path& folder) {
   run(cluster, filled_with(value), [&](const Trainer& t) { t.save(folder); });
 }
 
-void flip_a_bit(const fs::path& file) {
-  std::string bytes = read_file(file);
-  bytes[bytes.size() / 2] = static_cast<char>(bytes[bytes.size() / 2] ^ 1);
-  write_file(file, bytes);
-}
-
 /// The one value that all weights at a path have.
 float imported_value(const fs::path& path) {
   Values all;
@@ -62,6 +56,7 @@ TEST_CASE("a folder whose only checkpoint is bad is an error, and one whose only
       [](const fs::path& folder) { fs::resize_file(state_file(folder, 1), fs::file_size(state_file(folder, 1)) - 1); },
       [](const fs::path& folder) { fs::remove(state_file(folder, 0)); },
       [](const fs::path& folder) { write_file(folder / ck::index_name, ""); },
+      [](const fs::path& folder) { fs::remove(folder / ck::index_name); },
       [](const fs::path& folder) {
         fs::remove(folder / ck::index_name);
         fs::create_symlink(ck::index_name, folder / ck::index_name);  // which not even root can read
@@ -75,7 +70,9 @@ TEST_CASE("a folder whose only checkpoint is bad is an error, and one whose only
       check_mentions(error_of([&] { zc::load_newest(t.optimizer, root.path()); }),
                      {"no checkpoint that can be loaded", "only"});
     });
-    fs::remove(root / "only" / ck::index_name);
+    fs::remove_all(root / "only");
+    save_filled({2}, 1, root / "only");
+    unfinish(root / "only");
     check_mentions(warnings_of([&] { CHECK_FALSE(zc::newest_checkpoint(root.path())); }), {"has not finished", "only"});
     run({2}, filled_with(0), [&](const Trainer& t) { CHECK_FALSE(zc::load_newest(t.optimizer, root.path())); });
   }
@@ -83,11 +80,16 @@ TEST_CASE("a folder whose only checkpoint is bad is an error, and one whose only
 
 TEST_CASE("checkpoints are listed with their states, and a run resumes from the newest that verifies") {
   at_every_stage([](const Cluster& cluster, const Scratch& root) {
-    float value = 0;
-    for (const char* name : {"old", "good", "flipped", "cut", "unfinished"}) save_filled(cluster, ++value, root / name);
+    run(cluster, filled_with(0), [&](const Trainer& t) {
+      float value = 0;
+      for (const char* name : {"old", "good", "flipped", "cut", "unfinished"}) {
+        t.rig.write(1, Values(3000, ++value));
+        t.save(root / name);
+      }
+    });
     flip_a_bit(state_file(root / "flipped", 1));
     fs::resize_file(state_file(root / "cut", 0), 9);
-    fs::remove(root / "unfinished" / ck::index_name);
+    unfinish(root / "unfinished");
     fs::create_directory(root / "logs");
     const auto listed = [&](bool verify) {
       std::string all;

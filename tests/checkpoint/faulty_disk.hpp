@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cerrno>
+#include <chrono>
 #include <cstddef>
+#include <future>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -137,6 +139,18 @@ class FaultyDisk : public ck::Disk {
   Names names_;
   Names durable_;
   std::vector<Names> unsynced_;
+};
+
+/// No write happens until it is let go.
+struct HeldDisk : ck::Disk {
+  std::promise<void> let_go;
+  std::shared_future<void> going = let_go.get_future().share();
+
+  ssize_t write(int file, ck::Bytes from, off_t at) override {
+    CHECK(going.wait_for(std::chrono::seconds(60)) == std::future_status::ready);
+    return Disk::write(file, from, at);
+  }
+  int sync(int) override { return 0; }
 };
 
 }  // namespace checkpoint_test

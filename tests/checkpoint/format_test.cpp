@@ -202,6 +202,7 @@ TEST_CASE("one rank reads more files than it may have open") {
 ck::Index small_index() {
   ck::Index index;
   index.stamp = 5;
+  index.lineage = {{4, 5}};
   index.file_bytes = {100, 100};
   index.parameters.push_back({.name = "w", .shape = {3}, .steps = 7, .runs = {{0, 1, 1, 2}, {1, 1, 1, 1}}});
   return index;
@@ -217,6 +218,7 @@ TEST_CASE("settings keep their type and every bit in the index") {
                                                                {"high", infinity},
                                                                {"least", std::numeric_limits<std::int64_t>::min()},
                                                                {"most", std::numeric_limits<std::int64_t>::max()}});
+  index.rules.emplace_back();
   std::mt19937_64 random(2);
   for (int i = 0; i < 1000; ++i) scalars[std::to_string(i)] = std::bit_cast<double>(random() & ~(1ULL << 52));
   index.policies["odd"] = {{"zero", -0.0}, {"nan", std::nan("")}};

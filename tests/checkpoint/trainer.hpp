@@ -13,7 +13,7 @@
 #include <vector>
 
 #include <zerocore/checkpoint.hpp>
-#include <zerocore/checkpoint/series.hpp>
+#include <zerocore/checkpoint/prune.hpp>
 #include <zerocore/core/core.hpp>
 
 #include "checkpoint/files.hpp"
@@ -188,6 +188,18 @@ inline fs::path state_file(const fs::path& folder, int rank) {
     if (name.ends_with("-" + std::to_string(rank) + ".safetensors")) return folder / name;
   }
   return {};
+}
+
+/// Leaves a checkpoint as it was just before its save ended.
+inline void unfinish(const fs::path& folder) {
+  const std::string first = state_file(folder, 0).filename();
+  fs::rename(folder / ck::index_name, folder / (first.substr(0, first.rfind('-')) + "-index.partial"));
+}
+
+/// Prunes by an optimizer's run, or else by the files alone.
+inline void prune(zc::OptimizerBase* optimizer, ck::Disk& disk, const fs::path& root, std::int64_t count) {
+  if (optimizer != nullptr) return ck::keep_last(zc::detail::core_of(*optimizer), disk, root, count);
+  ck::keep_last(disk, root, count, nullptr, [&](const fs::path& folder) { return ck::is_whole(disk, folder); });
 }
 
 }  // namespace checkpoint_test

@@ -108,6 +108,22 @@ TEST_CASE("AutoPlacement gives way when the model grows, and takes the room back
   });
 }
 
+TEST_CASE("by default AutoPlacement leaves room for a model that allocates all its activations at once") {
+  for (int stage = 0; stage <= 3; ++stage) {
+    const stand_in::Machine machine({.device_bytes = 1 << 21});
+    harness::run(composition({Placement::automatic}), tower(20, unit_size), {1, {.stage = stage}}, [&](Rig& rig) {
+      for (int step = 0; step < 8; ++step) {
+        void* const activations = zc::detail::cuda_allocate(zc::Memory::device, 1 << 20);
+        REQUIRE(activations != nullptr);
+        quiet_pass(rig);
+        cudaFree(activations);
+        CHECK(rig.step().applied());
+      }
+      CHECK(units_on_device(rig) > 0);
+    });
+  }
+}
+
 TEST_CASE("AutoPlacement follows the model to other units, but not back and forth") {
   const stand_in::Machine machine;
   harness::run(with_budget(3 * unit_state), tower(4, unit_size), {1, {.stage = 3}}, [&](Rig& rig) {

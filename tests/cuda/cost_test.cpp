@@ -91,5 +91,20 @@ TEST_CASE("a step of one pass moves 30 bytes for each parameter") {
   });
 }
 
+TEST_CASE("the average is swapped in, and non-finite weights are found, without downloading them") {
+  const stand_in::Machine machine;
+  harness::Setup setup{1, {.stage = 2}};
+  setup.options.groups = {{.eps = 0}};
+  setup.options.average_decay = 0.5;
+  harness::run(composition({Placement::cuda}), tower(2, 1 << 14), setup, [&](harness::Rig& rig) {
+    const std::size_t before = machine.counters(0).downloaded_bytes;
+    rig.optimizer().use_average(true);
+    rig.optimizer().use_average(false);
+    quiet_pass(rig, {1});
+    harness::check_throws<zc::TrainingStalled>([&] { rig.step(); }, {"NaN weights in 'p1'."});
+    CHECK(machine.counters(0).downloaded_bytes - before < 1024);
+  });
+}
+
 }  // namespace
 }  // namespace gpus

@@ -34,11 +34,20 @@ TEST_CASE("under CpuPlacement a gradient crosses the bus once, in 16 bits, and s
   }
 }
 
-TEST_CASE("AutoPlacement pins next to nothing when all fits") {
+/// It starts with all that fits on the device.
+harness::Composition told_of_a_small_model() {
+  return composition({.placement = Placement::automatic, .automatic = {.model_bytes = 1}});
+}
+
+TEST_CASE("when all fits, AutoPlacement copies nothing after the first step, or at all if it was told so") {
   const stand_in::Machine machine({.hollow = true});
   constexpr std::size_t elements = 1 << 23;
-  harness::run(composition({Placement::automatic}), tower(4, elements / 4), {}, [&](Rig& rig) {
+  harness::run(told_of_a_small_model(), tower(4, elements / 4), {}, [&](Rig& rig) {
     CHECK(machine.counters().pinned_bytes < 0.6 * elements);  // a window of 2 MiB, and the launches' tables
+    CHECK(quiet_step(machine, rig).copied_bytes == 0);
+  });
+  harness::run(composition({Placement::automatic}), tower(4, elements / 4), {}, [&](Rig& rig) {
+    quiet_step(machine, rig);
     CHECK(quiet_step(machine, rig).copied_bytes == 0);
   });
 }
@@ -47,21 +56,20 @@ TEST_CASE("AutoPlacement gives way during the first forward pass, as the activat
   constexpr std::int64_t device_bytes = 1 << 21, units = 24, activation_bytes = device_bytes / 40;
   for (const int stage : {2, 3}) {
     const stand_in::Machine machine({.device_bytes = device_bytes});
-    harness::run_twins(
-        composition({Placement::automatic}), tower(units, 4096), {1, {.stage = stage}}, [&](harness::Twin& twin) {
-          CHECK(twin.rig.memory().bytes(zc::Memory::device) > device_bytes / 2);
-          std::vector<std::unique_ptr<void, zc::detail::CudaFree>> activations;
-          for (std::size_t unit = 0; unit < units; ++unit) {
-            const Rig::Weights weights = twin.rig.gather(unit);
-            for (int half = 0; half < 2; ++half) {
-              activations.push_back(
-                  {zc::detail::cuda_allocate(zc::Memory::device, activation_bytes / 2), {zc::Memory::device}});
-              REQUIRE(activations.back() != nullptr);
-            }
-          }
-          twin.pass();
-          twin.step();
-        });
+    harness::run_twins(told_of_a_small_model(), tower(units, 4096), {1, {.stage = stage}}, [&](harness::Twin& twin) {
+      CHECK(twin.rig.memory().bytes(zc::Memory::device) > device_bytes / 2);
+      std::vector<std::unique_ptr<void, zc::detail::CudaFree>> activations;
+      for (std::size_t unit = 0; unit < units; ++unit) {
+        const Rig::Weights weights = twin.rig.gather(unit);
+        for (int half = 0; half < 2; ++half) {
+          activations.push_back(
+              {zc::detail::cuda_allocate(zc::Memory::device, activation_bytes / 2), {zc::Memory::device}});
+          REQUIRE(activations.back() != nullptr);
+        }
+      }
+      twin.pass();
+      twin.step();
+    });
   }
 }
 

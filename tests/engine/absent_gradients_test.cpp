@@ -118,5 +118,27 @@ TEST_CASE("a frozen parameter ignores even NaN, and takes up its moments again w
   });
 }
 
+TEST_CASE("the average of a parameter keeps moving in steps that give it no gradient") {
+  for_each_stage({2}, [](const Composition& composition, Setup& setup) {
+    setup.options.groups = {{.lr = 1}};  // From 1, every rule's first step with a gradient of 1 leads to 0.
+    setup.options.average_decay = 0.5;
+    setup.options.defer_update = setup.plan.stage == 1;
+    Description model = sized_model({300, 300, 5}, true);
+    model.tensors[2].unit = 0;
+    for (Tensor& tensor : model.tensors) tensor.initial = 1;
+    run(composition, model, setup, [](Rig& rig) {
+      for (const std::size_t param : Indices{0, 1}) rig.give(param, Values(300, 1));
+      rig.step();
+      for (int step = 0; step < 3; ++step) {
+        rig.give(2, Values(5, 1));
+        rig.step();
+      }
+      rig.optimizer().use_average(true);
+      for (const std::size_t param : Indices{0, 1})
+        CHECK(master_difference(rig.read(param), Values(300, 0.0625), 1e-5) == "");
+    });
+  });
+}
+
 }  // namespace
 }  // namespace harness

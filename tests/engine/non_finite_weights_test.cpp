@@ -1,4 +1,4 @@
-// A weight that becomes infinite or NaN is named by the call that makes it so.
+// State that would become infinite or NaN is named by the call that would make it so.
 #include "engine/fixtures.hpp"
 
 namespace harness {
@@ -51,6 +51,26 @@ TEST_CASE("write refuses what is not finite, but for an untrainable mask's infin
       rig.write(1, Values{0, -infinity});
       CHECK(rig.weights(1) == Values{0, -infinity});
     });
+  });
+}
+
+TEST_CASE("a finite gradient whose square is not finite skips the step by name, unless it is clipped") {
+  for_each_stage({2}, [](const Composition& composition, Setup& setup) {
+    if (composition.precision == Format::f16 || (composition.rule != Rule::adamw && composition.rule != Rule::adam))
+      return;
+    for (const bool clips : {false, true}) {
+      if (clips) setup.options.max_grad_norm = 1;
+      run(composition, sized_model({300, 301}), setup, [&](Rig& rig) {
+        Values gradient(301, 1);
+        gradient.back() = 1e22F;
+        rig.give(0, Values(300, 1));
+        rig.give(1, gradient);
+        const zc::StepResult step = rig.step();
+        CHECK(step.applied() == clips);
+        CHECK(indices(step.non_finite()) == (clips ? Indices{} : Indices{1}));
+        CHECK(rig.optimizer().read_moment(zc::ParamId(1), "exp_avg_sq").back() < 1);
+      });
+    }
   });
 }
 

@@ -91,5 +91,47 @@ TEST_CASE("owners and parts that make no sense are refused on all ranks") {
   });
 }
 
+TEST_CASE("a pipeline's gradient is the mean over its replicas, and one that does not say so is refused") {
+  Description model = sized_model({300, 300}, true);
+  for (const int replicas : {1, 2}) {
+    model.owners =
+        replicas == 1 ? std::vector<std::vector<int>>{{0}, {1}} : std::vector<std::vector<int>>{{0, 1}, {2, 3}};
+    model.pipeline_stages = 2;
+    for (int stage = 0; stage <= 3; ++stage) {
+      run(compositions().front(), model, {2 * replicas, {.stage = stage}}, [&](Rig& rig) {
+        rig.give(rig.rank() < replicas ? 0 : 1, Values(300, 1));
+        const Rig::PreparedStep step = rig.prepare_step();
+        for (const std::size_t param : Indices{0, 1})
+          CHECK(rig.optimizer().read_gradient(zc::ParamId(param)) == Values(300, 1));
+        CHECK(step.apply().grad_norm() == doctest::Approx(std::sqrt(600)));
+      });
+    }
+    model.pipeline_stages.reset();
+    check_throws([&] { run(compositions().front(), model, {2 * replicas}, [](Rig&) {}); },
+                 {"set_pipeline_stages", "gradient_factor"});
+    model.pipeline_stages = 3;
+    check_throws([&] { run(compositions().front(), model, {2 * replicas}, [](Rig&) {}); },
+                 {"3 stages", "does not divide"});
+  }
+  Description experts = with_experts();
+  experts.pipeline_stages.reset();
+  run(compositions().front(), experts, {4}, [](Rig& rig) { CHECK(rig.ranks() == 4); });
+}
+
+TEST_CASE("a whole parameter with sum_over_parts gets the sum of its parts' gradients, which the norm counts once") {
+  const Description model{
+      {{.name = "qkv", .shape = {4, 2}, .parts = 2}, {.name = "qk_norm", .shape = {1}, .sum_over_parts = true}}};
+  for (const int ranks : {2, 4}) {
+    for (int stage = 0; stage <= 3; ++stage) {
+      run(compositions().front(), model, {ranks, {.stage = stage}}, [](Rig& rig) {
+        rig.give(1, Values(1, rig.rank() % 2 == 0 ? 1 : 3));
+        const Rig::PreparedStep step = rig.prepare_step();
+        CHECK(rig.optimizer().read_gradient(zc::ParamId(1)) == Values{4});
+        CHECK(step.apply().grad_norm() == 4);
+      });
+    }
+  }
+}
+
 }  // namespace
 }  // namespace harness

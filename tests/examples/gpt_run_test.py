@@ -37,9 +37,9 @@ class GptExample(unittest.TestCase):
             [RUN, *flags], cwd=self.folder, capture_output=True, encoding="utf-8", timeout=300, **options
         )
 
-    def train(self, *flags: str) -> tuple[str, list[dict]]:
+    def train(self, *flags: str, errors: str = "") -> tuple[str, list[dict]]:
         result = self.run_example("--log", "the log.jsonl", "--sample=0", *flags)
-        self.assertEqual((result.returncode, result.stderr), (0, ""))
+        self.assertEqual((result.returncode, result.stderr), (0, errors))
         lines = (self.folder / "the log.jsonl").read_text().splitlines()
         return result.stdout, [json.loads(line) for line in lines]
 
@@ -159,7 +159,8 @@ class GptExample(unittest.TestCase):
         flags = ["--checkpoint", "run", "--steps=20", "--precision=f16"]
         _, unbroken = self.train(*flags)
         (self.folder / "run/step-20/zerocore.index.json").unlink()
-        output, resumed = self.train(*flags)
+        skipped = 'Skipped a checkpoint: "run/step-20" has lost its zerocore.index.json\n'
+        output, resumed = self.train(*flags, errors=skipped)
         self.assertIn("after step 18", output)
         self.assertEqual(resumed, unbroken)
         self.assertIn("No steps are left", self.train(*flags)[0])

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <fstream>
 #include <string>
 
 #include <zerocore/checkpoint.hpp>
@@ -96,6 +97,28 @@ TEST_CASE_FIXTURE(OnFiles, "a file that has lost its contents gives an error, an
     CHECK(!zc::newest_checkpoint(scratch / "checkpoint"));
     check_throws<zc::Error>([&] { step_with_ones(optimizer); }, {"must be destroyed"});
   }
+}
+
+TEST_CASE_FIXTURE(OnFiles, "a bit that flips in the file between two steps is never trained on") {
+  zc::ShardedOptimizer plain(model);
+  for (int step = 0; step < 2; ++step) step_with_ones(plain);
+  int noticed = 0;
+  for (std::streamoff at = 1003; at < 3'500'000; at += 440'000) {
+    OnDisk optimizer(model, {}, placement);
+    step_with_ones(optimizer);
+    for (const zc::ParamId param : {zc::ParamId(0), zc::ParamId(1)}) static_cast<void>(optimizer.read(param));
+    std::fstream file(open_file_in(folder), std::ios::in | std::ios::out | std::ios::binary);
+    const int byte = file.seekg(at).get();
+    REQUIRE(file.seekp(at).put(static_cast<char>(byte ^ 64)).flush());
+    try {
+      step_with_ones(optimizer);  // which never reads the last step's sums
+      for (const zc::ParamId param : {zc::ParamId(0), zc::ParamId(1)})
+        CHECK((optimizer.read(param) == plain.read(param)));
+    } catch (const zc::DiskError&) {
+      ++noticed;
+    }
+  }
+  CHECK(noticed >= 4);
 }
 
 TEST_CASE_FIXTURE(OnFiles, "a disk that is too small, and settings that make no sense, are refused at construction") {

@@ -75,7 +75,9 @@ TEST_CASE("the average is exported and resumed, and starts again from weights th
   });
   REQUIRE(masters != average);
   on_ranks({}, problem, usual_options(), [&](UsualOptimizer& opt) {
-    CHECK(zc::load(opt, folder / "with").unrestored_policies() == std::vector<std::string>{"average"});
+    CHECK_THROWS_WITH_AS(zc::load(opt, folder / "with"), doctest::Contains("allow_lost_average"), zc::CheckpointError);
+    CHECK(zc::load(opt, folder / "with", {.allow_lost_average = true}).unrestored_policies() ==
+          std::vector<std::string>{"average"});
     zc::save(opt, folder / "without");
   });
   on_ranks({3, {.stage = 1}}, problem, averaging(), [&](UsualOptimizer& opt) {

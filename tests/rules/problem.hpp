@@ -47,6 +47,7 @@ struct Problem {
   }
 
   void describe(zc::Manifest& manifest) const {
+    manifest.set_pipeline_stages(1);
     for (std::size_t p = 0; p < specs.size(); ++p) {
       if (p % 3 == 0) manifest.add_unit("unit" + std::to_string(p / 3), options_of(p / 3));
       manifest.add(zc::UnitId(p / 3), specs[p]);

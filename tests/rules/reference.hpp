@@ -108,8 +108,10 @@ class Reference {
       const zc::ParamSpec& spec = problem.specs[p];
       std::visit([&](const auto& hyper) { update(hyper, spec, param, clipped); },
                  options_.groups[static_cast<std::size_t>(spec.group)]);
-      const double decay = options_.average_decay.value_or(0);
-      for (std::size_t i = 0; i < clipped.size(); ++i)
+    }
+    const double decay = options_.average_decay.value_or(0);
+    for (Param& param : params) {
+      for (std::size_t i = 0; i < param.weight.size(); ++i)
         param.average[i] = decay * param.average[i] + (1 - decay) * param.weight[i];
     }
   }

@@ -17,6 +17,7 @@ struct DescribedModel {
   const Description& description;
 
   void describe(zc::Manifest& manifest) const {
+    if (description.pipeline_stages) manifest.set_pipeline_stages(*description.pipeline_stages);
     for (std::size_t unit = 0, units = description.units(); unit < units; ++unit) {
       zc::UnitOptions options;
       if (unit < description.owners.size() && !description.owners[unit].empty())
@@ -25,9 +26,14 @@ struct DescribedModel {
     }
     for (const Tensor& t : description.tensors) {
       const int index = t.parts > 1 ? description.part_of(manifest.parameter_count(), description.rank) : 0;
-      const zc::ParamId id = manifest.add(
-          zc::UnitId(t.unit),
-          {t.name, t.shape, t.group, t.trainable, t.keep_fp32, {}, {t.axis, t.parts, index, t.segments, t.axis}});
+      const zc::ParamId id = manifest.add(zc::UnitId(t.unit), {t.name,
+                                                               t.shape,
+                                                               t.group,
+                                                               t.trainable,
+                                                               t.keep_fp32,
+                                                               {},
+                                                               {t.axis, t.parts, index, t.segments, t.axis},
+                                                               t.sum_over_parts});
       for (const std::string& alias : t.aliases) manifest.alias(alias, id);
     }
   }

@@ -29,6 +29,7 @@ struct Tensor {
   int parts = 1;
   int axis = 0;
   int segments = 1;
+  bool sum_over_parts = false;
 
   [[nodiscard]] std::size_t size() const {
     return static_cast<std::size_t>(std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies()));
@@ -63,6 +64,7 @@ struct Description {
   std::vector<std::vector<int>> owners{};  ///< Of the first units, in order. An empty list stands for all ranks.
   int rank = 0;                            ///< Whose parts it describes, of
   int ranks = 1;
+  std::optional<int> pipeline_stages = 1;
 
   [[nodiscard]] std::vector<int> owners_of(std::size_t unit) const {
     if (unit < owners.size() && !owners[unit].empty()) return owners[unit];
@@ -83,7 +85,9 @@ struct Description {
                             : tensor.parts - 1 - position * tensor.parts / static_cast<int>(all.size());
   }
 
-  [[nodiscard]] Description seen_from(int who, int among) const { return {tensors, owners, who, among}; }
+  [[nodiscard]] Description seen_from(int who, int among) const {
+    return {tensors, owners, who, among, pipeline_stages};
+  }
 
   [[nodiscard]] std::size_t units() const {
     return tensors.empty() ? 0 : std::ranges::max_element(tensors, {}, &Tensor::unit)->unit + 1;

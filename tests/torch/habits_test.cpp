@@ -197,6 +197,25 @@ TEST_CASE("exported weights carry the buffers, and a file without them still imp
   });
 }
 
+TEST_CASE("a checkpoint carries the buffers") {
+  const Folder folder;
+  at_each_stage([&](const zc::ThreadComm& comm, int stage) {
+    Trained<Normed> source(comm, {stage});
+    source.model.backward(source.net->norm(torch::tensor({4.0F, 4.0F, 6.0F, 6.0F}).view({4, 1})).mean());
+    source.optimizer->step();
+    source.net->mask[1] = true;
+    zc::save(*source.optimizer, folder.path);
+
+    Trained<Normed> copy(comm, {stage});
+    zc::load(*copy.optimizer, folder.path, {.buffers = false});
+    CHECK(copy.net->norm->num_batches_tracked.item<int>() == 0);
+    CHECK(zc::load(*copy.optimizer, folder.path).unrestored_policies().empty());
+    CHECK(copy.net->norm->num_batches_tracked.item<int>() == 1);
+    CHECK(distance(copy.net->norm->running_mean, source.net->norm->running_mean) == 0);
+    CHECK(distance(copy.net->mask, torch::tensor({0, 1, 0})) == 0);
+  });
+}
+
 TEST_CASE("in 16 bits a batch norm just works, and a float buffer that breaks a layer is named") {
   at_each_stage([](const zc::ThreadComm& comm, int stage) {
     Tensor table;

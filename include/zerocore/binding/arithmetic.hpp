@@ -42,14 +42,15 @@ struct ShardUpdate {
   GradientStats* stats;   ///< For Phase::term_norms: each row's statistics of the first term, then of the next.
   MatrixElements matrix;  ///< Under a MatrixRule, for its one row.
   std::vector<UpdateRow> rows;
-  double rank_fraction = 1;  ///< See RankGroup.
+  double mean_factor = 1;  ///< See Chunk.
 };
 
-/// Only `apply` changes any state.
+/// The first two change no state.
 enum class Phase {
   term_norms,  ///< Of a LayerwiseRule's terms.
   direction,   ///< A MatrixRule's input to the transform.
   apply,
+  average,  ///< Moves the average of a parameter that has no gradient.
 };
 
 struct UpdatePass {
@@ -136,10 +137,13 @@ struct Arithmetic {
   ChunkCode untrainable{};
   MatrixPhaseFactory* matrices = nullptr;  ///< If any rule is a MatrixRule.
 
+  [[nodiscard]] AnyRule& rule_of_group(std::size_t group) const {
+    return *rules[formats.rule_of_group.empty() ? 0 : formats.rule_of_group[group]].rule;
+  }
+
   /// Makes the kernels use the groups' present settings, until this is next called.
   void fix_settings(std::size_t groups) const {
-    for (std::size_t group = 0; group < groups; ++group)
-      rules[formats.rule_of_group.empty() ? 0 : formats.rule_of_group[group]].rule->fix_settings(group);
+    for (std::size_t group = 0; group < groups; ++group) rule_of_group(group).fix_settings(group);
   }
 
   [[nodiscard]] const ChunkCode& of(const Chunk& chunk) const {

@@ -1,6 +1,7 @@
 // One update rule's side on the host, behind an interface.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -18,6 +19,8 @@ class AnyRule {
   [[nodiscard]] virtual std::span<const Moment> moments() const = 0;
   /// Copies the settings of one of its groups. A deferred update must not see what the program changes after step().
   virtual void fix_settings(std::size_t group) = 0;
+  /// The largest unscaled and clipped gradient under which the moments stay finite, with a group's present settings.
+  [[nodiscard]] virtual double largest_gradient(std::size_t group) const = 0;
   /// Only a MatrixRule is asked.
   virtual Matrices transform(std::size_t group, MatrixWork& work, const Matrices& matrices) const = 0;
 };
@@ -37,6 +40,14 @@ class BoundRule final : public AnyRule {
     const typename Rule::Hyper present = settings_(update_, group);
     while (fixed_.size() <= group) fixed_.push_back(present);
     fixed_[group] = present;
+  }
+
+  [[nodiscard]] double largest_gradient([[maybe_unused]] std::size_t group) const override {
+    if constexpr (requires { double{rule_.largest_gradient(settings_(update_, group))}; })
+      return rule_.largest_gradient(settings_(update_, group));
+    double largest = 0x1p128;  // A difference of two gradients must be finite, and so must any square of it.
+    for (const Moment& moment : Rule::moments) largest = std::min(largest, moment.squared ? 0x1p62 : 0x1p126);
+    return largest;
   }
 
   Matrices transform([[maybe_unused]] std::size_t group, [[maybe_unused]] MatrixWork& work,

@@ -72,7 +72,9 @@ class BoundUpdate final : public AnyUpdate {
   [[nodiscard]] static typename Rule::Hyper settings(const AnyUpdate& self, std::size_t group) {
     const typename U::Hyper& hyper = static_cast<const BoundUpdate&>(self).groups_[group];
     if constexpr (is_per_group<U>) {
-      return std::get<typename Rule::Hyper>(hyper);
+      const auto* own = std::get_if<typename Rule::Hyper>(&hyper);  // If it is not, `try_group` refuses the step.
+      return own != nullptr ? *own
+                            : std::get<typename Rule::Hyper>(static_cast<const BoundUpdate&>(self).built_with_[group]);
     } else {
       return hyper;
     }

@@ -9,6 +9,7 @@
 #include <zerocore/binding/composition.hpp>
 #include <zerocore/binding/kernel_batch.hpp>
 #include <zerocore/kernels/rule_kernels.hpp>
+#include <zerocore/storage/fp32.hpp>
 
 namespace zerocore::detail {
 
@@ -72,6 +73,18 @@ class BoundGradientKernels final : public GradientKernels {
   Gpu* gpu_;
 };
 
+template <class View, class Gpu>
+void move_averages(Gpu* gpu, Launch launch, const UpdatePass& pass) {
+  KernelBatch<Gpu, AverageKernel<View>, false> batch(gpu, launch);
+  std::vector<Row> rows;
+  for (const ShardUpdate& shard : pass.shards) {
+    rows.clear();
+    for (const UpdateRow& row : shard.rows) rows.push_back({row.offset, row.size});
+    batch.add({{shard.state}, shard.average, pass.average_rate}, rows);
+  }
+  batch.finish();
+}
+
 /// This is where policies compose: each kernel is compiled with its precision, storages and rule inlined.
 template <class Gpu, class View, class Rule>
 class BoundStateKernels final : public StateKernels {
@@ -80,6 +93,8 @@ class BoundStateKernels final : public StateKernels {
 
   void run(Launch launch, const UpdatePass& pass) override {
     if (pass.phase == Phase::apply) return run_kernel<Update>(launch, pass);
+    if (pass.phase == Phase::average)
+      return move_averages<StateView<Weight, typename View::MasterType, Fp32Moments>>(gpu_, launch, pass);
     if constexpr (MatrixRule<Rule>) {
       run_kernel<DirectionKernel<View, Rule>>(launch, pass);
     } else if constexpr (LayerwiseRule<Rule>) {
@@ -112,7 +127,7 @@ class BoundStateKernels final : public StateKernels {
     for (const ShardUpdate& shard : pass.shards) {
       Update update{{shard.state},
                     shard.sum,
-                    Multiplier::of(pass.factor * shard.rank_fraction),
+                    Multiplier::of(pass.factor * shard.mean_factor),
                     shard.narrow,
                     pass.non_finite_flag,
                     shard.average,

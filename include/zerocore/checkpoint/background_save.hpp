@@ -68,6 +68,7 @@ class RunningSave final : public PendingSave {
         if (committed_.valid()) committed_.get();
         commit();
       });
+      if (core_->progress().history.resumed_from == resumed_from_) core_->progress().history.resumed_from = -1;
     });
   }
 
@@ -105,6 +106,7 @@ class RunningSave final : public PendingSave {
 
   std::shared_ptr<Core> core_;
   std::string call_;
+  std::int64_t resumed_from_ = core_->progress().history.resumed_from;
   BegunSave begun_;
   std::vector<std::byte> copy_;
   std::atomic<bool> stop_watching_ = false;

@@ -31,6 +31,8 @@ ZEROCORE_DETAIL_CHECKPOINTS void save(Core& core, Disk& disk, const Path& folder
 ZEROCORE_DETAIL_CHECKPOINTS std::unique_ptr<PendingSave> save_in_background(Core& core, Disk& disk, const Path& folder,
                                                                             const SaveOptions& options);
 ZEROCORE_DETAIL_CHECKPOINTS LoadResult load(Core& core, Disk& disk, const Path& folder, const LoadOptions& options);
+ZEROCORE_DETAIL_CHECKPOINTS std::optional<NewestLoad> load_newest(Core& core, Disk& disk, const Path& root,
+                                                                  const LoadOptions& options);
 ZEROCORE_DETAIL_CHECKPOINTS void export_weights(Core& core, Disk& disk, const Path& path, const ExportOptions& options);
 ZEROCORE_DETAIL_CHECKPOINTS ImportResult import_weights(Core& core, Disk& disk, const Path& path,
                                                         const ImportOptions& options);
@@ -94,12 +96,12 @@ ZEROCORE_DETAIL_CHECKPOINTS std::optional<NewestLoad> load_newest(OptimizerBase&
 [[nodiscard]] ZEROCORE_DETAIL_CHECKPOINTS std::optional<std::filesystem::path> newest_checkpoint(
     const std::filesystem::path& root);
 
-/// Removes all but the `count` newest complete checkpoints in `root`, and what crashed saves left there. It removes no
-/// file that zerocore did not write.
+/// Removes each checkpoint in `root` that has `count` later ones of its own run, which it first reads and verifies, and
+/// what crashed saves left there. It removes no file that zerocore did not write.
 ZEROCORE_DETAIL_CHECKPOINTS void keep_last_checkpoints(const std::filesystem::path& root, std::int64_t count);
 
-/// The same as a collective call, at which rank 0 alone prunes. It also keeps the checkpoint that the optimizer last
-/// loaded or saved.
+/// The same as a collective call, for the optimizer's own run alone. The ranks divide the reading. It keeps the
+/// checkpoint that was last loaded, until a save has succeeded.
 ZEROCORE_DETAIL_CHECKPOINTS void keep_last_checkpoints(OptimizerBase& optimizer, const std::filesystem::path& root,
                                                        std::int64_t count);
 

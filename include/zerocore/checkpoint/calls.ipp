@@ -6,8 +6,8 @@
 #include <zerocore/checkpoint/export_weights.hpp>
 #include <zerocore/checkpoint/import_weights.hpp>
 #include <zerocore/checkpoint/load_newest.hpp>
+#include <zerocore/checkpoint/prune.hpp>
 #include <zerocore/checkpoint/save.hpp>
-#include <zerocore/checkpoint/series.hpp>
 
 namespace zerocore {
 
@@ -31,21 +31,14 @@ ZEROCORE_DETAIL_CHECKPOINTS std::optional<std::filesystem::path> newest_checkpoi
 }
 
 ZEROCORE_DETAIL_CHECKPOINTS void keep_last_checkpoints(const std::filesystem::path& root, std::int64_t count) {
-  detail::checkpoint::keep_last(detail::checkpoint::real_disk(), root, count);
+  namespace ck = detail::checkpoint;
+  ck::keep_last(ck::real_disk(), root, count, nullptr,
+                [](const ck::Path& folder) { return ck::is_whole(ck::real_disk(), folder); });
 }
 
 ZEROCORE_DETAIL_CHECKPOINTS void keep_last_checkpoints(OptimizerBase& optimizer, const std::filesystem::path& root,
                                                        std::int64_t count) {
-  detail::Core& core = detail::core_of(optimizer);
-  const std::string call = detail::checkpoint::call_name("keep_last_checkpoints", root, detail::text(", ", count));
-  core.collectively(call, detail::Purpose::other, [&] {
-    core.peers().together("remove old checkpoints", [&] {
-      if (optimizer.rank() != 0) return;
-      const std::vector<std::int64_t>& own = core.progress().checkpoint_stamps;
-      detail::checkpoint::keep_last(detail::checkpoint::real_disk(), root, count,
-                                    own.empty() ? std::nullopt : std::optional(own.back()));
-    });
-  });
+  detail::checkpoint::keep_last(detail::core_of(optimizer), detail::checkpoint::real_disk(), root, count);
 }
 
 ZEROCORE_DETAIL_CHECKPOINTS std::vector<ParamSpec> list_weights(const std::filesystem::path& path) {

@@ -36,6 +36,8 @@ class IoError : public CheckpointError {
       : CheckpointError(text("cannot ", action, " ", path, ": ", std::generic_category().message(code))), code_(code) {}
 
   [[nodiscard]] bool is_absence() const { return code_ == ENOENT || code_ == ENOTDIR; }
+  /// The process or the machine has run out of something, so any other file would fail too.
+  [[nodiscard]] bool is_exhaustion() const { return code_ == EMFILE || code_ == ENFILE || code_ == ENOMEM; }
 
  private:
   int code_;
@@ -163,7 +165,13 @@ class OpenFiles {
   const File& get(std::int64_t number, MakePath path) {
     if (const auto found = open_.find(number); found != open_.end()) return found->second;
     if (open_.size() == capacity) open_.clear();
-    return open_.try_emplace(number, disk_, path(), O_RDONLY).first->second;
+    try {
+      return open_.try_emplace(number, disk_, path(), O_RDONLY).first->second;
+    } catch (const IoError& error) {
+      if (!error.is_exhaustion() || open_.empty()) throw;
+    }
+    open_.clear();
+    return get(number, path);
   }
 
  private:

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -38,11 +37,17 @@ inline std::optional<std::int64_t> stamp_in_name(const Path& path) {
   return ours ? std::optional(id.stamp) : std::nullopt;
 }
 
-/// Removes the files of every save but `kept`.
+/// Removes the files of every save but `kept`. An unpublished index goes last: without it, what a crash left would pass
+/// for a checkpoint that has lost its index.
 inline void remove_state_files(Disk& disk, const Path& folder, std::optional<std::int64_t> kept) {
+  std::vector<Path> last;
   for (const Path& path : list_folder(folder)) {
-    if (const auto stamp = stamp_in_name(path); stamp && stamp != kept) remove_if_present(disk, path);
+    const auto stamp = stamp_in_name(path);
+    if (!stamp || stamp == kept) continue;
+    path.filename() == unpublished_index_name(*stamp) ? last.push_back(path) : remove_if_present(disk, path);
   }
+  if (!last.empty()) sync_folder(disk, folder);
+  for (const Path& path : last) remove_if_present(disk, path);
 }
 
 /// Throws unless the file is there, at that size.
@@ -60,10 +65,6 @@ inline void check_file_sizes(Disk& disk, const Path& folder, std::int64_t stamp,
     check_file_size(disk, folder, id, size);
     ++id.rank;
   }
-}
-
-inline std::int64_t stamp_of(std::chrono::system_clock::time_point time) {
-  return std::chrono::duration_cast<std::chrono::microseconds>(time.time_since_epoch()).count();
 }
 
 /// Keeps other saves, and pruning, out of a folder.
@@ -88,12 +89,13 @@ class Draft {
   Draft(Disk& disk, Path folder, std::int64_t after)
       : disk_(disk), folder_(created(disk, std::move(folder))), lock_(disk, folder_) {
     if (!lock_.held()) refuse(folder_, "is being written by another save: wait for that one, or use another folder");
-    stamp_ = std::max(after + 1, stamp_of(std::chrono::system_clock::now()));
+    stamp_ = std::max(after + 1, stamp_now());
     for (const Path& path : list_folder(folder_)) stamp_ = std::max(stamp_, stamp_in_name(path).value_or(0) + 1);
     if (stamp_ > max_tally) refuse(folder_, "cannot take a checkpoint: the stamp ", stamp_, " is too large");
     sweep();
   }
   ~Draft() {
+    index_file_.reset();
     if (!committed_) sweep();
   }
 
@@ -101,9 +103,15 @@ class Draft {
   /// The stamp of the checkpoint that it would replace, if that has a sound index.
   [[nodiscard]] std::optional<std::int64_t> replaced() const { return replaced_; }
 
+  /// Marks the folder as holding an unfinished save, before any rank writes to it.
+  void begin() {
+    index_file_.emplace(disk_, folder_ / unpublished_index_name(stamp_), O_WRONLY | O_CREAT | O_TRUNC);
+    sync_folder(disk_, folder_);
+  }
+
   /// Gives the index that `commit` will write, so that one past the limits is refused before any data is written.
   void describe(Index index, std::vector<std::int64_t> file_bytes) {
-    index.stamp = stamp_;
+    index.stamp = index.lineage.back().stamp = stamp_;
     index.file_bytes = file_bytes_ = std::move(file_bytes);
     index_ = encode_index(folder_ / index_name, index);
   }
@@ -128,9 +136,10 @@ class Draft {
       fail<CheckpointError>(error.what(), ". All ranks must save to one folder, on a file system that they share");
     }
     sync_folder(disk_, folder_);
-    NewFile file(disk_, folder_ / unpublished_index_name(stamp_));
-    file.file().write(0, text_bytes(index_));
-    file.publish(folder_ / index_name);
+    index_file_->write(0, text_bytes(index_));
+    index_file_->sync();
+    rename_file(disk_, index_file_->path(), folder_ / index_name);
+    sync_folder(disk_, folder_);
     committed_ = true;
     try {
       remove_state_files(disk_, folder_, stamp_);
@@ -165,6 +174,7 @@ class Draft {
   std::optional<std::int64_t> replaced_;
   std::vector<std::int64_t> file_bytes_;
   std::string index_;
+  std::optional<File> index_file_;
   std::int64_t ranks_done_ = 0;
   bool committed_ = false;
 };

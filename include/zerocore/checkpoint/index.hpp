@@ -15,6 +15,7 @@
 #include <zerocore/checkpoint/checksum.hpp>
 #include <zerocore/checkpoint/json.hpp>
 #include <zerocore/checkpoint/safetensors.hpp>
+#include <zerocore/engine/state/progress.hpp>
 #include <zerocore/model/tensor_part.hpp>
 
 // The index of a checkpoint, as docs/checkpoint-format.md specifies it.
@@ -23,7 +24,7 @@ namespace zerocore::detail::checkpoint {
 
 inline constexpr const char* index_name = "zerocore.index.json";
 inline constexpr const char* format_name = "zerocore-checkpoint";
-inline constexpr std::int64_t format_version = 2;
+inline constexpr std::int64_t format_version = 3;
 
 /// Leaves room to count on from any stamp or step count that is accepted.
 inline constexpr std::int64_t max_tally = 999'999'999'999'999'999;
@@ -51,6 +52,7 @@ struct SavedParameter {
   std::vector<Run> runs;
   std::optional<std::vector<std::string>> moments{};  ///< Where they are not the index's.
   Interleaving cut{};  ///< If it has several parts, the runs give those one after the other.
+  std::vector<LateRows> late{};
 
   void add_slice(std::int64_t rank, std::int64_t count) {
     if (!runs.empty() && runs.back().count == count && runs.back().rank < rank) {
@@ -74,6 +76,9 @@ struct Index {
   PolicyValues policies;
   std::int64_t futile_skips = 0;
   bool has_average = false;
+  std::vector<std::string> rules;  ///< For each group. It is empty where the rule is not known.
+  Lineage lineage;                 ///< It ends with this checkpoint.
+  std::optional<std::uint64_t> seed;
 };
 
 /// Written by a later zerocore. Unlike damage, this is no reason to fall back on an older checkpoint.
@@ -141,7 +146,14 @@ inline Json encode_parameter(const SavedParameter& parameter) {
   json["runs"] = std::move(runs);
   if (parameter.moments) json["moments"] = *parameter.moments;
   if (parameter.cut.parts > 1) json["parts"] = {parameter.cut.parts, parameter.cut.run};
+  for (const LateRows& rows : parameter.late)
+    json["later_rows"].push_back({rows.first_row, parameter.steps - rows.lag});
   return json;
+}
+
+inline std::vector<std::int64_t> as_pair(const Json& json) {
+  require(as_array(json).size() == 2, "it is not a pair of numbers");
+  return {as_tally(json[0]), as_tally(json[1])};
 }
 
 inline SavedParameter decode_parameter(const std::string& name, const Json& json, std::int64_t ranks) {
@@ -172,6 +184,16 @@ inline SavedParameter decode_parameter(const std::string& name, const Json& json
     uncovered -= covered;
   }
   require(uncovered == 0, "its runs do not add up to its shape");
+  const Json later_rows = json.value("later_rows", Json::array());
+  for (const Json& entry : as_array(later_rows)) {
+    const std::vector<std::int64_t> pair = as_pair(entry);
+    const LateRows rows{pair[0], parameter.steps - pair[1]},
+        last = parameter.late.empty() ? LateRows{} : parameter.late.back();
+    require(rows.first_row > last.first_row && rows.lag >= last.lag && !parameter.shape.empty() &&
+                rows.first_row < parameter.shape[0],
+            "its later rows are out of order");
+    parameter.late.push_back(rows);
+  }
   return parameter;
 }
 
@@ -185,8 +207,7 @@ inline std::string index_opening(std::string_view rest) {
 inline std::string encode_index(const Path& path, const Index& index) {
   Json json;
   json["format"] = format_name;
-  const auto is_cut = [](const SavedParameter& parameter) { return parameter.cut.parts > 1; };
-  json["version"] = std::ranges::any_of(index.parameters, is_cut) ? 2 : 1;  // the oldest that can hold it
+  json["version"] = format_version;
   json["stamp"] = index.stamp;
   json["file_bytes"] = index.file_bytes;
   json["moments"] = index.moments;
@@ -200,6 +221,10 @@ inline std::string encode_index(const Path& path, const Index& index) {
   json["policies"] = encode_policies(index.policies);
   json["futile_skips"] = index.futile_skips;
   if (index.has_average) json["average"] = true;
+  Json& rules = json["rules"] = Json::array();
+  for (const std::string& rule : index.rules) rules.push_back(rule.empty() ? Json() : Json(rule));
+  for (const Ancestor& ancestor : index.lineage) json["lineage"].push_back({ancestor.run, ancestor.stamp});
+  if (index.seed) json["seed"] = *index.seed;
 
   std::string encoded = interpret(path, "the name of a field", [&] { return json.dump().substr(1); });
   encoded.insert(0, index_opening(encoded));
@@ -213,17 +238,21 @@ inline Index decode_index(const Path& path, std::string_view encoded) {
   const auto member = [&](const char* key, auto read) { interpret(path, key, [&] { read(json.at(key)); }); };
 
   member("format", [](const Json& name) { require(name == format_name, "this is not a zerocore checkpoint"); });
+  const std::size_t opening_bytes = index_opening("").size();
+  const bool sound =
+      encoded.size() >= opening_bytes && encoded.starts_with(index_opening(encoded.substr(opening_bytes)));
+  const auto require_sound = [&] {
+    if (!sound) refuse(path, "is damaged or was edited: its checksum is wrong");
+  };
+  if (json.contains("checksum")) require_sound();  // or one flipped digit would pass for a later version
   member("version", [&](const Json& version) {
     if (as_count(version) > format_version) {
-      throw NewerVersion(text(path, " has format version ", as_count(version),
-                              ", and this zerocore reads up to version ", format_version, ": use a newer zerocore"));
+      fail<NewerVersion>(path, " has format version ", as_count(version), ", and this zerocore reads up to version ",
+                         format_version, ": use a newer zerocore");
     }
     require(as_count(version) >= 1, "there is no such version");
   });
-  const std::size_t opening_bytes = index_opening("").size();
-  if (encoded.size() < opening_bytes || !encoded.starts_with(index_opening(encoded.substr(opening_bytes)))) {
-    refuse(path, "is damaged or was edited: its checksum is wrong");
-  }
+  require_sound();
 
   Index index;
   member("stamp", [&](const Json& stamp) { index.stamp = as_tally(stamp); });
@@ -238,6 +267,27 @@ inline Index decode_index(const Path& path, std::string_view encoded) {
   member("policies", [&](const Json& policies) { index.policies = decode_policies(policies); });
   member("futile_skips", [&](const Json& count) { index.futile_skips = as_tally(count); });
   if (json.contains("average")) member("average", [&](const Json& kept) { index.has_average = kept.get<bool>(); });
+  index.rules.resize(index.groups.size());
+  index.lineage = {{index.stamp, index.stamp}};
+  if (json.at("version") >= 3) {
+    member("rules", [&](const Json& rules) {
+      require(as_array(rules).size() == index.rules.size(), "it is not one for each group");
+      for (std::size_t i = 0; i < rules.size(); ++i)
+        index.rules[i] = rules[i].is_null() ? "" : rules[i].get<std::string>();
+    });
+    member("lineage", [&](const Json& lineage) {
+      index.lineage.clear();
+      for (const Json& entry : as_array(lineage)) index.lineage.push_back({as_pair(entry)[0], as_pair(entry)[1]});
+      require(!index.lineage.empty() && index.lineage.back().stamp == index.stamp,
+              "it does not end with this checkpoint");
+    });
+    if (json.contains("seed")) {
+      member("seed", [&](const Json& seed) {
+        require(seed.is_number_unsigned(), "it is not a whole number from 0 to 2^64 - 1");
+        index.seed = seed.get<std::uint64_t>();
+      });
+    }
+  }
   member("parameters", [&](const Json& parameters) {
     for (const auto& entry : as_object(parameters)) {
       index.parameters.push_back(interpret(path, entry.first, [&] {

@@ -10,15 +10,13 @@
 #include <vector>
 
 #include <zerocore/checkpoint/elements.hpp>
+#include <zerocore/checkpoint/fit.hpp>
 #include <zerocore/checkpoint/folder.hpp>
-#include <zerocore/checkpoint/options.hpp>
-#include <zerocore/checkpoint/own_state.hpp>
-#include <zerocore/checkpoint/results.hpp>
-#include <zerocore/checkpoint/settings.hpp>
+#include <zerocore/model/adapter_hooks.hpp>
 
 namespace zerocore::detail::checkpoint {
 
-inline std::vector<std::byte> read_whole(StateReader& reader, std::int64_t rank, const char* name) {
+inline std::vector<std::byte> read_whole(StateReader& reader, std::int64_t rank, const std::string& name) {
   const Tensor& tensor = reader.tensor(rank, name);
   std::vector<std::byte> bytes(to_size(tensor.bytes()));
   reader.read(rank, tensor, 0, bytes);
@@ -34,10 +32,12 @@ inline std::vector<std::byte> read_user_data(Disk& disk, const Path& folder, std
   return read_whole(reader, rank, user_data_tensor);
 }
 
-/// A checkpoint that fits the model, but whose files fail their checks.
-class Damaged : public CheckpointError {
+/// A checkpoint that fits the model, but cannot be resumed from.
+class Unusable : public CheckpointError {
  public:
-  using CheckpointError::CheckpointError;
+  Unusable(const std::string& message, CheckpointState found) : CheckpointError(message), state(found) {}
+
+  CheckpointState state;
 };
 
 /// One rank's work in a load. Construction checks that the checkpoint fits the model, and `verify` all that `apply`
@@ -47,42 +47,43 @@ class Load {
   Load(Core& core, Disk& disk, const Path& folder, const LoadOptions& options)
       : core_(core),
         disk_(disk),
-        options_(options),
-        path_(folder / index_name),
+        folder_(folder),
         index_(find_index(disk, folder)),
+        fit_(core, index_, folder / index_name, options),
         reader_(disk, folder, index_.stamp),
-        own_(core) {
-    check_moments();
-    check_settings();
-    match_parameters();
-  }
+        own_(core),
+        buffers_(options.buffers ? core.model_buffers() : std::vector<ModelBuffer>()) {}
 
-  /// Describes the first master that is not finite, if any.
-  std::string verify() {
+  /// Finds the first master that is not finite, and the first other value.
+  std::pair<std::string, std::string> verify() {
     const std::int64_t saved_ranks = std::ssize(index_.file_bytes);
-    record_.saved_ranks = static_cast<int>(saved_ranks);
+    fit_.record.saved_ranks = static_cast<int>(saved_ranks);
     for (std::int64_t rank = core_.peers().rank(); rank < saved_ranks; rank += core_.peers().size()) {
-      check_file_size(disk_, path_.parent_path(), {index_.stamp, rank}, index_.file_bytes[to_size(rank)]);
+      check_file_size(disk_, folder_, {index_.stamp, rank}, index_.file_bytes[to_size(rank)]);
     }
     if (core_.peers().rank() < saved_ranks) read_own_extras(core_.peers().rank());
-    std::string bad;
+    read_buffers(core_.peers().rank() < saved_ranks ? core_.peers().rank() : 0);
+    std::pair<std::string, std::string> bad;
     for_each_field([&](const Piece& piece, StateField field, const auto& fill) {
       own_.for_each_window(piece, [&](std::int64_t first, std::span<float> values) {
         fill(first, values);
-        if (field.is_master() && bad.empty())
-          bad = describe_non_finite(core_.manifest().spec(piece.param), first, values);
+        std::string& found = field.is_master() ? bad.first : bad.second;
+        if (found.empty())
+          found = describe_non_finite(core_.manifest().spec(piece.param), first, values,
+                                      field_name(core_, piece.param, field));
       });
     });
     return bad;
   }
 
   [[nodiscard]] std::int64_t stamp() const { return index_.stamp; }
-  [[nodiscard]] const LoadRecord& record() const { return record_; }
+  [[nodiscard]] const LoadRecord& record() const { return fit_.record; }
 
   void apply() {
     for_each_field([&](const Piece& piece, StateField field, const auto& fill) { own_.write(piece, field, fill); });
-    restore_progress();
-    restore_settings();
+    for (std::size_t i = 0; i < buffers_.size(); ++i)
+      buffers_[i].write(saved_buffers_[i].first, saved_buffers_[i].second);
+    fit_.restore_rest();
     core_.restart_step();
   }
 
@@ -97,87 +98,32 @@ class Load {
     }
   }
 
-  void check_moments() const {
-    for (const SavedParameter& saved : index_.parameters) {
-      const auto param = core_.manifest().find(saved.name);
-      if (!param || !saved.trainable || !core_.manifest().spec(*param).trainable) continue;
-      const std::vector<std::string>& found = saved.moments ? *saved.moments : index_.moments;
-      const std::vector<std::string> wanted = names_of(core_.moments(core_.layout().chunk_of(*param)));
-      if (std::ranges::is_permutation(found, wanted)) continue;
-      refuse(path_, "is of another update rule: its moments for ", in_quotes(saved.name), " are ", some_names(found),
-             ", and this rule's are ", some_names(wanted), ". To change rules, export the weights and import them");
-    }
-  }
-
-  void check_settings() const {
-    for (std::size_t group = 0; group < restored_groups(); ++group) {
-      if (const auto misfit = find_misfit(index_.groups[group], core_.policies().update->group_fields(group))) {
-        refuse(path_, "is of another update rule: this one has no setting like ", in_quotes(*misfit),
-               " (see keep_group_settings)");
-      }
-    }
-  }
-
-  [[nodiscard]] std::size_t restored_groups() const {
-    return options_.keep_group_settings ? 0 : std::min(index_.groups.size(), core_.policies().update->group_count());
-  }
-
-  void match_parameters() {
-    const Manifest& manifest = core_.manifest();
-    sources_.resize(manifest.parameter_count());
-    for (const SavedParameter& saved : index_.parameters) {
-      const auto param = manifest.find(saved.name);
-      if (!param) {
-        record_.unmatched.extra.push_back(saved.name);
-        continue;
-      }
-      if (const SavedParameter* other = std::exchange(sources_[param->index()], &saved)) {
-        refuse(path_, "holds ", in_quotes(other->name), " and ", in_quotes(saved.name),
-               " apart, but the model ties them");
-      }
-      const ParamSpec& spec = manifest.spec(*param);
-      match_shape(saved, spec);
-      if (saved.group != spec.group && spec.trainable && !options_.keep_group_settings) {
-        refuse(path_, "has ", in_quotes(saved.name), " in group ", saved.group, ", but the model has it in group ",
-               spec.group, " (see keep_group_settings)");
-      }
-    }
-    for (std::size_t p = 0; p < sources_.size(); ++p) {
-      if (sources_[p] == nullptr) record_.unmatched.missing.push_back(manifest.name(ParamId(p)));
-    }
-    record_.unmatched.require_allowed(path_, options_.allow_missing, options_.allow_extra);
-    for (const auto* partial : {&record_.unmatched.missing, &record_.grown}) {
-      if (core_.partly_loaded_by().empty() || partial->empty()) continue;
-      refuse(path_, "cannot repair what ", core_.partly_loaded_by(), " left: it lacks all or part of ",
-             some_names(*partial));
-    }
-  }
-
-  void match_shape(const SavedParameter& saved, const ParamSpec& spec) {
-    const bool grown = !spec.shape.empty() && spec.shape.size() == saved.shape.size() &&
-                       spec.shape[0] > saved.shape[0] &&
-                       std::equal(spec.shape.begin() + 1, spec.shape.end(), saved.shape.begin() + 1);
-    if (grown && options_.allow_grown) return record_.grown.push_back(spec.name);
-    try {
-      require_shape(path_, saved.name, saved.shape, spec.shape);
-    } catch (const CheckpointError& error) {
-      fail<CheckpointError>(error.what(), grown ? " (see allow_grown)" : "");
-    }
-  }
-
   void read_own_extras(std::int64_t rank) {
-    record_.user_data = read_whole(reader_, rank, user_data_tensor);
+    fit_.record.user_data = read_whole(reader_, rank, user_data_tensor);
     const std::vector<std::byte> bytes = read_whole(reader_, rank, policies_tensor);
     const Json json = parse_json(reader_.path(rank), {reinterpret_cast<const char*>(bytes.data()), bytes.size()});
     index_.policies.merge(interpret(reader_.path(rank), policies_tensor, [&] { return decode_policies(json); }));
   }
 
+  /// Keeps only the buffers that were saved, in their present shape.
+  void read_buffers(std::int64_t rank) {
+    const auto is_absent = [&](const ModelBuffer& buffer) {
+      const Tensor* saved = reader_.find(rank, buffer_prefix + buffer.name);
+      return saved == nullptr || saved->shape != buffer.shape || element_bytes(saved->dtype) == 0;
+    };
+    if (std::erase_if(buffers_, is_absent) > 0) fit_.record.unrestored_policies.emplace_back("buffers");
+    for (const ModelBuffer& buffer : buffers_) {
+      const std::string name = buffer_prefix + buffer.name;
+      saved_buffers_.emplace_back(reader_.tensor(rank, name).dtype, read_whole(reader_, rank, name));
+    }
+  }
+
   /// Calls `visit(piece, field, fill)` for all that this rank holds and the checkpoint replaces.
   template <class Visit>
   void for_each_field(const Visit& visit) {
-    for (std::size_t p = 0; p < sources_.size(); ++p) {
-      if (sources_[p] == nullptr) continue;
-      const SavedParameter& saved = *sources_[p];
+    for (std::size_t p = 0; p < core_.manifest().parameter_count(); ++p) {
+      if (fit_.source(p) == nullptr) continue;
+      const SavedParameter& saved = *fit_.source(p);
       const Chunk& chunk = core_.layout().chunk_of(ParamId(p));
       for (const StateField field : fields_in(core_.formats().of(chunk))) {
         // An average that was not saved starts from the weights.
@@ -224,51 +170,51 @@ class Load {
     }
   }
 
-  void restore_progress() {
-    Progress& progress = core_.progress();
-    progress.futile_skips = index_.futile_skips;
-    progress.checkpoint_stamps.push_back(index_.stamp);
-    for (std::size_t p = 0; p < sources_.size(); ++p) {
-      if (sources_[p] == nullptr || !core_.manifest().spec(ParamId(p)).trainable) continue;
-      progress.steps[p] = sources_[p]->steps;
-      sources_[p]->frozen ? progress.frozen.insert(p) : progress.frozen.erase(p);
-    }
-  }
-
-  /// Another precision has another scaler, so a policy that does not fit is no error.
-  void restore_settings() {
-    for (std::size_t group = 0; group < restored_groups(); ++group) {
-      restore(index_.groups[group], core_.policies().update->group_fields(group));
-    }
-    for (const PolicyState& policy : core_.policies().states()) {
-      const Scalars& values = index_.policies[std::string(policy.slot)];
-      if (values.empty() != policy.fields.empty() || find_misfit(values, policy.fields)) {
-        record_.unrestored_policies.emplace_back(policy.slot);
-      } else {
-        restore(values, policy.fields);
-      }
-    }
-    if (index_.has_average != core_.formats().averages) record_.unrestored_policies.emplace_back("average");
-  }
-
   Core& core_;
   Disk& disk_;
-  LoadOptions options_;
-  Path path_;
+  Path folder_;
   Index index_;
+  Fit fit_;
   StateReader reader_;
   OwnState own_;
   Converter converter_;
-  std::vector<const SavedParameter*> sources_;  ///< For each of the model's parameters; null if it is missing.
-  LoadRecord record_;
+  std::vector<ModelBuffer> buffers_;
+  std::vector<std::pair<std::string, std::vector<std::byte>>> saved_buffers_;  ///< For each, its type and its bytes.
 };
 
 inline std::string describe(const LoadOptions& options) {
   return text(options.allow_missing ? ", allow_missing" : "", options.allow_extra ? ", allow_extra" : "",
-              options.keep_group_settings ? ", keep_group_settings" : "", options.allow_grown ? ", allow_grown" : "");
+              options.keep_group_settings ? ", keep_group_settings" : "", options.allow_grown ? ", allow_grown" : "",
+              options.allow_other_rule ? ", allow_other_rule" : "",
+              options.allow_lost_average ? ", allow_lost_average" : "", options.buffers ? "" : ", without buffers");
 }
 
-ZEROCORE_DETAIL_CHECKPOINTS LoadResult load(Core& core, Disk& disk, const Path& folder, const LoadOptions& options) {
+/// On all ranks. Throws Unusable on all if the files are at fault, and a plain CheckpointError if a rank has run out of
+/// something.
+inline void verify_together(Peers& peers, FunctionRef<void()> verify) {
+  enum { sound, unreadable, damaged, exhausted };
+  int own = sound;
+  try {
+    peers.together("verify its shards", [&] {
+      try {
+        verify();
+      } catch (const IoError& error) {
+        own = error.is_exhaustion() ? exhausted : error.is_absence() ? damaged : unreadable;
+        throw;
+      } catch (const CheckpointError&) {
+        own = damaged;
+        throw;
+      }
+    });
+  } catch (const CheckpointError& error) {
+    const int worst = std::ranges::max(peers.all_gather_one(own, {"verify its shards"}));
+    if (worst == exhausted) throw;
+    throw Unusable(error.what(), worst == damaged ? CheckpointState::damaged : CheckpointState::unreadable);
+  }
+}
+
+/// `resuming` refuses weights that are not finite, which are otherwise loaded for a post-mortem.
+inline LoadResult load(Core& core, Disk& disk, const Path& folder, const LoadOptions& options, bool resuming) {
   const std::string call = call_name("load", folder, describe(options));
   std::optional<LoadResult> result;
   core.collectively(call, Purpose::restore, [&] {
@@ -281,17 +227,22 @@ ZEROCORE_DETAIL_CHECKPOINTS LoadResult load(Core& core, Disk& disk, const Path& 
       refuse(folder,
              "is not the same checkpoint on all ranks: it is being replaced, or is not on a shared file system");
     }
-    std::string bad;
-    try {
-      peers.together("verify its shards", [&] { bad = job->verify(); });
-    } catch (const CheckpointError& error) {
-      throw Damaged(error.what());
-    }
+    std::pair<std::string, std::string> bad;
+    verify_together(peers, [&] {
+      bad = job->verify();
+      if (resuming && !bad.first.empty()) refuse(folder, "cannot be resumed from: ", bad.first);
+    });
     core.replace(call, [&] { job->apply(); });
-    if (!bad.empty()) warn(text(bad, " in the checkpoint ", folder, ", so training cannot go on from it"));
+    if (!bad.first.empty()) warn(text(bad.first, " in the checkpoint ", folder, ", so training cannot go on from it"));
+    if (bad.first.empty() && !bad.second.empty())
+      warn(text(bad.second, " in the checkpoint ", folder, ": read() and write() that parameter to mend it"));
     result.emplace(job->record());
   });
   return *std::move(result);
+}
+
+ZEROCORE_DETAIL_CHECKPOINTS LoadResult load(Core& core, Disk& disk, const Path& folder, const LoadOptions& options) {
+  return load(core, disk, folder, options, false);
 }
 
 }  // namespace zerocore::detail::checkpoint

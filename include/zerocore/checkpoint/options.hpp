@@ -27,7 +27,7 @@ class UserData {
 struct SaveOptions {
   /// This rank's own bytes, such as its position in the data and its random state.
   UserData user_data{};
-  /// Saves masters that are infinite or NaN, for a post-mortem. Otherwise they are refused, and the folder keeps what
+  /// Saves state that is infinite or NaN, for a post-mortem. Otherwise it is refused, and the folder keeps what
   /// it had.
   bool allow_non_finite = false;
 };
@@ -41,10 +41,14 @@ struct LoadOptions {
   /// The groups keep their settings, so parameters may have changed groups.
   bool keep_group_settings = false;
   /// A parameter may have more rows than were saved, as an embedding has after tokens were added. The saved rows are
-  /// restored. The new ones keep their present weights, and get moments of zero. They share the saved step
-  /// count, so under Adam their first steps are several times the rate, as those of any row that gets its first
-  /// gradient late.
+  /// restored. The new ones keep their present weights, and start with no moments and no steps.
   bool allow_grown = false;
+  /// A parameter may have been trained by another rule, if that has the same moments.
+  bool allow_other_rule = false;
+  /// The checkpoint may have a moving average that this optimizer does not keep.
+  bool allow_lost_average = false;
+  /// Also sets the buffers of a TorchModel's module.
+  bool buffers = true;
 };
 
 /// Gives the name in the files for a name or alias in the manifest, so one hook serves both directions. An empty

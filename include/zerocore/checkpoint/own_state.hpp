@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -15,6 +16,7 @@
 #include <zerocore/engine/ranks/peers.hpp>
 #include <zerocore/engine/state/progress.hpp>
 #include <zerocore/layout/layout.hpp>
+#include <zerocore/update/update_rule.hpp>
 
 // Which elements a rank writes to files, and how they pass between the engine and a file.
 
@@ -58,15 +60,24 @@ inline void require_shared(Peers& peers, const Path& path) {
   require_shared(peers, path, identity_of(path).has_value());
 }
 
-/// Describes the first of a window's values that no weight may have. It is empty if there is none.
-inline std::string describe_non_finite(const ParamSpec& spec, std::int64_t first, std::span<const float> values) {
-  const std::size_t bad = find_non_finite(values, spec.trainable);
-  if (bad == values.size()) return {};
-  return text("element ", to_size(first) + bad, " of ", in_quotes(spec.name), " is ", values[bad]);
+/// For a message. A master needs no name.
+inline std::string_view field_name(const Core& core, ParamId param, StateField field) {
+  if (field.is_master()) return {};
+  return field.is_average() ? "the average" : core.moments(core.layout().chunk_of(param))[to_size(field.moment)].name;
 }
 
-inline void require_finite(const ParamSpec& spec, std::int64_t first, std::span<const float> values) {
-  const std::string bad = describe_non_finite(spec, first, values);
+/// Describes the first of a window's values that no state may have. It is empty if there is none.
+inline std::string describe_non_finite(const ParamSpec& spec, std::int64_t first, std::span<const float> values,
+                                       std::string_view field = {}) {
+  const std::size_t bad = find_non_finite(values, spec.trainable);
+  if (bad == values.size()) return {};
+  return text("element ", to_size(first) + bad, " of ", field, field.empty() ? "" : " of ", in_quotes(spec.name),
+              " is ", values[bad]);
+}
+
+inline void require_finite(const ParamSpec& spec, std::int64_t first, std::span<const float> values,
+                           std::string_view field = {}) {
+  const std::string bad = describe_non_finite(spec, first, values, field);
   if (!bad.empty()) throw CheckpointError(bad + ", so nothing was changed. To go ahead anyway, set allow_non_finite");
 }
 

@@ -80,7 +80,8 @@ class LoadResult {
   [[nodiscard]] std::vector<std::byte> user_data() && { return std::move(record_.user_data); }
 
   /// The slots, such as "Scaler", whose policy kept its own state because it was saved with another policy. It
-  /// lists "average" if only one of the checkpoint and the optimizer has a moving average.
+  /// lists "average" if only one of the checkpoint and the optimizer has a moving average, and "buffers" if some of a
+  /// module's were not saved or have another shape.
   [[nodiscard]] const std::vector<std::string>& unrestored_policies() const& { return record_.unrestored_policies; }
   [[nodiscard]] std::vector<std::string> unrestored_policies() && { return std::move(record_.unrestored_policies); }
 
@@ -91,7 +92,7 @@ class LoadResult {
 enum class CheckpointState {
   complete,
   unfinished,    ///< Its save is still running, or never ended.
-  damaged,       ///< A file is missing, has the wrong size or fails a checksum.
+  damaged,       ///< A file is missing, has the wrong size or fails a checksum, or a weight is not finite.
   unreadable,    ///< The system refused to read it.
   newer_format,  ///< A later zerocore wrote it.
 };

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -17,6 +16,7 @@
 #include <zerocore/checkpoint/own_state.hpp>
 #include <zerocore/checkpoint/settings.hpp>
 #include <zerocore/function_ref.hpp>
+#include <zerocore/model/adapter_hooks.hpp>
 
 namespace zerocore::detail::checkpoint {
 
@@ -37,6 +37,7 @@ class StateContents {
       const std::span<const Moment> moments = core_.moments(core_.layout().chunk_of(slice.param));
       header.add(tensor_name(moments, field, core_.manifest().name(slice.param)), dtype_of(type), {slice.size});
     });
+    for (const ModelBuffer& buffer : buffers_) header.add(buffer_prefix + buffer.name, buffer.dtype, buffer.shape);
     header.add(policies_tensor, "U8", {std::ssize(policies_)});
     header.add(user_data_tensor, "U8", {std::ssize(user_data_)});
     return header;
@@ -48,10 +49,12 @@ class StateContents {
     for_each_tensor([&](const Piece& slice, StateField field, DataType type) {
       own_.read(slice, field, [&](std::int64_t first, std::span<const float> values) {
         core_.require_sound(false);
-        if (field.is_master() && !allow_non_finite_) require_finite(core_.manifest().spec(slice.param), first, values);
+        if (!allow_non_finite_)
+          require_finite(core_.manifest().spec(slice.param), first, values, field_name(core_, slice.param, field));
         take(converter.narrow(values, type));
       });
     });
+    for (const ModelBuffer& buffer : buffers_) take(text_bytes(buffer.read()));
     take(text_bytes(policies_));
     take(user_data_);
   }
@@ -75,17 +78,22 @@ class StateContents {
   Bytes user_data_;
   bool allow_non_finite_;
   std::string policies_;
+  std::vector<ModelBuffer> buffers_ = core_.model_buffers();
 };
 
 /// All of the index but the stamp and the sizes of the files.
 inline Index describe_state(Core& core) {
   Index index;
+  index.seed = core.progress().seed;
+  index.lineage = core.progress().history.earlier_runs;
+  index.lineage.push_back({core.progress().history.run});
   index.futile_skips = core.progress().futile_skips;
   index.moments = all_moment_names(*core.policies().arithmetic);
   index.has_average = core.formats().averages;
   index.policies = values_of(core.policies(), true);
   for (std::size_t group = 0; group < core.policies().update->group_count(); ++group) {
     index.groups.push_back(values_of(core.policies().update->group_fields(group)));
+    index.rules.push_back(rule_name(core.policies(), group));
   }
   for (std::size_t p = 0; p < core.manifest().parameter_count(); ++p) {
     const ParamId param(p);
@@ -97,6 +105,7 @@ inline Index describe_state(Core& core) {
                                                                          core.progress().frozen.contains(p),
                                                                          core.progress().steps[p],
                                                                          {}});
+    saved.late = core.progress().late[p];
     const Chunk& chunk = core.layout().chunk_of(param);
     const std::vector<std::string> moments = names_of(core.moments(chunk));
     if (spec.trainable && moments != index.moments) saved.moments = moments;
@@ -118,11 +127,10 @@ struct BegunSave {
 
 /// A checkpoint that appeared during this optimizer's life, and that it neither saved nor loaded, is another running
 /// optimizer's. An older one is an earlier run's, and one from the future is that of a clock which was set back.
-inline void require_not_anothers(const Progress& progress, const Path& folder, std::optional<std::int64_t> stamp) {
-  if (!stamp || std::ranges::count(progress.checkpoint_stamps, *stamp) > 0) return;
-  constexpr std::chrono::minutes clocks_may_differ{1};
-  if (*stamp < stamp_of(progress.began) || *stamp > stamp_of(std::chrono::system_clock::now() + clocks_may_differ))
-    return;
+inline void require_not_anothers(const RunHistory& history, const Path& folder, std::optional<std::int64_t> stamp) {
+  if (!stamp || std::ranges::count(history.stamps, *stamp) > 0) return;
+  constexpr std::int64_t clocks_may_differ = 60'000'000;
+  if (*stamp < history.began || *stamp > stamp_now() + clocks_may_differ) return;
   refuse(folder, "holds a checkpoint that another optimizer has saved since this one was constructed. ",
          "Give each optimizer, or each part of a model, a folder of its own");
 }
@@ -139,11 +147,12 @@ inline void require_savable(const Composition& policies) {
 inline BegunSave begin_save(Core& core, Disk& disk, const Path& folder, const StateContents& contents) {
   Peers& peers = core.peers();
   BegunSave save;
-  std::vector<std::int64_t>& stamps = core.progress().checkpoint_stamps;
+  std::vector<std::int64_t>& stamps = core.progress().history.stamps;
   peers.together("prepare the checkpoint's folder", [&] {
     if (peers.rank() != 0) return;
     save.draft = std::make_unique<Draft>(disk, folder, stamps.empty() ? 0 : std::ranges::max(stamps));
-    require_not_anothers(core.progress(), folder, save.draft->replaced());
+    require_not_anothers(core.progress().history, folder, save.draft->replaced());
+    save.draft->begin();
   });
   require_shared(peers, folder);
   const std::int64_t stamp = peers.all_gather_one(save.draft ? save.draft->stamp() : 0, {"begin the save"}).front();
@@ -172,6 +181,7 @@ ZEROCORE_DETAIL_CHECKPOINTS void save(Core& core, Disk& disk, const Path& folder
     core.peers().together("commit the checkpoint", [&] {
       if (const auto draft = std::move(begun.draft)) draft->commit();
     });
+    core.progress().history.resumed_from = -1;
   });
 }
 

@@ -5,7 +5,9 @@
 #include <exception>
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <span>
+#include <string_view>
 #include <system_error>
 #include <tuple>
 #include <utility>
@@ -23,15 +25,29 @@ struct Found {
   CheckpointInfo info;
   std::int64_t stamp = max_tally;  ///< One whose age is not known may be the newest.
   std::exception_ptr doubt{};      ///< Set if it may well be sound, so that nothing may be decided without it.
+  Lineage lineage{};               ///< Empty unless its index is sound.
 };
 
-inline void verify_files(Disk& disk, const Path& folder, const Index& index) {
-  std::vector<std::byte> buffer(to_size(16 * block_bytes));
-  for (std::int64_t rank = 0; rank < std::ssize(index.file_bytes); ++rank) {
+/// Checks the files of every `stride`-th rank from `first` on: each checksum, and that the masters are finite.
+inline void verify_files(Disk& disk, const Path& folder, const Index& index, std::int64_t first = 0,
+                         std::int64_t stride = 1) {
+  const auto is_master = [&](const Tensor& tensor) {
+    constexpr std::string_view prefix = "weight/";
+    if (!tensor.name.starts_with(prefix) || tensor.dtype != "F32") return false;
+    const auto saved =
+        std::ranges::lower_bound(index.parameters, tensor.name.substr(prefix.size()), {}, &SavedParameter::name);
+    return saved != index.parameters.end() && saved->trainable;
+  };
+  std::vector<float> buffer(to_size(4 * block_bytes));
+  const std::span<std::byte> room = std::as_writable_bytes(std::span(buffer));
+  for (std::int64_t rank = first; rank < std::ssize(index.file_bytes); rank += stride) {
     StateReader reader(disk, folder, index.stamp);
     for (const Tensor& tensor : reader.tensors(rank)) {
-      for (std::int64_t at = 0; at < tensor.bytes(); at += std::ssize(buffer)) {
-        reader.read(rank, tensor, at, std::span(buffer).first(std::min(buffer.size(), to_size(tensor.bytes() - at))));
+      for (std::int64_t at = 0; at < tensor.bytes(); at += std::ssize(room)) {
+        const std::size_t bytes = std::min(room.size(), to_size(tensor.bytes() - at));
+        reader.read(rank, tensor, at, room.first(bytes));
+        if (is_master(tensor) && find_non_finite(std::span(buffer).first(bytes / 4)) < bytes / 4)
+          refuse(folder, "cannot be resumed from: ", Quoted{tensor.name}, " is not finite");
       }
     }
   }
@@ -48,20 +64,28 @@ inline std::optional<Found> examine(Disk& disk, const Path& folder, bool verify)
   const auto note = [&](CheckpointState state) { found.info = {folder, state, current_error()}; };
   try {
     std::optional<std::int64_t> latest;
-    for (const Path& path : list_folder(folder)) latest = std::max(latest, stamp_in_name(path));
+    std::optional<std::int64_t> latest_unfinished;
+    for (const Path& path : list_folder(folder)) {
+      latest = std::max(latest, stamp_in_name(path));
+      if (path.extension() == ".partial") latest_unfinished = std::max(latest_unfinished, stamp_in_name(path));
+    }
     found.stamp = latest.value_or(found.stamp);
     if (!has_index && (!error || error == std::errc::no_such_file_or_directory)) {
+      if (!latest) return std::nullopt;
+      if (latest != latest_unfinished) refuse(folder, "has lost its ", index_name);
       found.info = {folder, CheckpointState::unfinished, text(folder, " has no ", index_name)};
-      return latest ? std::optional(found) : std::nullopt;
+      return found;
     }
     const Index index = read_index(disk, folder);
     found.stamp = index.stamp;
+    found.lineage = index.lineage;
     check_file_sizes(disk, folder, index.stamp, index.file_bytes);
     if (verify) verify_files(disk, folder, index);
   } catch (const NewerVersion&) {
     note(CheckpointState::newer_format);
     found.doubt = std::current_exception();
   } catch (const IoError& refusal) {
+    if (refusal.is_exhaustion()) throw;
     note(refusal.is_absence() ? CheckpointState::damaged : CheckpointState::unreadable);
     if (has_index && !refusal.is_absence()) found.doubt = std::current_exception();
   } catch (const CheckpointError&) {
@@ -85,10 +109,28 @@ inline std::vector<Found> examine_all(Disk& disk, const std::vector<Path>& folde
   return all;
 }
 
-inline std::vector<Found> examine_root(Disk& disk, const Path& root, bool verify) {
+/// It changes whenever a checkpoint comes or goes.
+inline std::set<std::pair<Path, FileIdentity>> indexes_in(const Path& root) {
+  std::set<std::pair<Path, FileIdentity>> indexes;
   std::vector<Path> folders = list_folder(root);
   folders.push_back(root);
-  return examine_all(disk, folders, verify);
+  for (const Path& folder : folders) {
+    if (const auto index = identity_of(folder / index_name)) indexes.emplace(folder, *index);
+  }
+  return indexes;
+}
+
+/// How often to look again while another process saves and prunes.
+inline constexpr int most_looks = 100;
+
+inline std::vector<Found> examine_root(Disk& disk, const Path& root, bool verify) {
+  for (int looks = 1;; ++looks) {
+    const auto before = indexes_in(root);
+    std::vector<Path> folders = list_folder(root);
+    folders.push_back(root);
+    std::vector<Found> all = examine_all(disk, folders, verify);
+    if (verify || looks == most_looks || indexes_in(root) == before) return all;
+  }
 }
 
 inline std::vector<CheckpointInfo> list_checkpoints(Disk& disk, const Path& root, bool verify) {
@@ -108,7 +150,6 @@ inline void require_no_doubt(const std::vector<Found>& all) {
          ". Repair it, or move it away to start from nothing");
 }
 
-/// A checkpoint that has lost its index looks the same as a save that never ended.
 inline void warn_of_fresh_start(const CheckpointInfo& unfinished) {
   warn("there is no checkpoint to resume from, only a save that has not finished: " + unfinished.problem);
 }
@@ -131,54 +172,6 @@ inline std::optional<Path> newest(Disk& disk, const Path& root) {
               bad.info.problem));
   }
   return good->info.folder;
-}
-
-/// The index goes first, so that a crash leaves no checkpoint with files missing. The user's own files stay.
-inline void remove_checkpoint(Disk& disk, const Path& folder) {
-  try {
-    const FolderLock lock(disk, folder);
-    if (!lock.held()) return;
-    remove_if_present(disk, folder / index_name);
-    sync_folder(disk, folder);
-    remove_state_files(disk, folder, std::nullopt);
-    if (list_folder(folder).empty()) remove_if_present(disk, folder);
-  } catch (const IoError& error) {
-    if (!error.is_absence()) throw;  // another rank was faster
-  }
-}
-
-/// Whether the folder holds only what saves from before `stamp` left unfinished. A later one may still be running.
-inline bool is_abandoned(const Path& folder, std::int64_t stamp) {
-  if (::access(folder.c_str(), R_OK) != 0) return false;
-  bool any = false;
-  for (const Path& path : list_folder(folder)) {
-    const auto own = stamp_in_name(path);
-    if (path.filename() == index_name || own >= stamp) return false;
-    any = any || own.has_value();
-  }
-  return any;
-}
-
-/// The checkpoint with the stamp `spared` stays too. Newer ones are not known to load.
-inline void keep_last(Disk& disk, const Path& root, std::int64_t count, std::optional<std::int64_t> spared = {}) {
-  if (count < 1) fail<UsageError>("keep_last_checkpoints must keep at least 1 checkpoint, not ", count);
-  // A link such as `latest` would make one checkpoint count twice.
-  std::vector<Path> folders = list_folder(root);
-  std::erase_if(folders, [](const Path& path) {
-    std::error_code gone;
-    return !std::filesystem::is_directory(std::filesystem::symlink_status(path, gone));
-  });
-
-  std::vector<Found> complete = examine_all(disk, folders, false);
-  require_no_doubt(complete);
-  std::erase_if(complete, [](const Found& found) { return found.info.state != CheckpointState::complete; });
-  if (complete.empty()) return;
-  for (auto i = static_cast<std::size_t>(count); i < complete.size(); ++i) {
-    if (complete[i].stamp != spared) remove_checkpoint(disk, complete[i].info.folder);
-  }
-  for (const Path& folder : folders) {
-    if (is_abandoned(folder, complete.front().stamp)) remove_checkpoint(disk, folder);
-  }
 }
 
 }  // namespace zerocore::detail::checkpoint

@@ -93,6 +93,19 @@ inline std::vector<std::string> all_moment_names(const Arithmetic& arithmetic) {
   return names;
 }
 
+/// A group's rule, as its type is named without namespaces and template arguments, which compilers spell differently.
+inline std::string rule_name(const Composition& policies, std::size_t group) {
+  std::string_view name = policies.update->rule_name(group);
+  while (name.ends_with('>')) {
+    int depth = 0;
+    do {
+      depth += name.back() == '>' ? 1 : name.back() == '<' ? -1 : 0;
+      name.remove_suffix(1);
+    } while (depth > 0 && !name.empty());
+  }
+  return std::string(name.substr(name.rfind(':') + 1));
+}
+
 /// The name of the tensor that holds a rank's slice of a parameter's field.
 inline std::string tensor_name(std::span<const Moment> moments, StateField field, const std::string& parameter) {
   const std::string_view prefix = field.is_master()    ? "weight"

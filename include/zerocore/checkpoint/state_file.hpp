@@ -23,6 +23,7 @@ inline constexpr std::int64_t block_bytes = 65536;
 inline constexpr const char* checksums_tensor = "checksums";
 inline constexpr const char* user_data_tensor = "user_data";
 inline constexpr const char* policies_tensor = "policies";
+inline constexpr const char* buffer_prefix = "buffer/";
 
 inline std::int64_t block_count(const Tensor& tensor) { return (tensor.bytes() + block_bytes - 1) / block_bytes; }
 
@@ -134,8 +135,10 @@ class StateReader {
     return all.first(all.size() - 1);
   }
 
+  const Tensor* find(std::int64_t rank, const std::string& name) { return contents(rank).header.find(name); }
+
   const Tensor& tensor(std::int64_t rank, const std::string& name) {
-    const Tensor* found = contents(rank).header.find(name);
+    const Tensor* found = find(rank, name);
     if (found == nullptr) refuse(path(rank), "lacks the tensor ", in_quotes(name));
     return *found;
   }

@@ -143,7 +143,7 @@ class Core : public std::enable_shared_from_this<Core> {
   /// These two are for use in `replace`. The second is for masters that have no history: see Windows::start_from.
   void write_state(const Piece& piece, StateField field, std::int64_t first, std::span<float> values);
   void start_from(const Piece& piece, std::int64_t first, std::span<float> values);
-  /// Forgets what has happened since the last step, and takes the scaler's scale anew.
+  /// Forgets what has happened since the last step, and takes the scaler's scale and the progress's seed anew.
   void restart_step();
   /// The call that failed with the state partly replaced. It is empty if none has.
   [[nodiscard]] const std::string& partly_loaded_by() const;

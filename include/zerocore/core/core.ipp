@@ -41,6 +41,7 @@ ZEROCORE_DETAIL_RARE_CORE Core::Core(Composition&& policies, const Settings& set
     check_groups(described, connection_->policies.update->group_count());
   });
   ranks.require_same([&](Fingerprint& fingerprint) { add_manifest(fingerprint, described); }, remedy);
+  check_pipeline(described, ranks.size());
   const RankCoordinates coordinates = find_coordinates(ranks, described);
   ranks.together(constructing, [&] {
     engine_ = std::make_unique<Engine>(*connection_, settings, std::move(described), coordinates, threads);

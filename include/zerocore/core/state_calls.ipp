@@ -58,6 +58,7 @@ ZEROCORE_DETAIL_CORE void Core::write_state(const Piece& piece, StateField field
 
 ZEROCORE_DETAIL_CORE void Core::start_from(const Piece& piece, std::int64_t first, std::span<float> values) {
   engine_->windows.start_from(engine_->shards.of(piece.param), piece.to_shard(first), values);
+  engine_->windows.mend(engine_->shards.of(piece.param), piece.to_shard(first), values);
 }
 
 ZEROCORE_DETAIL_CORE void Core::require_sound(bool on_all_ranks) {
@@ -80,6 +81,8 @@ ZEROCORE_DETAIL_RARE_CORE void Core::replace(const std::string& call, Work overw
 }
 
 ZEROCORE_DETAIL_RARE_CORE void Core::restart_step() {
+  for (std::size_t chunk = 0; chunk < engine_->shards.size(); ++chunk)
+    engine_->shards[chunk].set_seed(manifest(), progress().seed);
   engine_->step = StepState(policies().scaler->scale(), engine_->shards.size(), manifest().parameter_count());
 }
 

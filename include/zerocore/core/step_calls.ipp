@@ -36,7 +36,10 @@ ZEROCORE_DETAIL_RARE_CORE void Core::set_frozen(const char* call, ParamId param,
 }
 
 ZEROCORE_DETAIL_CORE void Core::begin_pass() {
-  engine_->run(allowed::train, "begin_pass()", [&] { engine_->count_open_handles(1); });
+  engine_->run(allowed::train, "begin_pass()", [&] {
+    engine_->mover.sample_in_pass();
+    engine_->count_open_handles(1);
+  });
 }
 
 ZEROCORE_DETAIL_CORE void Core::finish_pass() {
@@ -55,6 +58,7 @@ ZEROCORE_DETAIL_CORE std::shared_ptr<OpenGradients> Core::open(UnitId unit) {
   require_own_unit(engine_->context, unit);
   std::shared_ptr<OpenGradients> opened;
   engine_->run(allowed::train, "open()", [&] {
+    engine_->mover.sample_in_pass();
     opened = std::make_shared<OpenGradients>(engine_->gradients.open(unit));
     engine_->count_open_handles(1);
   });

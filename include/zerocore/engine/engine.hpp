@@ -28,7 +28,7 @@ struct Engine {
   Shards shards{context};
   Homes homes{context, shards};
   Windows windows{context, shards, homes};
-  Progress progress{context.manifest.parameter_count()};
+  Progress progress{context.manifest.parameter_count(), context.settings.seed};
   StepState step{context.policies.scaler->scale(), shards.size(), context.manifest.parameter_count()};
   DeferredUpdates deferred{context.layout, context.manifest.unit_count()};
   UseOrder order{context.manifest.unit_count()};
@@ -40,7 +40,7 @@ struct Engine {
   Masters masters{context, shards, homes, windows, weights, progress};
   Average average{context, shards, windows, weights};
   Sleep sleep{context, weights};
-  Executor executor{context, shards, homes, deferred, weights, sums, progress};
+  Executor executor{context, shards, homes, windows, deferred, weights, sums, progress};
   Stepper stepper{{context, shards, homes, windows, step, progress, order, mover, weights, sums, agreement, executor}};
   ModelHooks hooks;
   std::vector<GivenGradient> given;  ///< Of the last `add`. It is kept for its capacity.

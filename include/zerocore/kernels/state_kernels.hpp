@@ -139,6 +139,12 @@ struct MatrixElements {
 
 struct NoMatrixElements {};
 
+template <class V>
+ZEROCORE_KERNEL void move_average(float* average, std::int64_t at, const V& master, float rate) {
+  const V before = V::load(in_global_memory(average) + at);
+  (before + (master - before) * rate).store(in_global_memory(average) + at);
+}
+
 /// Unscales, clips, updates and rounds, in one pass.
 template <class View, class Rule>
 struct UpdateKernel {
@@ -197,10 +203,7 @@ struct UpdateKernel {
     const RandomBits<typename V::Bits> random(row.counter, at);
     state.set_master(index, values.weight, random.draw(0));
     if (__builtin_expect(values.weight.any_non_finite(), 0)) flag_non_finite(values.weight, row.size - at);
-    if (__builtin_expect(average != nullptr, 0)) {
-      const V before = V::load(in_global_memory(average) + index);
-      (before + (values.weight - before) * average_rate).store(in_global_memory(average) + index);
-    }
+    if (__builtin_expect(average != nullptr, 0)) move_average(average, index, values.weight, average_rate);
     ZEROCORE_DETAIL_UNROLL for (int m = 0; m < moments; ++m) {
       V moment = values.moment[m];
       // Padding may hold anything, and a block's scale must not depend on it.
@@ -235,6 +238,22 @@ struct UpdateKernel {
       if (narrow) return V::load(in_global_memory(static_cast<const Weight*>(gradients)) + index) + 0.0F;
     }
     return V::load(in_global_memory(static_cast<const float*>(gradients)) + index);
+  }
+};
+
+/// Moves the average alone. It needs no moments, so one kernel serves every rule.
+template <class View>
+struct AverageKernel {
+  using Row = detail::Row;
+  static constexpr int granule = 1;
+
+  View state;
+  float* average;
+  float rate;
+
+  template <class V>
+  ZEROCORE_KERNEL void apply(const Row& row, std::int64_t at) const {
+    move_average(average, row.offset + at, state.template master<V>(row.offset + at), rate);
   }
 };
 

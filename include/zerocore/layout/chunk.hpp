@@ -18,8 +18,6 @@ struct RankGroup {
   int parts = 1;
   std::vector<int> ranks{};  ///< By part, and then in order.
   int position = -1;         ///< Of this rank among them, if it is there.
-  /// The owners, as a fraction of all ranks. Their mean gradient is multiplied by it, to become a mean over all ranks.
-  double rank_fraction = 1;
 
   [[nodiscard]] bool includes_this_rank() const { return position >= 0; }
   [[nodiscard]] int members() const { return static_cast<int>(ranks.size()) / parts; }
@@ -49,6 +47,8 @@ struct Chunk {
   int replicas = 1;  ///< How many ranks hold each shard.
   std::vector<Stripe> stripes;
   std::int64_t shard_size = 0;
+  /// Turns the mean over its members into the gradient. It is not 1 for an expert, or for a sum over parts.
+  double mean_factor = 1;
   const RankGroup* holders = nullptr;  ///< Each of its parts has `shards * replicas` members.
 
   /// Whether this rank has a shard of it.

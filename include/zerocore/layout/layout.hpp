@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <zerocore/function_ref.hpp>
+#include <zerocore/layout/parallelism.hpp>
 #include <zerocore/layout/rank_group.hpp>
 #include <zerocore/layout/shard_plan.hpp>
 
@@ -36,9 +37,10 @@ class Layout {
                               const RankCoordinates& coordinates = {})
       : ranks_(ranks), locations_(manifest.parameter_count()), sizes_(manifest.parameter_count()) {
     for (std::size_t p = 0; p < sizes_.size(); ++p) sizes_[p] = manifest.size(ParamId(p));
+    const std::vector<int> summed_parts = count_summed_parts(manifest, ranks);
     for (std::size_t u = 0; u < manifest.unit_count(); ++u) {
       first_chunk_.push_back(chunks_.size());
-      fill_chunks(manifest, UnitId(u), precision, chunk_bytes, rule_of_group);
+      fill_chunks(manifest, UnitId(u), precision, chunk_bytes, rule_of_group, summed_parts);
     }
     first_chunk_.push_back(chunks_.size());
     Numbering numbers;
@@ -52,6 +54,8 @@ class Layout {
     }
     for (Chunk& chunk : chunks_) {
       chunk.holders = &rank_groups_[number(chunk)];
+      chunk.mean_factor = chunk.mean_factor * manifest.pipeline_stages().value_or(1) *
+                          static_cast<double>(chunk.holders->ranks.size()) / ranks;
       cut(chunk, planner, manifest);
     }
   }
@@ -98,7 +102,8 @@ class Layout {
  private:
   /// A parameter is never split, so one that exceeds `chunk_bytes` gets a larger chunk to itself.
   ZEROCORE_DETAIL_RARE void fill_chunks(const Manifest& manifest, UnitId unit, DataType precision,
-                                        std::int64_t chunk_bytes, std::span<const std::size_t> rule_of_group) {
+                                        std::int64_t chunk_bytes, std::span<const std::size_t> rule_of_group,
+                                        std::span<const int> summed_parts) {
     Numbering kinds;
     std::vector<std::size_t> open;     // For each kind, its last chunk,
     std::vector<std::int64_t> filled;  // and the bytes in that.
@@ -107,7 +112,8 @@ class Layout {
       const DataType type = spec.keep_fp32 ? DataType::f32 : precision;
       const std::int64_t bytes = round_up(size(param), element_alignment) * bytes_of(type);
       const std::size_t rule = spec.trainable && !rule_of_group.empty() ? rule_of_group[to_size(spec.group)] : 0;
-      const std::size_t kind = number_of(kinds, type, spec.trainable, rule, holders_of(manifest, param));
+      const std::size_t kind =
+          number_of(kinds, type, spec.trainable, rule, holders_of(manifest, param), summed_parts[param.index()]);
       if (kind == open.size() || (bytes > 0 && filled[kind] > 0 && filled[kind] + bytes > chunk_bytes)) {
         open.resize(kinds.size());
         filled.resize(kinds.size());
@@ -118,6 +124,7 @@ class Layout {
         chunk.type = type;
         chunk.trainable = spec.trainable;
         chunk.rule = rule;
+        chunk.mean_factor = summed_parts[param.index()];
       }
       filled[kind] += bytes;
       locations_[param.index()] = {open[kind], chunks_[open[kind]].params.size()};

@@ -56,7 +56,6 @@ ZEROCORE_DETAIL_RARE inline RankGroup make_rank_group(std::size_t number, const 
   }
   if (const auto own = std::ranges::find(ranks, coordinates.rank); own != ranks.end())
     group.position = static_cast<int>(own - ranks.begin());
-  group.rank_fraction = static_cast<double>(owners.size()) / all_ranks;
   return group;
 }
 

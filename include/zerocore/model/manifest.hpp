@@ -31,6 +31,9 @@ struct ParamSpec {
   /// For a rule such as Muon: the matrices that its elements make up, in order. One of two dimensions needs none.
   std::vector<MatrixShape> matrices{};
   TensorPart part{};  ///< By default, all of it.
+  /// It is whole on each tensor-parallel rank, and their gradients are added instead of averaged, as for a norm over
+  /// each attention head. Their number is that of its unit's cut parameters, unless `part.parts` gives it.
+  bool sum_over_parts = false;
 };
 
 /// For a unit that is an expert, or belongs to a pipeline's stage.
@@ -65,6 +68,11 @@ class Manifest {
   void initialize_on_rank_0() { on_rank_0_ = true; }
   [[nodiscard]] bool initializes_on_rank_0() const { return on_rank_0_; }
 
+  /// Says that the units' owners form a pipeline of this many stages, of which only the last has a loss. The gradient
+  /// is then the mean over the pipelines, and not over the ranks. 1 says that units on some ranks only are experts.
+  void set_pipeline_stages(int stages);
+  [[nodiscard]] std::optional<int> pipeline_stages() const { return pipeline_stages_; }
+
   [[nodiscard]] std::size_t unit_count() const { return units_.size(); }
   [[nodiscard]] std::size_t parameter_count() const { return params_.size(); }
   /// Of the whole model, on whichever ranks.
@@ -96,6 +104,10 @@ class Manifest {
   friend std::size_t holders_of(const Manifest& manifest, ParamId param) {
     return manifest.params_[param.index()].holders;
   }
+  /// The `part.parts` that a parameter with `sum_over_parts` was declared with.
+  friend int declared_summed_parts(const Manifest& manifest, ParamId param) {
+    return manifest.params_[param.index()].summed_parts;
+  }
   friend const detail::Interleaving& interleaving(const Manifest& manifest, ParamId param) {
     return manifest.params_[param.index()].cut;
   }
@@ -115,6 +127,7 @@ class Manifest {
     std::vector<std::string> aliases;
     detail::Interleaving cut;
     std::size_t holders;
+    int summed_parts;
   };
 
   [[nodiscard]] std::size_t checked(UnitId unit) const {
@@ -140,6 +153,7 @@ class Manifest {
   detail::Numbering holder_numbers_;
   std::int64_t elements_ = 0;
   bool on_rank_0_ = false;
+  std::optional<int> pipeline_stages_;
 };
 
 namespace detail {

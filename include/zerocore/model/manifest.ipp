@@ -103,12 +103,15 @@ ZEROCORE_DETAIL_RARE_CORE ParamId Manifest::add(UnitId unit, ParamSpec spec) {
     detail::fail<UsageError>("parameter ", detail::Quoted{spec.name}, " has the negative group ", spec.group);
   const std::int64_t size = detail::count_elements(spec, max_elements - elements_);
   if (!spec.matrices.empty()) detail::require_matrices_fit(spec, size);
+  const int summed_parts = spec.sum_over_parts ? std::exchange(spec.part, {}).parts : 1;
+  if (summed_parts < 1)
+    detail::fail<UsageError>("parameter ", detail::Quoted{spec.name}, " has ", summed_parts, " parts");
   const detail::Interleaving cut = detail::check_part(spec, size);
   const std::size_t holders =
       detail::number_of(holder_numbers_, home.owners, cut.parts, cut.parts > 1 ? spec.part.grouping : 0);
   const ParamId id(params_.size());
   names_.try_emplace(std::string(spec.name), id.index());
-  params_.push_back({std::move(spec), unit, size / cut.parts, {}, cut, holders});
+  params_.push_back({std::move(spec), unit, size / cut.parts, {}, cut, holders, summed_parts});
   home.params.push_back(id);
   elements_ += size;
   return id;
@@ -119,6 +122,11 @@ ZEROCORE_DETAIL_RARE_CORE void Manifest::alias(std::string name, ParamId param) 
   require_new(name);
   names_.try_emplace(std::string(name), index);
   params_[index].aliases.push_back(std::move(name));
+}
+
+ZEROCORE_DETAIL_RARE_CORE void Manifest::set_pipeline_stages(int stages) {
+  if (stages < 1) detail::fail<UsageError>("a pipeline needs at least 1 stage, but was given ", stages);
+  pipeline_stages_ = stages;
 }
 
 ZEROCORE_DETAIL_CORE bool Manifest::lives_on(UnitId unit, int rank) const {

@@ -11,8 +11,8 @@
 
 namespace zerocore {
 
-/// Keeps as many chunks on the device as fit beside the model, and the rest on the host. It starts with all that fit,
-/// and watches the free memory at every gather.
+/// Keeps as many chunks on the device as fit beside the model, and the rest on the host. Unless it is told how much
+/// room the model needs, all start on the host, and the first step shows that.
 ///
 /// It gives way at once when memory runs short. But a move copies more than a step on the host does, so it takes room
 /// back, or gives an unused chunk's room to another, only once that has paid for `patience` steps in a row.
@@ -24,8 +24,8 @@ class AutoPlacement {
     /// Without a budget, the share of that free memory which is left for the model to grow into.
     double headroom = 0.1;
     int patience = 8;
-    /// What is left free at the start, besides the headroom. Set it if the model allocates more than the headroom at
-    /// once.
+    /// The most that the model allocates in a step, if that is known. Chunks then start on the device, in the room
+    /// that this and the headroom leave.
     std::int64_t model_bytes = 0;
   };
 

@@ -48,6 +48,7 @@ ZEROCORE_DETAIL_RARE_CORE std::optional<std::size_t> AutoPlacement::evict(const 
 }
 
 ZEROCORE_DETAIL_RARE_CORE std::vector<ChunkMove> AutoPlacement::first_homes(const PlacementContext& context) {
+  if (!options_.budget && options_.model_bytes == 0) return {};
   last_open_ = detail::open_bytes(context);
   const std::int64_t limit = room(context, 0, headroom(context) + options_.model_bytes);
   std::vector<ChunkMove> moves;

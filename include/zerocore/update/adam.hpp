@@ -60,6 +60,8 @@ struct AdamRule {
     }
     mean = mean + (block.gradient - mean) * c.rate1;
     square = square * c.beta2 + block.gradient * c.rate2 * block.gradient;
+    // The step has bounded the gradient, but not the decay that was added to it.
+    if constexpr (!Decoupled) square = min(square, V(0x1p127F));
     block.weight = block.weight - mean * c.step_size / (sqrt(square) / c.root_correction + c.eps);
   }
 };

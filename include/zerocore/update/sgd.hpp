@@ -40,6 +40,11 @@ struct Sgd {
             .nesterov = h.nesterov};
   }
 
+  /// A constant gradient builds up a velocity of `1 / (1 - momentum)` times itself.
+  [[nodiscard]] static double largest_gradient(const Hyper& h) {
+    return h.momentum == 0 ? 0x1p128 : 0x1p126 * (h.momentum < 1 ? 1 - h.momentum : 0x1p-32);
+  }
+
   template <class V>
   ZEROCORE_KERNEL static void apply(const Coefficients& c, UpdateBlock<V, 1>& block) {
     V direction = block.gradient + block.weight * c.weight_decay;

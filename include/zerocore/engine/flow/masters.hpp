@@ -35,7 +35,7 @@ class Masters {
     gather(param, values, [&](const Shard& shard, std::int64_t in_shard, std::span<float> own) {
       windows_.read_sum(shard, type, in_shard, std::ssize(own), [&](std::int64_t at, std::span<const float> sums) {
         for (const float sum : sums)
-          own[to_size(at++)] = static_cast<float>(double{sum} * unscale * shard.chunk.holders->rank_fraction);
+          own[to_size(at++)] = static_cast<float>(double{sum} * unscale * shard.chunk.mean_factor);
       });
     });
   }
@@ -53,6 +53,7 @@ class Masters {
           .extract(shard.chunk.holders->own_part(), own.in_param + at, held, values.data());
       progress_.steps[param.index()] == 0 ? windows_.start_from(shard, own.in_shard + at, held)
                                           : windows_.write(shard, {}, own.in_shard + at, held);
+      windows_.mend(shard, own.in_shard + at, held);
     }
     if (shard.chunk.held() && shard.chunk.weights_resident()) publish(shard, own);
     homes_.require_sound();

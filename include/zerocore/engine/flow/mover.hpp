@@ -36,7 +36,12 @@ class Mover {
       }
     }
     for (std::size_t index = 0; index < shards_.size(); ++index) {
-      if (!shards_[index].home.sum) shards_.allocate_homes(index, shards_[index].residence.memory);
+      try {
+        if (!shards_[index].home.sum) shards_.allocate_homes(index, shards_[index].residence.memory);
+      } catch (const OutOfMemory&) {
+        if (!adapts_ || shards_[index].residence.memory != Memory::host) throw;
+        shards_.allocate_homes(index, Memory::device);  // The host may be the smaller of the two.
+      }
     }
     start_step();
   }
@@ -55,6 +60,12 @@ class Mover {
     if (is_active()) least_open_ = std::min(least_open_, context_.streams.free_bytes() + held_bytes());
   }
 
+  /// A backward pass begins with the model at its largest. Until one has, nothing shows how much room is left.
+  void sample_in_pass() {
+    has_seen_a_pass_ = true;
+    sample_free_memory();
+  }
+
   /// Sends one chunk to the host, and says whether there was one to send.
   ZEROCORE_DETAIL_RARE bool evict() {
     if (!is_active()) return false;
@@ -66,7 +77,7 @@ class Mover {
 
   /// Between steps. The step before it stands, so a policy that throws is held against the next one.
   ZEROCORE_DETAIL_RARE void rebalance() {
-    if (!adapts_) return;
+    if (!adapts_ || !has_seen_a_pass_) return;
     sample_free_memory();
     const std::vector<ChunkInfo> chunks = movable();
     const Moves moves = ask(&AnyPlacement::rebalance, chunks, "rebalance() after the last step");
@@ -138,6 +149,7 @@ class Mover {
   const UseOrder& order_;
   StepState& step_;
   bool adapts_;
+  bool has_seen_a_pass_ = false;
   std::int64_t pool_reserve_ = shards_.reserves().pool_bytes(context_.layout, context_.settings.prefetch_depth);
   /// The least, in this step, of the device's memory that was free or the optimizer's own.
   std::int64_t least_open_ = std::numeric_limits<std::int64_t>::max();

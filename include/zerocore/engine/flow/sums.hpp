@@ -151,7 +151,7 @@ class Sums {
     const std::uint64_t rounding =
         ++step_.sums[context_.layout.locate(first).chunk].roundings << 32 | to_size(context_.peers.rank());
     terms.counter =
-        counter_of(mix_bits(parameter_key(context_.settings.seed, context_.manifest.name(first)) + rounding), steps, 0);
+        counter_of(mix_bits(parameter_key(progress_.seed, context_.manifest.name(first)) + rounding), steps, 0);
     return terms;
   }
 

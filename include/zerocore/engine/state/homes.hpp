@@ -23,8 +23,11 @@ class Homes {
 
   ZEROCORE_DETAIL_RARE Homes(Context& context, Shards& shards)
       : context_(context), page_size_(shards.reserves().pages.elements) {
-    for (std::size_t index = 0; index < shards.size(); ++index) {
-      const Shard& shard = shards[index];
+    std::int64_t bytes = 0;
+    for (const Shard& shard : shards) bytes += shard.on_disk() ? file_bytes(shard) : 0;
+    // First, since the tables of pages for a state that no disk can hold might not fit in memory either.
+    if (bytes > 0) backing_.file = context.policies.placement->create_page_file(bytes, all_arrays.size() * page_slots);
+    for (const Shard& shard : shards) {
       if (!shard.on_disk()) continue;
       for (const Array array : all_arrays) {
         if (!caches_[array])
@@ -33,8 +36,6 @@ class Homes {
       first_pages_.resize(shards.size() * all_arrays.size());
       add_pages(shard);
     }
-    if (backing_.bytes > 0)
-      backing_.file = context.policies.placement->create_page_file(backing_.bytes, backing_.slots);
   }
 
   /// On all ranks, once.
@@ -143,6 +144,15 @@ class Homes {
   }
   [[nodiscard]] std::size_t end_of_pages(const Shard& shard, Array array) const {
     return page_number(shard, array, copies_of(shard, array) * pages_of(shard));
+  }
+
+  [[nodiscard]] std::int64_t file_bytes(const Shard& shard) const {
+    const std::int64_t size = shard.chunk.shard_size;
+    const ArrayBytes whole = shard.bytes_for(page_size_), rest = shard.bytes_for(size % page_size_);
+    std::int64_t bytes = 0;
+    for (const Array array : all_arrays)
+      bytes += copies_of(shard, array) * (size / page_size_ * bytes_on_disk(whole[array]) + bytes_on_disk(rest[array]));
+    return bytes;
   }
 
   ZEROCORE_DETAIL_RARE void add_pages(const Shard& shard) {

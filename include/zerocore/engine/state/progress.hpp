@@ -1,22 +1,30 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <vector>
 
 #include <zerocore/engine/ranks/bit_set.hpp>
+#include <zerocore/engine/state/run_history.hpp>
 
 namespace zerocore::detail {
 
+/// From `first_row` on, a parameter's rows were added after it had had `lag` updates.
+struct LateRows {
+  std::int64_t first_row = 0;
+  std::int64_t lag = 0;
+};
+
 /// What lasts from step to step, besides the shards and the policies.
 struct Progress {
-  std::vector<std::int64_t> steps;  ///< For each parameter, how many updates it has had.
+  std::vector<std::int64_t> steps;          ///< For each parameter, how many updates it has had.
+  std::vector<std::vector<LateRows>> late;  ///< For each parameter, in order of rows.
   BitSet frozen;
-  std::int64_t futile_skips = 0;                ///< Overflows in a row that a lower scale could not cure.
-  std::vector<std::int64_t> checkpoint_stamps;  ///< Of those that were saved or loaded. The next must sort after them.
-  std::chrono::system_clock::time_point began = std::chrono::system_clock::now();
+  std::uint64_t seed;             ///< Of stochastic rounding.
+  std::int64_t futile_skips = 0;  ///< Overflows in a row that a lower scale could not cure.
+  RunHistory history;
 
-  explicit Progress(std::size_t params) : steps(params), frozen(params) {}
+  Progress(std::size_t params, std::uint64_t first_seed)
+      : steps(params), late(params), frozen(params), seed(first_seed) {}
 };
 
 }  // namespace zerocore::detail

@@ -46,8 +46,7 @@ struct Shard : PlacedChunk {
         among_replicas(context.splits.among_replicas(chunk)) {
     if (!chunk.held()) return;
     pieces = context.layout.pieces(chunk, chunk.own_shard());
-    for (const ParamId param : chunk.params)
-      keys.push_back(parameter_key(context.settings.seed, context.manifest.name(param)));
+    set_seed(context.manifest, context.settings.seed);
     const std::int64_t first = among_replicas.own_offset();
     for (const Piece& piece : pieces) {
       rows.push_back({piece.in_shard, piece.size, piece.in_chunk});
@@ -58,6 +57,11 @@ struct Shard : PlacedChunk {
       measured.push_back({piece.param, piece.in_param + skipped, piece.in_chunk + skipped, begin, size});
       measured_rows.push_back({begin - first, size, begin - first});
     }
+  }
+
+  void set_seed(const Manifest& manifest, std::uint64_t seed) {
+    keys.clear();
+    for (const ParamId param : chunk.params) keys.push_back(parameter_key(seed, manifest.name(param)));
   }
 
   [[nodiscard]] bool offloaded() const { return residence.offloaded(); }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <zerocore/engine/state/homes.hpp>
+#include <zerocore/engine/state/state_fields.hpp>
 #include <zerocore/function_ref.hpp>
 
 namespace zerocore::detail {
@@ -54,6 +55,28 @@ class Windows {
   void start_from(const Shard& shard, std::int64_t in_shard, std::span<const float> masters) {
     write(shard, {}, in_shard, masters);
     if (shard.format.averages) write(shard, StateField::average(), in_shard, masters);
+  }
+
+  /// After masters were written: an element whose moments or average are not finite starts again from its master.
+  ZEROCORE_DETAIL_RARE void mend(const Shard& shard, std::int64_t in_shard, std::span<const float> masters) {
+    std::vector<float> values(masters.size());
+    std::vector<bool> bad;
+    for (const StateField field : fields_in(shard.format)) {
+      if (field.is_master()) continue;
+      read(shard, field, in_shard, values);
+      for (std::size_t i = find_non_finite(values); i < values.size(); ++i) {
+        bad.resize(values.size());
+        if (!is_finite(values[i])) bad[i] = true;
+      }
+    }
+    for (const StateField field : fields_in(shard.format)) {
+      if (field.is_master() || bad.empty()) continue;
+      read(shard, field, in_shard, values);
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        if (bad[i]) values[i] = field.is_average() ? masters[i] : 0;
+      }
+      write(shard, field, in_shard, values);
+    }
   }
 
   /// Calls `see(offset from in_shard, values)` on a range of a complete gradient sum, a run at a time.

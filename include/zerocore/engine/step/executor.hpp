@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -28,22 +30,26 @@ void with_no_way_back(const Work& work) {
 /// is left half applied for want of memory.
 class Executor {
  public:
-  ZEROCORE_DETAIL_RARE Executor(Context& context, Shards& shards, Homes& homes, DeferredUpdates& deferred,
-                                WeightFlow& weights, const Sums& sums, const Progress& progress)
+  ZEROCORE_DETAIL_RARE Executor(Context& context, Shards& shards, Homes& homes, Windows& windows,
+                                DeferredUpdates& deferred, WeightFlow& weights, const Sums& sums,
+                                const Progress& progress)
       : context_(context),
         shards_(shards),
+        homes_(homes),
+        windows_(windows),
+        progress_(progress),
         deferred_(deferred),
         weights_(weights),
         sums_(sums),
         updater_(context, shards, homes, sums, progress, decision_),
-        term_norms_(context, shards) {
+        term_norms_(context, shards, progress) {
     if (MatrixPhaseFactory* factory = context.policies.arithmetic->matrices)
       matrices_ = factory->make(context, shards, weights);
     deferred.update = [this](const std::vector<std::size_t>& chunks) {
       std::vector<UpdateTarget> targets;
       targets.reserve(chunks.size());
       for (const std::size_t chunk : chunks) targets.push_back({chunk, shards_[chunk].pieces});
-      with_no_way_back([&] { updater_.run(Phase::apply, targets); });
+      with_no_way_back([&] { apply(targets); });
     };
   }
 
@@ -54,6 +60,7 @@ class Executor {
     sums_.non_finite_flag() = 0;
     unchecked_ = true;
     term_norms_.run(updater_, decision_);
+    if (context_.formats.averages) move_other_averages();
     apply_and_publish();
     if (matrices_) matrices_->run(updater_, decision_);
     context_.transfers.finish_all();
@@ -71,12 +78,32 @@ class Executor {
   /// A GPU updates chunks of this many elements in one launch. Their all-gathers then overlap the next launch.
   static constexpr std::int64_t launched_together = 1 << 25;
 
+  /// Those of the parameters that have no gradient in this step. The update moves the rest.
+  void move_other_averages() {
+    std::vector<UpdateTarget> targets;
+    for (const Shard& shard : shards_) {
+      const UpdateTarget target{shard.index, shard.pieces};
+      const auto moves = [&](const Piece& piece) { return updater_.includes(Phase::average, target, piece); };
+      if (shard.format.averages && std::ranges::any_of(shard.pieces, moves)) targets.push_back(target);
+    }
+    updater_.run(Phase::average, targets);
+  }
+
+  void apply(std::span<const UpdateTarget> targets, FunctionRef<void(const UpdateTarget&)> then = {}) {
+    for (const UpdateTarget& target : targets) {
+      for (const Piece& piece : target.pieces) {
+        if (!progress_.late[piece.param.index()].empty() && decision_.present.contains(piece.param.index()))
+          update_by_age(context_, homes_, windows_, updater_, progress_, shards_[target.chunk], piece);
+      }
+    }
+    updater_.run(Phase::apply, targets, then);
+  }
+
   void apply_and_publish() {
     std::vector<UpdateTarget> targets;
     std::int64_t elements = 0;
     const auto flush = [&] {
-      updater_.run(Phase::apply, targets,
-                   [&](const UpdateTarget& target) { weights_.all_gather(shards_[target.chunk]); });
+      apply(targets, [&](const UpdateTarget& target) { weights_.all_gather(shards_[target.chunk]); });
       targets.clear();
       elements = 0;
     };
@@ -95,6 +122,9 @@ class Executor {
 
   Context& context_;
   Shards& shards_;
+  Homes& homes_;
+  Windows& windows_;
+  const Progress& progress_;
   DeferredUpdates& deferred_;
   WeightFlow& weights_;
   const Sums& sums_;

@@ -16,7 +16,8 @@ namespace zerocore::detail {
 /// What ranks tell each other about a step's gradient. Finiteness has flags of its own.
 struct GradientTotals {
   double partial_norm = 0;
-  double largest = 0;  ///< Still scaled.
+  float largest = 0;  ///< Still scaled.
+  float excess = 0;   ///< The largest ratio of a gradient to its rule's `largest_gradient`, before clipping.
   bool non_finite = false;
   bool has_nan = false;
   bool discarded = false;
@@ -37,13 +38,17 @@ class GradientSummary {
   /// This rank's. `unscale` is what the sums are to be multiplied by, before clipping.
   GradientTotals tally(std::span<const std::size_t> chunks, double unscale) {
     GradientTotals own;
+    limits_.resize(context_.policies.update->group_count());
+    for (std::size_t group = 0; group < limits_.size(); ++group)
+      limits_[group] = context_.policies.arithmetic->rule_of_group(group).largest_gradient(group);
     for_each_piece(chunks, unscale, [&](const Shard&, const Piece& piece, const GradientStats& stats, double factor) {
       if (overflows(stats, factor)) {
         own.non_finite = true;
         own.has_nan |= stats.has_nan();
         return;
       }
-      own.largest = std::max(own.largest, largest(stats));
+      own.largest = std::max(own.largest, static_cast<float>(largest(stats)));
+      own.excess = std::max(own.excess, excess(piece, stats, factor));
       const double term = context_.policies.norm->measure({piece.param, piece.size, stats.squares * factor * factor,
                                                            stats.magnitudes * factor, largest(stats) * factor});
       own.partial_norm = context_.policies.norm->combine(own.partial_norm, term);
@@ -57,6 +62,7 @@ class GradientSummary {
     for (const GradientTotals& tally : tallies) {
       total.partial_norm = context_.policies.norm->combine(total.partial_norm, tally.partial_norm);
       total.largest = std::max(total.largest, tally.largest);
+      total.excess = std::max(total.excess, tally.excess);
       for (const auto flag : {&GradientTotals::non_finite, &GradientTotals::has_nan, &GradientTotals::discarded,
                               &GradientTotals::in_halves, &GradientTotals::disk_failed})
         total.*flag |= tally.*flag;
@@ -64,11 +70,12 @@ class GradientSummary {
     return total;
   }
 
-  /// On all ranks.
-  ZEROCORE_DETAIL_RARE std::vector<ParamId> list_non_finite(std::span<const std::size_t> chunks, double unscale) {
+  /// On all ranks. With `clip`, also those that are still past their rule's limit when multiplied by it.
+  ZEROCORE_DETAIL_RARE std::vector<ParamId> list_non_finite(std::span<const std::size_t> chunks, double unscale,
+                                                            double clip = 0) {
     BitSet bad(context_.manifest.parameter_count());
     for_each_piece(chunks, unscale, [&](const Shard&, const Piece& piece, const GradientStats& stats, double factor) {
-      if (overflows(stats, factor)) bad.insert(piece.param.index());
+      if (overflows(stats, factor) || excess(piece, stats, factor) * clip > 1) bad.insert(piece.param.index());
     });
     context_.peers.unite(bad, awaiting);
     return bad.list<ParamId>();
@@ -95,6 +102,11 @@ class GradientSummary {
     return counts ? static_cast<double>(bit_cast<float>(stats.largest_bits)) : 0;
   }
 
+  [[nodiscard]] float excess(const Piece& piece, const GradientStats& stats, double factor) const {
+    return static_cast<float>(
+        std::min(largest(stats) * factor / limits_[to_size(context_.manifest.spec(piece.param).group)], 0x1p127));
+  }
+
   static bool overflows(const GradientStats& stats, double factor) {
     return !stats.finite() || largest(stats) * factor > static_cast<double>(std::numeric_limits<float>::max());
   }
@@ -110,7 +122,7 @@ class GradientSummary {
         const GradientStats stats =
             !shard.chunk.alone() || step_.given.contains(param) ? *sums_.stats(piece.param) : GradientStats{};
         if (step_.present.contains(param) || (stats.largest_bits != 0 && !progress_.frozen.contains(param)))
-          visit(shard, piece, stats, unscale * shard.chunk.holders->rank_fraction);
+          visit(shard, piece, stats, unscale * shard.chunk.mean_factor);
       }
     }
   }
@@ -121,6 +133,7 @@ class GradientSummary {
   const Sums& sums_;
   const StepState& step_;
   const Progress& progress_;
+  std::vector<double> limits_;  ///< For each group.
 };
 
 }  // namespace zerocore::detail

@@ -52,6 +52,8 @@ ZEROCORE_DETAIL_RARE inline void add_manifest(Fingerprint& fingerprint, const Ma
                      " and keep_fp32 = ", spec.keep_fp32});
     const TensorPart& part = spec.part;
     fingerprint.add({"parameter '", spec.name, "' has ", part.parts, " parts"});
+    if (spec.sum_over_parts)
+      fingerprint.add({"'", spec.name, "' has sum_over_parts, with parts = ", declared_summed_parts(manifest, param)});
     if (part.parts > 1) {
       fingerprint.add({"'", spec.name, "' is cut along axis ", part.axis, ", with segments = ", part.segments,
                        " and grouping = ", part.grouping});
@@ -77,6 +79,7 @@ ZEROCORE_DETAIL_RARE inline void add_manifest(Fingerprint& fingerprint, const Ma
     fingerprint.add({"unit '", name, "' lives on no further rank"});
   }
   fingerprint.add({"the model has ", manifest.unit_count(), " units"});
+  fingerprint.add({"the number of pipeline stages is ", manifest.pipeline_stages().value_or(0)});
   fingerprint.add({"initialize_on_rank_0() was ", manifest.initializes_on_rank_0() ? "called" : "not called"});
 }
 

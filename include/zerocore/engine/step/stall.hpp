@@ -61,13 +61,14 @@ ZEROCORE_DETAIL_RARE inline TrainingStalled explain_stall(const StepRecord& step
                                                           DataType precision, const std::string& bad_weight) {
   const std::string symptom = text(
       "training has stalled: ", skips, " steps in a row were skipped at loss scale ", step.loss_scale,
-      ", with non-finite gradients in ",
+      step.too_large ? ", with gradients too large for the moments in " : ", with non-finite gradients in ",
       step.non_finite.empty() ? "another rank's part of the model" : list_names(*step.manifest, step.non_finite), ". ");
   if (!bad_weight.empty()) {
     return {symptom + "A weight is to blame: " + bad_weight +
                 ". Go back to a checkpoint, and lower the rate, add weight decay or use a wider precision",
             StallCause::weight_out_of_range};
   }
+  if (step.too_large) return {symptom + "Set max_grad_norm, and check the loss and the data", StallCause::bad_pass};
   const std::string weights = text("Every weight is within ", name_of(precision), "'s range. ");
   // Only f16 is narrow enough for a scale to be what makes gradients overflow.
   if (has_nan || precision != DataType::f16) {

@@ -85,16 +85,8 @@ class Stepper : StepperInputs {
       prepared.chunks.clear();
       record = {context.shared_manifest, step.loss_scale};
       record.unfinished = (flags & unfinished) != 0;
-    } else if (prepared.tally.non_finite) {
-      record.outcome = StepOutcome::overflowed;
-      record.grad_norm = std::numeric_limits<double>::infinity();
-      // Looked for now, while the ranks are together, in case this turns out to be the skip that is one too many.
-      if (progress.futile_skips + 1 >= context.settings.skip_limit) {
-        prepared.bad_weight = find_bad_weight(context, shards, windows);
-      }
     } else {
-      record.outcome = StepOutcome::applied;
-      with_no_way_back([&] { record.grad_norm = context.policies.norm->finish(prepared.tally.partial_norm); });
+      judge(prepared);
     }
     if (refusal) {
       start_afresh();
@@ -266,6 +258,29 @@ class Stepper : StepperInputs {
     if (prepared.tally.non_finite) prepared.record.non_finite = summary_.list_non_finite(held, prepared.unscale);
   }
 
+  [[nodiscard]] double clip_for(double norm) const {
+    const std::optional<double> limit = context.settings.max_grad_norm;
+    return limit ? std::min(1.0, *limit / (norm + 1e-6)) : 1;
+  }
+
+  /// Finds whether the step has overflowed. A finite gradient does if the rule's moments could not hold it.
+  void judge(Prepared& prepared) {
+    StepRecord& record = prepared.record;
+    record.outcome = StepOutcome::applied;
+    if (!prepared.tally.non_finite) {
+      with_no_way_back([&] { record.grad_norm = context.policies.norm->finish(prepared.tally.partial_norm); });
+      const double clip = clip_for(record.grad_norm);
+      if (!(prepared.tally.excess * clip > 1)) return;
+      record.non_finite = summary_.list_non_finite(prepared.chunks, prepared.unscale, clip);
+      record.too_large = true;
+    }
+    record.outcome = StepOutcome::overflowed;
+    record.grad_norm = std::numeric_limits<double>::infinity();
+    // Looked for now, while the ranks are together, in case this turns out to be the skip that is one too many.
+    if (progress.futile_skips + 1 >= context.settings.skip_limit)
+      prepared.bad_weight = find_bad_weight(context, shards, windows);
+  }
+
   [[nodiscard]] std::vector<std::size_t> filled_chunks() const {
     std::vector<std::size_t> chunks;
     for (std::size_t chunk = 0; chunk < shards.size(); ++chunk) {
@@ -312,8 +327,7 @@ class Stepper : StepperInputs {
 
   /// Returns false if a new master is known not to be finite, on any rank.
   bool update(const Prepared& prepared) {
-    const std::optional<double> limit = context.settings.max_grad_norm;
-    const double factor = prepared.unscale * (limit ? std::min(1.0, *limit / (prepared.record.grad_norm + 1e-6)) : 1);
+    const double factor = prepared.unscale * clip_for(prepared.record.grad_norm);
     for (const ParamId param : step.present.list<ParamId>()) ++progress.steps[param.index()];
     Decision decision{prepared.chunks, step.present, factor};
     for (std::size_t chunk = 0; chunk < shards.size(); ++chunk) decision.sum_types.push_back(sums.type_of(chunk));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -25,6 +26,8 @@ struct UpdateTarget {
   Place stats{};   ///< For Phase::term_norms. See ShardUpdate.
   Place matrix{};  ///< Under a MatrixRule, where the direction of its one piece goes, and the result is found.
   DataType matrix_type = DataType::f32;
+  /// For rows that have had this many updates fewer than their parameter. Without it, such parameters are left out.
+  std::optional<std::int64_t> lag{};
 };
 
 /// Brings state to the processor that updates it, runs the update rules' kernels, and puts it back.
@@ -44,7 +47,14 @@ class Updater {
   std::vector<double> norms;
   std::vector<std::size_t> first_norm;
 
-  /// Skips the parameters that have no gradient. A GPU takes all targets that it holds and that have the same code in
+  /// Whether a phase works on a piece of a target. The average of a parameter that never trained is its master already.
+  [[nodiscard]] bool includes(Phase phase, const UpdateTarget& target, const Piece& piece) const {
+    const std::size_t param = piece.param.index();
+    if (phase == Phase::average) return !decision_.present.contains(param) && progress_.steps[param] > 0;
+    return decision_.present.contains(param) && (progress_.late[param].empty() || target.lag || target.matrix.buffer);
+  }
+
+  /// A GPU takes all targets that it holds and that have the same code in
   /// one launch. `then` is called on each target in turn, once its work is queued or done.
   void run(Phase phase, std::span<const UpdateTarget> targets, FunctionRef<void(const UpdateTarget&)> then = {}) {
     std::vector<const ChunkCode*> launched;
@@ -80,13 +90,12 @@ class Updater {
   [[nodiscard]] const ChunkCode* code(const UpdateTarget& target) const {
     return &context_.code(shards_[target.chunk].chunk);
   }
-  [[nodiscard]] bool has_gradient(const Piece& piece) const { return decision_.present.contains(piece.param.index()); }
 
   /// For a shard that lives on the host or the disk.
   void run_elsewhere(Phase phase, const UpdateTarget& target) {
     std::span<const Piece> pieces = target.pieces;
-    while (!pieces.empty() && !has_gradient(pieces.front())) pieces = pieces.subspan(1);
-    while (!pieces.empty() && !has_gradient(pieces.back())) pieces = pieces.first(pieces.size() - 1);
+    while (!pieces.empty() && !includes(phase, target, pieces.front())) pieces = pieces.subspan(1);
+    while (!pieces.empty() && !includes(phase, target, pieces.back())) pieces = pieces.first(pieces.size() - 1);
     if (pieces.empty()) return;
 
     const Shard& shard = shards_[target.chunk];
@@ -104,7 +113,7 @@ class Updater {
       if (phase == Phase::apply) homes_.upload_weights(span);
     };
     const Use use = phase == Phase::apply ? Use::change : Use::read;
-    homes_.visit(shard, {{{use, Use::read, use, use}}}, pieces.front().in_shard,
+    homes_.visit(shard, {{{use, Use::read, use, phase == Phase::average ? Use::change : use}}}, pieces.front().in_shard,
                  pieces.back().in_shard + pieces.back().size, work, Homes::Ahead::all);
   }
 
@@ -118,7 +127,7 @@ class Updater {
     const GradientStats* next = found.data();
     for (std::size_t term = 0; term < terms; ++term) {
       for (const Piece& piece : target.pieces) {
-        if (!has_gradient(piece)) continue;
+        if (!includes(Phase::term_norms, target, piece)) continue;
         if (piece.in_shard >= page.begin) *total = {};
         if (piece.in_shard < page.end && piece.in_shard + piece.size > page.begin) *total += *next++;
         ++total;
@@ -168,7 +177,7 @@ class Updater {
     update.narrow = decision_.sum_types[target.chunk] != DataType::f32;
     update.average = shard.format.averages ? reinterpret_cast<float*>(span.average_at(span.origin).data()) : nullptr;
     update.stats = stats;
-    update.rank_fraction = shard.chunk.holders->rank_fraction;
+    update.mean_factor = shard.chunk.mean_factor;
     update.matrix = {nullptr, target.matrix_type == DataType::bf16};
     if (target.matrix.buffer)
       update.matrix.data =
@@ -177,8 +186,8 @@ class Updater {
     update.rows.clear();
     const std::size_t terms = phase == Phase::apply ? context_.formats.rule_of(shard.chunk).norm_count : 0;
     for_each_piece_in(target.pieces, span.begin, span.end, [&](const Piece& piece) {
-      if (!has_gradient(piece)) return;
-      const std::int64_t step = progress_.steps[piece.param.index()];
+      if (!includes(phase, job.target, piece)) return;
+      const std::int64_t step = progress_.steps[piece.param.index()] - job.target.lag.value_or(0);
       const std::uint64_t key = shard.keys[context_.layout.locate(piece.param).in_list];
       update.rows.push_back(
           {piece.in_shard - job.span.origin, piece.size, context_.manifest.spec(piece.param).group, step,
