@@ -22,7 +22,8 @@ TEST_CASE("another rule with the same moments is refused by both names, until th
   const Scratch folder;
   const Description description{{{"w", {4, 4}}}};
   harness::DescribedModel model{description};
-  zc::AnyOptimizer lamb(model, {.rule = Config::Rule::lamb}), adamw(model);
+  zc::ShardedOptimizer<harness::DescribedModel, zc::Policies<zc::Update<zc::Lamb>>> lamb(model);
+  zc::AnyOptimizer adamw(model);
   zc::save(lamb, folder.path());
   check_mentions(error_of([&] { zc::load(adamw, folder.path()); }), {"by Lamb", "under AdamW", "allow_other_rule"});
   check_mentions(error_of([&] { zc::load(adamw, folder.path(), {.keep_group_settings = true}); }), {"by Lamb"});

@@ -9,6 +9,11 @@ endif()
 
 add_subdirectory(stand_in)
 target_link_libraries(cuda_compositions PUBLIC cuda_stand_in test_harness)
+# Unoptimised, the simulated GPU is too slow, and with UBSan its optimised kernels are slow to compile.
+if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-fsanitize=address")
+  target_compile_options(cuda_stand_in PRIVATE -O1)
+  target_compile_options(cuda_compositions PRIVATE -O1 -fno-sanitize=undefined,float-cast-overflow)
+endif()
 
 zerocore_add_test(cuda LEVEL 0 LIBRARIES cuda_compositions LABELS memory
                   SOURCES stand_in_runtime_test.cpp stand_in_nccl_test.cpp training_test.cpp placement_test.cpp

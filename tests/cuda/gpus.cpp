@@ -141,8 +141,11 @@ Composition composition(const Choice& choice) {
 const std::vector<harness::Composition>& harness::compositions() {
   using gpus::Placement;
   constexpr auto f16_sgd = gpus::Arithmetic::f16_sgd;
-  static const std::vector<Composition> all{gpus::composition({Placement::cuda}), gpus::composition({Placement::cpu}),
-                                            gpus::composition({Placement::restless}),
-                                            gpus::composition({Placement::restless, f16_sgd})};
+  static const std::vector<Composition> all {
+    gpus::composition({Placement::cuda}), gpus::composition({Placement::restless, f16_sgd}),
+#if ZEROCORE_EVERY_COMPOSITION
+        gpus::composition({Placement::cpu}), gpus::composition({Placement::restless}),
+#endif
+  };
   return all;
 }
