@@ -1,3 +1,5 @@
+#include <zerocore/optimizer_base.hpp>
+
 #include "engine/fixtures.hpp"
 
 namespace harness {

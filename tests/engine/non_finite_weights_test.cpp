@@ -1,4 +1,6 @@
 // State that would become infinite or NaN is named by the call that would make it so.
+#include <zerocore/optimizer_base.hpp>
+
 #include "engine/fixtures.hpp"
 
 namespace harness {

@@ -35,6 +35,17 @@ ChunkCode trainable_code(Composition& c, [[maybe_unused]] typename P::Device& de
 template <class Gpu>
 class BoundMatrixPhaseFactory;
 
+template <class Rule, class Device>
+void add_matrices(Composition& c, Device& device) {
+  using Gpu = std::conditional_t<AcceleratorDevice<Device>, Device, void>;
+  constexpr bool included = requires { sizeof(Products<Gpu>) + sizeof(Rule); };
+  static_assert(included,
+                "A MatrixRule needs a library for its products: include <zerocore/muon.hpp>, and link zerocore::muon. "
+                "For HostDevice in a file that nvcc compiles, include <zerocore/matrices/onednn.hpp> too. "
+                "No accelerator but CudaDevice has such a library.");
+  if constexpr (included) c.arithmetic->matrices = c.make<BoundMatrixPhaseFactory<Gpu>>(&device);
+}
+
 template <class P>
 void add_arithmetic(Composition& c, typename P::Device& device, const BoundUpdate<typename P::Update>& update) {
   using Weight = typename P::Weight;
@@ -44,16 +55,7 @@ void add_arithmetic(Composition& c, typename P::Device& device, const BoundUpdat
         c.make<BoundRule<Rule>>(rule, &update, &BoundUpdate<typename P::Update>::template settings<Rule>);
     c.arithmetic->rules.push_back({bound, trainable_code<P, Weight, typename P::GradientSum>(c, device, *bound),
                                    trainable_code<P, float, float>(c, device, *bound)});
-    if constexpr (MatrixRule<Rule>) {
-      using Gpu = std::conditional_t<AcceleratorDevice<typename P::Device>, typename P::Device, void>;
-      constexpr bool included = requires { sizeof(Products<Gpu>) + sizeof(Rule); };
-      static_assert(
-          included,
-          "A MatrixRule needs a library for its products: include <zerocore/muon.hpp>, and link zerocore::muon. "
-          "For HostDevice in a file that nvcc compiles, include <zerocore/matrices/onednn.hpp> too. "
-          "No accelerator but CudaDevice has such a library.");
-      if constexpr (included) c.arithmetic->matrices = c.make<BoundMatrixPhaseFactory<Gpu>>(&device);
-    }
+    if constexpr (MatrixRule<Rule>) add_matrices<Rule>(c, device);
   });
 }
 

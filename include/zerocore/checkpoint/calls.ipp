@@ -1,13 +1,13 @@
 // Defines what calls.hpp declares.
 #pragma once
 
-#include <zerocore/checkpoint/background_save.hpp>
+#include <zerocore/checkpoint/background_save.ipp>
 #include <zerocore/checkpoint/calls.hpp>
-#include <zerocore/checkpoint/export_weights.hpp>
-#include <zerocore/checkpoint/import_weights.hpp>
-#include <zerocore/checkpoint/load_newest.hpp>
+#include <zerocore/checkpoint/export_weights.ipp>
+#include <zerocore/checkpoint/import_weights.ipp>
+#include <zerocore/checkpoint/load_newest.ipp>
 #include <zerocore/checkpoint/prune.hpp>
-#include <zerocore/checkpoint/save.hpp>
+#include <zerocore/checkpoint/save.ipp>
 
 namespace zerocore {
 

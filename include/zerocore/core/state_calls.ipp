@@ -81,8 +81,7 @@ ZEROCORE_DETAIL_RARE_CORE void Core::replace(const std::string& call, Work overw
 }
 
 ZEROCORE_DETAIL_RARE_CORE void Core::restart_step() {
-  for (std::size_t chunk = 0; chunk < engine_->shards.size(); ++chunk)
-    engine_->shards[chunk].set_seed(manifest(), progress().seed);
+  for (Shard& shard : engine_->shards) shard.set_seed(manifest(), progress().seed);
   engine_->step = StepState(policies().scaler->scale(), engine_->shards.size(), manifest().parameter_count());
 }
 

@@ -37,7 +37,7 @@ void require_built(Enum value) {
   if (is_built(checked(value))) return;
   const auto names = names_of(value);
   fail<UsageError>("the ", names.what, " '", to_string(value), "' was not built into zerocore::runtime: add it to ",
-                   "the CMake option ", names.option, ", which is now '", names.built, "'");
+                   "the CMake option ", names.option, ", which now has '", names.built, "'");
 }
 
 Formats formats_of(const Config& config) {

@@ -8,17 +8,15 @@
 
 #include <zerocore/runtime/config.hpp>
 
-// What the ZEROCORE_RUNTIME_ options of this build name. CMake defines it.
-#if !defined(ZEROCORE_DETAIL_BUILT)
-#define ZEROCORE_DETAIL_BUILT "", "", "", "", ""
-#endif
-
 namespace zerocore::detail::runtime {
 
-/// Each is a list with commas.
-inline constexpr struct {
-  std::string_view precisions, masters, moments, rules, lossy_rules;
-} built{ZEROCORE_DETAIL_BUILT};
+/// What the ZEROCORE_RUNTIME_ options of this build name, joined by '+'. CMake defines them.
+inline constexpr struct { std::string_view precisions, masters, moments, rules, lossy_rules; } built {
+#if defined(ZEROCORE_DETAIL_BUILT_RULES)
+  ZEROCORE_DETAIL_BUILT_PRECISIONS, ZEROCORE_DETAIL_BUILT_MASTERS, ZEROCORE_DETAIL_BUILT_MOMENTS,
+      ZEROCORE_DETAIL_BUILT_RULES, ZEROCORE_DETAIL_BUILT_LOSSY_RULES
+#endif
+};
 
 template <std::size_t Count>
 struct Names {
@@ -60,7 +58,7 @@ constexpr const char* name_of(Enum value) {
 template <class Enum>
 constexpr bool is_listed(Enum value, std::string_view list) {
   while (!list.empty()) {
-    const std::string_view first = list.substr(0, list.find(','));
+    const std::string_view first = list.substr(0, list.find('+'));
     if (first == name_of(value)) return true;
     list.remove_prefix(std::min(first.size() + 1, list.size()));
   }

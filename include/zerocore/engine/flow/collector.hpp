@@ -51,8 +51,7 @@ class Collector {
 
   [[nodiscard]] SlotSizes staging_sizes(Shards& shards) const {
     SlotSizes sizes = shards.reserves().received;
-    for (std::size_t index = 0; index < shards.size(); ++index) {
-      const Shard& shard = shards[index];
+    for (const Shard& shard : shards) {
       for (const Partition* partition : {&shard.among_shards, &shard.among_replicas}) {
         if (summed_on_the_way(shard, *partition))
           sizes.fit(partition->members() * partition->share() * shard.sum_bytes());

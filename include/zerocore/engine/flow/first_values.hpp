@@ -22,8 +22,7 @@ class FirstValues {
 
   /// On all ranks.
   ZEROCORE_DETAIL_RARE void fill(WeightFlow& weights) {
-    for (std::size_t chunk = 0; chunk < shards_.size(); ++chunk) {
-      const Shard& shard = shards_[chunk];
+    for (const Shard& shard : shards_) {
       const bool draws_all = context_.manifest.initializes_on_rank_0() && context_.peers.rank() == 0;
       const RankGroup& holders = *shard.chunk.holders;
       for (const ParamId param : shard.chunk.params) {

@@ -29,8 +29,8 @@ class Sums {
         stats_index_(context.manifest.parameter_count()),
         last_step_(shards.size()) {
     std::size_t count = 1;  // after the non_finite_flag
-    for (std::size_t chunk = 0; chunk < shards.size(); ++chunk) {
-      for (const Piece& piece : shards[chunk].measured) stats_index_[piece.param.index()] = count++;
+    for (const Shard& shard : shards) {
+      for (const Piece& piece : shard.measured) stats_index_[piece.param.index()] = count++;
     }
     const auto bytes = static_cast<std::int64_t>(count * sizeof(GradientStats));
     stats_ = context.allocator.allocate(Memory::host, MemoryKind::buffers, bytes, "gradient statistics");

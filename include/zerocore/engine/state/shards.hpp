@@ -107,6 +107,8 @@ class Shards {
 
   Shard& operator[](std::size_t chunk) { return shards_[chunk]; }
   Shard& of(ParamId param) { return shards_[context_.layout.locate(param).chunk]; }
+  auto begin() { return shards_.begin(); }
+  auto end() { return shards_.end(); }
   [[nodiscard]] auto begin() const { return shards_.begin(); }
   [[nodiscard]] auto end() const { return shards_.end(); }
   [[nodiscard]] std::size_t size() const { return shards_.size(); }

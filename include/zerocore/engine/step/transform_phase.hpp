@@ -62,8 +62,7 @@ class TransformPhase final : public MatrixPhase {
   };
 
   [[nodiscard]] bool may_be_offloaded() const {
-    for (std::size_t index = 0; index < shards_.size(); ++index) {
-      const Shard& shard = shards_[index];
+    for (const Shard& shard : shards_) {
       const bool on_matrices =
           shard.chunk.held() && shard.chunk.trainable && context_.formats.rule_of(shard.chunk).on_matrices;
       if (on_matrices && shard.residence.behind_bus()) return true;

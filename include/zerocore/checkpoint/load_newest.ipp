@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include <zerocore/checkpoint/load.hpp>
+#include <zerocore/checkpoint/load.ipp>
 #include <zerocore/checkpoint/series.hpp>
 
 namespace zerocore::detail::checkpoint {

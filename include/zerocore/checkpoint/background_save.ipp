@@ -14,7 +14,7 @@
 #include <vector>
 
 #include <zerocore/checkpoint/calls.hpp>
-#include <zerocore/checkpoint/save.hpp>
+#include <zerocore/checkpoint/save.ipp>
 
 namespace zerocore::detail::checkpoint {
 
