@@ -96,12 +96,12 @@ def two_ranks(programs: Path, rounds: int) -> Iterator[Row]:
     for stage in [2, 3]:
         course = Course(programs / "contender", GPT2, ranks=2, stage=stage)
         speeds, peaks = course.run(peers, [*VARIANTS, TCP], rounds)
-        yield Row(f"Stage {stage}: speed against FSDP2 or DeepSpeed", speeds, 5, NARROW)
+        yield Row(f"Stage {stage}, no matrix products: speed against FSDP2 or DeepSpeed", speeds, 5, NARROW)
         peaks |= {name: course.peak_of(name) for name in peers}
         print("  peak MB:", ", ".join(f"{name} {peak / 1e6:.0f}" for name, peak in peaks.items()), flush=True)
         leaner = min(peaks.pop(name) for name in peers)
         shares = {name: peak / leaner for name, peak in peaks.items()}
-        yield Row(f"Stage {stage}: peak memory against the leaner", shares, 0.55, NARROW, at_most=True)
+        yield Row(f"Stage {stage}, no activations: peak memory against the leaner", shares, 0.55, NARROW, at_most=True)
 
 
 def counters(programs: Path, counter: str, names: dict[str, str]) -> dict[str, float]:
