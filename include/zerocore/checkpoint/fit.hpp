@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include <zerocore/checkpoint/elements.hpp>
 #include <zerocore/checkpoint/options.hpp>
 #include <zerocore/checkpoint/own_state.hpp>
 #include <zerocore/checkpoint/results.hpp>
