@@ -142,10 +142,11 @@ const std::vector<harness::Composition>& harness::compositions() {
   using gpus::Placement;
   constexpr auto f16_sgd = gpus::Arithmetic::f16_sgd;
   static const std::vector<Composition> all {
-    gpus::composition({Placement::cuda}), gpus::composition({Placement::restless, f16_sgd}),
+    gpus::composition({Placement::cuda}),
 #if ZEROCORE_EVERY_COMPOSITION
         gpus::composition({Placement::cpu}), gpus::composition({Placement::restless}),
 #endif
+        gpus::composition({Placement::restless, f16_sgd})
   };
   return all;
 }
