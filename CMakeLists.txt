@@ -79,7 +79,8 @@ if(ZEROCORE_QUICK_BUILD)
   set_source_files_properties(${generated}/core.cpp ${generated}/runtime.cpp PROPERTIES COMPILE_OPTIONS -Og)
   # The kernels' files then share their parsing. Those with options of their own stay apart.
   set_target_properties(zerocore_runtime PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  set_source_files_properties(kernels/no_gpu.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON) # which a test replaces
+  # A test replaces the first of these, and the Python package the second.
+  set_source_files_properties(kernels/no_gpu.cpp kernels/host_products.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 
 if(BUILD_TESTING)
@@ -88,6 +89,9 @@ if(BUILD_TESTING)
 endif()
 if(ZEROCORE_BUILD_EXAMPLES)
   add_subdirectory(examples)
+endif()
+if(ZEROCORE_PYTHON_SUFFIX) # from examples/python/setup.py
+  add_subdirectory(examples/python)
 endif()
 if(ZEROCORE_BUILD_BENCHMARKS)
   add_subdirectory(bench)

@@ -42,6 +42,37 @@ quiet_transformers() {
 
 # with_transformers: the same, with what reads and writes Hugging Face's models.
 with_transformers() {
-  with_pytorch_and transformers "${transformers_packages[@]}" peft
+  with_pytorch_and transformers "${transformers_packages[@]}" peft==0.22.0 accelerate==1.16.0 xxhash
   quiet_transformers
+}
+
+# install_package NAME [CMAKE ARGUMENT...]: builds examples/python for `python` in $builds/NAME, installs it into
+# $builds/NAME-site, and puts that on PYTHONPATH. With the settings of another build, it takes that one's objects from ccache.
+install_package() {
+  local site=$builds/$1-site tools=()
+  if command -v ccache >/dev/null; then tools+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
+  mkdir -p "$builds/$1"
+  rm -rf "$site" "$builds/$1/lib"
+  printf '[build]\nbuild_base=%s\nbuild_temp=%s\nbuild_lib=%s\n[egg_info]\negg_base=%s\n' "$builds/$1"{,,/lib,} >"$builds/$1/setup.cfg"
+  quietly env CMAKE_GENERATOR=Ninja DIST_EXTRA_CONFIG="$builds/$1/setup.cfg" \
+    CMAKE_ARGS="$(printf '%q ' -DZEROCORE_RUNTIME_LOSSY_RULES=adamw "${tools[@]}" "${@:2}")" \
+    "$python" -m pip install --no-build-isolation --no-deps --target "$site" "$root/examples/python"
+  export PYTHONPATH=$site${PYTHONPATH:+:$PYTHONPATH} PATH=$site/bin:$PATH
+}
+
+# with_package: sets python to one that has the package, transformers and PEFT. The tests name theirs in ZEROCORE_PYTHON.
+with_package() {
+  quiet_transformers
+  python=${ZEROCORE_PYTHON-}
+  [[ -z $python ]] || return 0
+  with_transformers
+  need "${build_packages[@]}" nlohmann-json3-dev libxxhash-dev
+  [[ -d $builds/package-site ]] || echo "Building the Python package, which takes a few minutes" >&2
+  install_package package
+}
+
+# with_other_systems: the same as with_transformers, with those that the tests compare with. It needs .scripts/cuda.sh.
+with_other_systems() {
+  with_transformers
+  with_pytorch_and other-systems "${deepspeed_packages[0]}" trl==1.21.0
 }

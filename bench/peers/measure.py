@@ -104,6 +104,19 @@ def two_ranks(programs: Path, rounds: int) -> Iterator[Row]:
         yield Row(f"Stage {stage}, no activations: peak memory against the leaner", shares, 0.55, NARROW, at_most=True)
 
 
+def from_python(rounds: int) -> Iterator[Row]:
+    for stage in [2, 3]:
+        course = Course(HERE, GPT2, ranks=2, stage=stage)
+        with ExitStack() as stack:
+            ours, *peers = everyone = [
+                stack.enter_context(course.peer(name, KEEP_PAGES)) for name in ["zerocore", "FSDP2", "DeepSpeed"]
+            ]
+            warm_up(everyone)
+            speed = race([ours], peers, rounds)[ours.name]
+        yield Row(f"Stage {stage}, no matrix products: speed against FSDP2 or DeepSpeed", {"bf16": speed}, 3, "bf16")
+    yield from on_two_cpu_ranks(None, "f32", rounds)
+
+
 def counters(programs: Path, counter: str, names: dict[str, str]) -> dict[str, float]:
     """A counter of each variant's benchmark in step.cpp."""
     pattern = "|".join(f"^{name}/iterations" for name in names.values())
@@ -146,6 +159,7 @@ def main() -> None:
     parser.add_argument(
         "--whole-steps", choices=["bf16", "f32"], help="measure whole training steps on 2 CPU ranks instead"
     )
+    parser.add_argument("--python", action="store_true", help="measure the Python package on 2 CPU ranks instead")
     parser.add_argument("--only", choices=parts, nargs="+", default=list(parts), help="measure only these parts")
     parser.add_argument("--rounds", type=int, choices=range(1, 100), metavar="N", default=5, help="default: 5")
     parser.add_argument("--chart", type=Path, help="where to draw the chart (default: in the build folder)")
@@ -153,9 +167,13 @@ def main() -> None:
     programs = Path(os.environ["ZEROCORE_BENCH_PROGRAMS"])
 
     rows: list[Row] = []
-    if flags.whole_steps:
+    if flags.python:
+        rows += from_python(flags.rounds)
+    elif flags.whole_steps:
         rows += on_two_cpu_ranks(programs / "training" / "torch_contender", flags.whole_steps, flags.rounds)
-    for part in [] if flags.whole_steps else [on_gpu] if flags.gpu else [parts[name] for name in flags.only]:
+    for part in (
+        [] if flags.whole_steps or flags.python else [on_gpu] if flags.gpu else [parts[name] for name in flags.only]
+    ):
         print(f"Measuring {part.__name__}", flush=True)
         rows += part(programs, flags.rounds)
     print_table(rows)

@@ -1,4 +1,4 @@
-"""peer.py NAME FOLDER: PyTorch's, FSDP2's or DeepSpeed's entry in the race that race.py describes."""
+"""peer.py NAME FOLDER: PyTorch's, FSDP2's, DeepSpeed's or the Python package's entry in the race that race.py describes."""
 
 import json
 import os
@@ -117,19 +117,37 @@ def fsdp2(units: list[Shapes], stage: int) -> Step:
     return whole_step(train)
 
 
+def zerocore(units: list[Shapes], stage: int) -> Step:
+    import zerocore as zc
+
+    model = torch.nn.Sequential(*(Unit(shapes, torch.bfloat16) for shapes in units))
+    optimizer = zc.Optimizer(model, stage=stage, max_grad_norm=MAX_NORM)
+
+    def train(x: torch.Tensor) -> None:
+        model(x).backward()
+        optimizer.step()
+
+    return whole_step(train)
+
+
+def deepspeed_on_cpus(stage: int, bucket: int) -> dict[str, Any]:
+    """Its "zero_optimization" block."""
+    zero = {"stage": stage, "overlap_comm": False, "reduce_bucket_size": bucket, "allgather_bucket_size": bucket}
+    if stage == 3:  # by default, a model of this size would stay gathered between its passes
+        zero |= {"stage3_max_reuse_distance": 0, "stage3_prefetch_bucket_size": bucket, "sub_group_size": 2 * bucket}
+    return zero
+
+
 def deepspeed_zero(units: list[Shapes], stage: int, lean: bool) -> Step:
     import deepspeed
 
     bucket = 8_000_000 if lean or stage == 3 else 40_000_000  # the best of a few that were tried
-    zero = {"stage": stage, "overlap_comm": False, "reduce_bucket_size": bucket, "allgather_bucket_size": bucket}
-    if stage == 3:  # by default, a model of this size would stay gathered between its passes
-        zero |= {"stage3_max_reuse_distance": 0, "stage3_prefetch_bucket_size": bucket, "sub_group_size": 2 * bucket}
     config = {
         "train_micro_batch_size_per_gpu": 1,
         "bf16": {"enabled": True},
         "communication_data_type": "bf16",
         "gradient_clipping": MAX_NORM,
-        "zero_optimization": zero,
+        "zero_optimization": deepspeed_on_cpus(stage, bucket),
     }
     deepspeed.init_distributed("gloo")
     model = torch.nn.Sequential(*(Unit(shapes, torch.bfloat16) for shapes in units))
@@ -153,7 +171,11 @@ def main(name: str, folder: Path) -> None:
     else:
         dist.init_process_group("gloo", (folder / "store").as_uri(), rank=int(rank), world_size=int(ranks))
         model = task["units"], task["stage"]
-        step = fsdp2(*model) if name == "FSDP2" else deepspeed_zero(*model, task["lean"])
+        step = (
+            deepspeed_zero(*model, task["lean"])
+            if name == "DeepSpeed"
+            else {"FSDP2": fsdp2, "zerocore": zerocore}[name](*model)
+        )
     with open(folder / f"orders-{rank}") as orders, open(folder / "replies", "w") as replies:
         for _ in orders:
             print(step(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024, 0, file=replies, flush=True)

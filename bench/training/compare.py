@@ -65,8 +65,11 @@ def whole_steps(program: Path, rounds: int) -> Iterator[Row]:
         yield from compare(program, name, {"shape": shape, "device": "cuda", "rate": 1e-4}, rounds)
 
 
-def on_two_cpu_ranks(program: Path, precision: str, rounds: int) -> Iterator[Row]:
-    commands = {"zerocore": [str(program), "zerocore"]} | {peer: command_of(peer) for peer in PEERS[1:]}
+def on_two_cpu_ranks(program: Path | None, precision: str, rounds: int) -> Iterator[Row]:
+    """Without a program, zerocore's side is the Python package."""
+    commands = {"zerocore": [str(program), "zerocore"] if program else command_of("zerocore")} | {
+        peer: command_of(peer) for peer in PEERS[1:]
+    }
     for stage in [2, 3]:
         task = {"shape": DISTILGPT2, "device": "cpu", "rate": 1e-4, "stage": stage, "precision": precision}
         with ExitStack() as stack:

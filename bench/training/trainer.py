@@ -1,4 +1,4 @@
-"""trainer.py NAME FOLDER: autocast's, FSDP2's or DeepSpeed's entry in the race that compare.py describes."""
+"""trainer.py NAME FOLDER: autocast's, FSDP2's, DeepSpeed's or the Python package's entry in compare.py's race."""
 
 import json
 import os
@@ -13,9 +13,12 @@ import torch
 import torch.distributed as dist
 from decoder import Decoder, Shape
 
+sys.path.append(str(Path(__file__).resolve().parents[1] / "peers"))
+from peer import deepspeed_on_cpus  # noqa: E402
+
 MAX_NORM = 1.0
 Backward = Callable[[torch.Tensor], torch.Tensor]  # from tokens to the loss, with its gradients in place
-Update = Callable[[], None]
+Update = Callable[[], object]
 
 
 def fused_adamw(model: Decoder, rate: float) -> torch.optim.AdamW:
@@ -49,19 +52,24 @@ def fsdp2(model: Decoder, rate: float, stage: int, bf16: bool) -> tuple[Backward
     return in_plain_pytorch(model, rate, autocast=False)
 
 
+def zerocore(model: Decoder, rate: float, stage: int, bf16: bool) -> tuple[Backward, Update]:
+    import zerocore as zc
+
+    optimizer = zc.Optimizer(
+        model, lr=rate, weight_decay=0.01, stage=stage, precision="bf16" if bf16 else "f32", max_grad_norm=MAX_NORM
+    )
+
+    def backward(tokens: torch.Tensor) -> torch.Tensor:
+        (loss := model(tokens)).backward()
+        return loss
+
+    return backward, optimizer.step
+
+
 def deepspeed_zero(model: Decoder, rate: float, stage: int, bf16: bool) -> tuple[Backward, Update]:
     import deepspeed
 
-    zero: dict[str, Any] = {"stage": stage}
-    if model.embedding.is_cpu:  # as in peer.py
-        bucket = 8_000_000
-        zero |= {"overlap_comm": False, "reduce_bucket_size": bucket, "allgather_bucket_size": bucket}
-        if stage == 3:
-            zero |= {
-                "stage3_max_reuse_distance": 0,
-                "stage3_prefetch_bucket_size": bucket,
-                "sub_group_size": 2 * bucket,
-            }
+    zero = deepspeed_on_cpus(stage, 8_000_000) if model.embedding.is_cpu else {"stage": stage}
     config = {
         "train_micro_batch_size_per_gpu": 1,
         "bf16": {"enabled": bf16},
@@ -94,7 +102,7 @@ def main(name: str, folder: Path) -> None:
         store = (folder / "store").as_uri()
         dist.init_process_group("nccl" if on_gpu else "gloo", store, rank=int(rank), world_size=int(ranks))
         settings = task["rate"], task.get("stage", 2), task.get("precision", "bf16") == "bf16"
-        backward, update = {"FSDP2": fsdp2, "DeepSpeed": deepspeed_zero}[name](model, *settings)
+        backward, update = {"FSDP2": fsdp2, "DeepSpeed": deepspeed_zero, "zerocore": zerocore}[name](model, *settings)
     if on_gpu:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()

@@ -90,6 +90,16 @@ launch() {
   run_until_stopped "${command[@]}"
 }
 
+# launch_python SCRIPT ARGUMENT...: runs it under torchrun, on as many ranks as --ranks says. It needs .scripts/libtorch.sh.
+launch_python() {
+  read_flags "${@:2}"
+  with_package
+  export OMP_NUM_THREADS=${OMP_NUM_THREADS:-$((cores > ranks ? cores / ranks : 1))} GLOO_SOCKET_IFNAME=${GLOO_SOCKET_IFNAME:-lo}
+  # Without the second, the package's sources would hide the package from the script that lies beside them.
+  export PYTHONPATH=$root/examples/common${PYTHONPATH:+:$PYTHONPATH} PYTHONSAFEPATH=1
+  exec "$python" -m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node "$ranks" -- "$1" "${flags[@]}"
+}
+
 # run_until_stopped COMMAND...: mpiexec answers a signal by killing the ranks within a second, too soon for a save. So it
 # runs in a process group of its own, and the request to stop is the end of its input, which also comes if this script
 # is killed. A second signal is passed on.

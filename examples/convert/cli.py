@@ -27,8 +27,8 @@ def losses(text: str) -> list[str]:
     return text.split(",")
 
 
-def parse(arguments: list[str]) -> Options:
-    parser = Parser("examples/run convert", "%(prog)s SOURCE DESTINATION [FLAG...]", DESCRIPTION, allow_abbrev=False)
+def parse(arguments: list[str], command: str) -> Options:
+    parser = Parser(command, "%(prog)s SOURCE DESTINATION [FLAG...]", DESCRIPTION, allow_abbrev=False)
     add = parser.add_argument
     add("source", type=Path, metavar="SOURCE", help="a file or a folder; its kind is detected")
     add("destination", type=Path, metavar="DESTINATION", help="the folder or file to make; it must not exist")
@@ -48,9 +48,9 @@ def parse(arguments: list[str]) -> Options:
     return Options(**vars(parser.parse_args(arguments)))
 
 
-def main(arguments: list[str]) -> int:
+def main(arguments: list[str], command: str = "examples/run convert") -> int:
     try:
-        options = parse(arguments)
+        options = parse(arguments, command)
         warnings.filterwarnings("ignore", "Failed to initialize NumPy")
         from .conversion import convert
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from . import checkpoint, exporting, finite, importing, index, runs, saved_rules, sources, torch_file, versions, zero
-from .errors import require
+from .errors import require, some
 from .losses import require_allowed
 from .options import Options
 
@@ -67,6 +67,11 @@ def write_checkpoint(saved: checkpoint.Checkpoint, folder: Path, options: Option
 
 def read_checkpoint(options: Options) -> checkpoint.Checkpoint:
     saved = checkpoint.read(options.source)
+    named = [name for name, entry in saved.index["parameters"].items() if "checksums" in entry]
+    require(
+        not named or options.format_version == index.VERSION,
+        f"{options.source} holds only the checksums of {some(named)}: load it, and save it again with the base weights",
+    )
     return checkpoint.Checkpoint(saved_rules.with_stated(saved.index, options), saved.files)
 
 

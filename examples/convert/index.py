@@ -41,8 +41,9 @@ def entry_is_sound(entry: dict, index: dict) -> bool:
     size, ranks = math.prod(entry["shape"]), len(index["file_bytes"])
     parts, run = entry.get("parts", (1, 1))
     later = [[0, entry["steps"]], *entry.get("later_rows", [])]
+    is_named = "checksums" in entry and not entry["trainable"]
     return (
-        sum(count * length for _, _, count, length in entry["runs"]) == size
+        sum(count * length for _, _, count, length in entry["runs"]) == (0 if is_named else size)
         and all(min(rest) > 0 and 0 <= first < ranks - rest[0] * (rest[1] - 1) for first, *rest in entry["runs"])
         and min(parts, run) > 0
         and size % (parts * run) == 0

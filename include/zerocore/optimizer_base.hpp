@@ -97,6 +97,9 @@ class OptimizerBase {
   /// How many updates a parameter has had. Steps in which it had no gradient do not count.
   [[nodiscard]] std::int64_t step_count(ParamId param) const { return core()->step_count(param); }
 
+  /// How many steps have been applied, counting those before a checkpoint that was loaded.
+  [[nodiscard]] std::int64_t applied_steps() const { return core()->applied_steps(); }
+
   /// Collective. The whole fp32 master, whichever ranks hold it or its parts; for an untrainable parameter, its weight.
   [[nodiscard]] std::vector<float> read(ParamId param) { return core()->read(param); }
 

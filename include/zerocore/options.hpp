@@ -68,6 +68,8 @@ struct StepOptions {
   double gradient_factor = 1;
   /// Also measures each parameter, at the cost of one more pass over the gradient. One rank's wish is everyone's.
   bool diagnostics = false;
+  /// Gives each parameter's norm alone, which takes no further pass. One rank's wish is everyone's.
+  bool parameter_norms = false;
 };
 
 namespace detail {

@@ -43,7 +43,8 @@ struct StepRecord {
   std::vector<ParamId> without_gradient{};
   bool unfinished = false;  ///< It was discarded without being asked for.
   bool too_large = false;   ///< It overflowed by gradients that were finite.
-  bool diagnosed = false;
+  bool has_norms = false;
+  bool diagnosed = false;  ///< It has the counts of zeros too.
   std::vector<ParamDiagnosis> diagnoses{};
 };
 
@@ -71,16 +72,17 @@ class StepResult {
   [[nodiscard]] const std::vector<ParamId>& without_gradient() const& { return record_.without_gradient; }
   [[nodiscard]] std::vector<ParamId> without_gradient() && { return std::move(record_.without_gradient); }
 
-  /// The L2 norm of one parameter's gradient. Like the two calls below, it needs StepOptions::diagnostics.
-  [[nodiscard]] double grad_norm(ParamId param) const { return std::sqrt(diagnosis(param).squares); }
+  /// The L2 norm of one parameter's gradient. It needs StepOptions::parameter_norms or diagnostics.
+  [[nodiscard]] double grad_norm(ParamId param) const { return std::sqrt(diagnosis(param, record_.has_norms).squares); }
 
-  /// The share of a parameter's gradient that is exactly zero. In f16, a large share means too low a loss scale.
-  [[nodiscard]] double zero_share(ParamId param) const { return share(diagnosis(param)); }
+  /// The share of a parameter's gradient that is exactly zero, under StepOptions::diagnostics. In f16, a large share
+  /// means too low a loss scale.
+  [[nodiscard]] double zero_share(ParamId param) const { return share(diagnosis(param, record_.diagnosed)); }
 
   /// The same, over all parameters that have a gradient.
   [[nodiscard]] double zero_share() const {
     detail::ParamDiagnosis total;
-    for (const detail::ParamDiagnosis& param : diagnoses()) {
+    for (const detail::ParamDiagnosis& param : diagnoses(record_.diagnosed)) {
       total.zeros += param.zeros;
       total.elements += param.elements;
     }
@@ -104,14 +106,14 @@ class StepResult {
     return of.elements == 0 ? 0 : static_cast<double>(of.zeros) / static_cast<double>(of.elements);
   }
 
-  [[nodiscard]] const std::vector<detail::ParamDiagnosis>& diagnoses() const {
-    if (!record_.diagnosed) throw UsageError("this step has no diagnostics: call step({.diagnostics = true})");
+  [[nodiscard]] const std::vector<detail::ParamDiagnosis>& diagnoses(bool taken) const {
+    if (!taken) throw UsageError("this step has no diagnostics: call step({.diagnostics = true})");
     return record_.diagnoses;
   }
 
-  [[nodiscard]] const detail::ParamDiagnosis& diagnosis(ParamId param) const {
+  [[nodiscard]] const detail::ParamDiagnosis& diagnosis(ParamId param, bool taken) const {
     static_cast<void>(record_.manifest->size(param));  // checks the id
-    return diagnoses()[param.index()];
+    return diagnoses(taken)[param.index()];
   }
 
   detail::StepRecord record_;

@@ -23,7 +23,7 @@ namespace zerocore::detail::checkpoint {
 class RunningSave final : public PendingSave {
  public:
   RunningSave(std::shared_ptr<Core> core, Disk& disk, const Path& folder, const SaveOptions& options)
-      : core_(std::move(core)), call_(call_name("save_in_background", folder)) {
+      : core_(std::move(core)), call_(call_name("save_in_background", folder, describe(options))) {
     require_savable(core_->policies());
     core_->collectively(call_, Purpose::save, [&] {
       StateContents contents(*core_, options);

@@ -142,9 +142,11 @@ class Fit {
   void restore_progress() {
     Progress& progress = core_.progress();
     progress.futile_skips = index_.futile_skips;
+    progress.applied_steps = index_.applied_steps;
     progress.seed = index_.seed.value_or(progress.seed);
     for (std::size_t p = 0; p < sources_.size(); ++p) {
       const ParamSpec& spec = core_.manifest().spec(ParamId(p));
+      if (sources_[p] != nullptr && sources_[p]->checksums.empty()) progress.own_weights.insert(p);
       if (sources_[p] == nullptr || !spec.trainable) continue;
       const SavedParameter& saved = *sources_[p];
       const bool has_grown = saved.shape != spec.shape;

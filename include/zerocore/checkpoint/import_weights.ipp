@@ -15,6 +15,7 @@
 #include <zerocore/checkpoint/renaming.hpp>
 #include <zerocore/checkpoint/results.hpp>
 #include <zerocore/checkpoint/weight_files.hpp>
+#include <zerocore/engine/state/progress.hpp>
 
 namespace zerocore::detail::checkpoint {
 
@@ -23,7 +24,7 @@ class Import {
  public:
   Import(Core& core, Disk& disk, const Path& path, const TensorNames& names, const std::vector<ModelBuffer>& buffers,
          const ImportOptions& options)
-      : manifest_(core.manifest()), files_(disk, path), own_(core), sources_(names.size()) {
+      : manifest_(core.manifest()), progress_(core.progress()), files_(disk, path), own_(core), sources_(names.size()) {
     std::unordered_set<const Entry*> used;
     for (std::size_t p = 0; p < names.size(); ++p) {
       for (const std::string& name : names[p]) {
@@ -53,6 +54,7 @@ class Import {
   void apply() {
     for (std::size_t p = 0; p < sources_.size(); ++p) {
       if (sources_[p] == nullptr) continue;
+      progress_.own_weights.erase(p);
       own_.start_from(own_.held(ParamId(p)), [&](std::int64_t first, std::span<float> values) {
         read(ParamId(p), *sources_[p], first, values);
       });
@@ -120,6 +122,7 @@ class Import {
   }
 
   const Manifest& manifest_;
+  Progress& progress_;
   WeightFiles files_;
   OwnState own_;
   Converter converter_;

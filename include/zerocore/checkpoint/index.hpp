@@ -42,6 +42,8 @@ struct Run {
   std::int64_t count = 0;
 };
 
+using WeightChecksums = std::map<std::string, std::uint64_t>;  ///< By dtype.
+
 struct SavedParameter {
   std::string name;
   Shape shape;
@@ -53,6 +55,7 @@ struct SavedParameter {
   std::optional<std::vector<std::string>> moments{};  ///< Where they are not the index's.
   Interleaving cut{};  ///< If it has several parts, the runs give those one after the other.
   std::vector<LateRows> late{};
+  WeightChecksums checksums{};  ///< If it has any, it has no runs. See base_weights.hpp.
 
   void add_slice(std::int64_t rank, std::int64_t count) {
     if (!runs.empty() && runs.back().count == count && runs.back().rank < rank) {
@@ -75,6 +78,7 @@ struct Index {
   std::vector<Scalars> groups;
   PolicyValues policies;
   std::int64_t futile_skips = 0;
+  std::int64_t applied_steps = 0;
   bool has_average = false;
   std::vector<std::string> rules;  ///< For each group. It is empty where the rule is not known.
   Lineage lineage;                 ///< It ends with this checkpoint.
@@ -148,6 +152,7 @@ inline Json encode_parameter(const SavedParameter& parameter) {
   if (parameter.cut.parts > 1) json["parts"] = {parameter.cut.parts, parameter.cut.run};
   for (const LateRows& rows : parameter.late)
     json["later_rows"].push_back({rows.first_row, parameter.steps - rows.lag});
+  if (!parameter.checksums.empty()) json["checksums"] = parameter.checksums;
   return json;
 }
 
@@ -166,6 +171,11 @@ inline SavedParameter decode_parameter(const std::string& name, const Json& json
                            .runs = {}};
   if (json.contains("moments")) parameter.moments = json.at("moments").get<std::vector<std::string>>();
   std::int64_t uncovered = element_count(parameter.shape);
+  if (json.contains("checksums")) {
+    parameter.checksums = json.at("checksums").get<WeightChecksums>();
+    require(!parameter.trainable && !parameter.checksums.empty(), "only an untrainable one is named by checksums");
+    uncovered = 0;
+  }
   if (json.contains("parts")) {
     const std::vector<std::int64_t> cut = as_counts(json.at("parts"));
     require(cut.size() == 2 && cut[0] > 0 && cut[0] <= ranks && cut[1] > 0 &&
@@ -220,6 +230,7 @@ inline std::string encode_index(const Path& path, const Index& index) {
   for (const Scalars& group : index.groups) groups.push_back(encode_scalars(group));
   json["policies"] = encode_policies(index.policies);
   json["futile_skips"] = index.futile_skips;
+  json["applied_steps"] = index.applied_steps;
   if (index.has_average) json["average"] = true;
   Json& rules = json["rules"] = Json::array();
   for (const std::string& rule : index.rules) rules.push_back(rule.empty() ? Json() : Json(rule));
@@ -277,7 +288,10 @@ inline Index decode_index(const Path& path, std::string_view encoded) {
     });
     member("lineage", [&](const Json& lineage) {
       index.lineage.clear();
-      for (const Json& entry : as_array(lineage)) index.lineage.push_back({as_pair(entry)[0], as_pair(entry)[1]});
+      for (const Json& entry : as_array(lineage)) {
+        const std::vector<std::int64_t> pair = as_pair(entry);
+        index.lineage.push_back({pair[0], pair[1]});
+      }
       require(!index.lineage.empty() && index.lineage.back().stamp == index.stamp,
               "it does not end with this checkpoint");
     });
@@ -293,8 +307,11 @@ inline Index decode_index(const Path& path, std::string_view encoded) {
       index.parameters.push_back(interpret(path, entry.first, [&] {
         return decode_parameter(entry.first, entry.second, std::ssize(index.file_bytes));
       }));
+      index.applied_steps = std::max(index.applied_steps, index.parameters.back().steps);
     }
   });
+  if (json.contains("applied_steps"))
+    member("applied_steps", [&](const Json& count) { index.applied_steps = as_tally(count); });
   return index;
 }
 

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include <zerocore/checkpoint/base_weights.hpp>
 #include <zerocore/checkpoint/elements.hpp>
 #include <zerocore/checkpoint/fit.hpp>
 #include <zerocore/checkpoint/folder.hpp>
@@ -76,7 +77,7 @@ class Load {
     return bad;
   }
 
-  [[nodiscard]] std::int64_t stamp() const { return index_.stamp; }
+  [[nodiscard]] const Index& index() const { return index_; }
   [[nodiscard]] const LoadRecord& record() const { return fit_.record; }
 
   void apply() {
@@ -122,7 +123,7 @@ class Load {
   template <class Visit>
   void for_each_field(const Visit& visit) {
     for (std::size_t p = 0; p < core_.manifest().parameter_count(); ++p) {
-      if (fit_.source(p) == nullptr) continue;
+      if (fit_.source(p) == nullptr || !fit_.source(p)->checksums.empty()) continue;
       const SavedParameter& saved = *fit_.source(p);
       const Chunk& chunk = core_.layout().chunk_of(ParamId(p));
       for (const StateField field : fields_in(core_.formats().of(chunk))) {
@@ -222,11 +223,12 @@ inline LoadResult load(Core& core, Disk& disk, const Path& folder, const LoadOpt
     require_shared(peers, folder / index_name);
     std::optional<Load> job;
     peers.together("read the index", [&] { job.emplace(core, disk, folder, options); });
-    const std::vector<std::int64_t> stamps = peers.all_gather_one(job->stamp(), {"verify its shards"});
+    const std::vector<std::int64_t> stamps = peers.all_gather_one(job->index().stamp, {"verify its shards"});
     if (std::ranges::count(stamps, stamps.front()) != peers.size()) {
       refuse(folder,
              "is not the same checkpoint on all ranks: it is being replaced, or is not on a shared file system");
     }
+    require_base_weights(core, job->index(), folder);
     std::pair<std::string, std::string> bad;
     verify_together(peers, [&] {
       bad = job->verify();

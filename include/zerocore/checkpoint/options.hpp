@@ -24,12 +24,22 @@ class UserData {
   std::vector<std::byte> bytes_;
 };
 
+/// What a checkpoint holds of the weights that are not trainable.
+enum class BaseWeights {
+  saved,
+  /// Only their checksums, as suits a base model under LoRA. `load` refuses an optimizer that does not have them
+  /// already. Those that were written, came from a checkpoint or are tensor-parallel are saved all the same.
+  named,
+  named_if_large,  ///< `named` if they have more elements than the trainable ones, and otherwise `saved`.
+};
+
 struct SaveOptions {
   /// This rank's own bytes, such as its position in the data and its random state.
   UserData user_data{};
   /// Saves state that is infinite or NaN, for a post-mortem. Otherwise it is refused, and the folder keeps what
   /// it had.
   bool allow_non_finite = false;
+  BaseWeights base_weights = BaseWeights::saved;  ///< The same on all ranks.
 };
 
 /// The same on all ranks.

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include <zerocore/checkpoint/base_weights.hpp>
 #include <zerocore/checkpoint/elements.hpp>
 #include <zerocore/checkpoint/folder.hpp>
 #include <zerocore/checkpoint/options.hpp>
@@ -23,13 +24,17 @@ namespace zerocore::detail::checkpoint {
 /// What a rank puts in its state file.
 class StateContents {
  public:
+  /// On all ranks.
   StateContents(Core& core, const SaveOptions& options)
       : core_(core),
         own_(core),
         user_data_(options.user_data.bytes()),
         allow_non_finite_(options.allow_non_finite),
         policies_(
-            encode_policies(values_of(core.policies(), false)).dump(-1, ' ', false, Json::error_handler_t::replace)) {}
+            encode_policies(values_of(core.policies(), false)).dump(-1, ' ', false, Json::error_handler_t::replace)),
+        named_(name_base_weights(core, options.base_weights)) {}
+
+  [[nodiscard]] const std::vector<WeightChecksums>& named() const { return named_; }
 
   [[nodiscard]] Header header(StateFileId id) const {
     Header header(id.metadata());
@@ -67,7 +72,7 @@ class StateContents {
       const std::vector<StateField> fields = fields_in(core_.formats().of(chunk));
       for (const ParamId param : chunk.params) {
         const Piece slice = own_.written(param);
-        if (slice.size == 0) continue;
+        if (slice.size == 0 || !named_[param.index()].empty()) continue;
         for (const StateField field : fields) visit(slice, field, chunk.trainable ? DataType::f32 : chunk.type);
       }
     }
@@ -78,16 +83,18 @@ class StateContents {
   Bytes user_data_;
   bool allow_non_finite_;
   std::string policies_;
+  std::vector<WeightChecksums> named_;
   std::vector<ModelBuffer> buffers_ = core_.model_buffers();
 };
 
 /// All of the index but the stamp and the sizes of the files.
-inline Index describe_state(Core& core) {
+inline Index describe_state(Core& core, const std::vector<WeightChecksums>& named) {
   Index index;
   index.seed = core.progress().seed;
   index.lineage = core.progress().history.earlier_runs;
   index.lineage.push_back({core.progress().history.run});
   index.futile_skips = core.progress().futile_skips;
+  index.applied_steps = core.progress().applied_steps;
   index.moments = all_moment_names(*core.policies().arithmetic);
   index.has_average = core.formats().averages;
   index.policies = values_of(core.policies(), true);
@@ -106,6 +113,8 @@ inline Index describe_state(Core& core) {
                                                                          core.progress().steps[p],
                                                                          {}});
     saved.late = core.progress().late[p];
+    saved.checksums = named[p];
+    if (!saved.checksums.empty()) continue;
     const Chunk& chunk = core.layout().chunk_of(param);
     const std::vector<std::string> moments = names_of(core.moments(chunk));
     if (spec.trainable && moments != index.moments) saved.moments = moments;
@@ -143,6 +152,11 @@ inline void require_savable(const Composition& policies) {
   }
 }
 
+inline std::string describe(const SaveOptions& options) {
+  constexpr const char* choices[] = {"", ", base weights named", ", base weights named if large"};
+  return choices[static_cast<int>(options.base_weights)];
+}
+
 /// In a collective call with Purpose::save.
 inline BegunSave begin_save(Core& core, Disk& disk, const Path& folder, const StateContents& contents) {
   Peers& peers = core.peers();
@@ -163,13 +177,13 @@ inline BegunSave begin_save(Core& core, Disk& disk, const Path& folder, const St
   });
   std::vector<std::int64_t> file_bytes = peers.all_gather_one(save.writer->file_bytes(), {"begin the save"});
   peers.together("describe the checkpoint", [&] {
-    if (save.draft) save.draft->describe(describe_state(core), std::move(file_bytes));
+    if (save.draft) save.draft->describe(describe_state(core, contents.named()), std::move(file_bytes));
   });
   return save;
 }
 
 ZEROCORE_DETAIL_CHECKPOINTS void save(Core& core, Disk& disk, const Path& folder, const SaveOptions& options) {
-  const std::string call = call_name("save", folder);
+  const std::string call = call_name("save", folder, describe(options));
   require_savable(core.policies());
   core.collectively(call, Purpose::save, [&] {
     StateContents contents(core, options);

@@ -1,4 +1,4 @@
-// Core's calls for the LibTorch adapter.
+// Core's calls for the LibTorch adapter, and the Python package on top of it.
 #pragma once
 
 #include <memory>
@@ -37,5 +37,21 @@ ZEROCORE_DETAIL_RARE_CORE void Core::edit_masters(ParamId param, FunctionRef<voi
   edit(*values);
   engine_->masters.write(param, *values, text("the write in place to ", Quoted{manifest().name(param)}));
 }
+
+ZEROCORE_DETAIL_CORE bool Core::has_committed() const { return engine_->step.committed; }
+ZEROCORE_DETAIL_CORE bool Core::has_abandoned() const { return engine_->step.abandoned; }
+
+ZEROCORE_DETAIL_RARE_CORE bool Core::serve_during(std::string_view call) {
+  const ThreadGate::Call inside(gate());
+  Rounds& rounds = engine_->agreement.rounds();
+  const std::optional<RequestKind> awaited = rounds.awaited_from_outside();
+  if (!awaited) return false;
+  engine_->run(allowed::wait, call, [&] {
+    *awaited == RequestKind::rendezvous ? void(engine_->agreement.rendezvous(call)) : rounds.serve_from_outside();
+  });
+  return true;
+}
+
+ZEROCORE_DETAIL_CORE void Core::leave_outside_collective() { engine_->agreement.rounds().leave_outside_collective(); }
 
 }  // namespace zerocore::detail

@@ -98,6 +98,7 @@ class Core : public std::enable_shared_from_this<Core> {
   // In step_calls.ipp.
   [[nodiscard]] float loss_scale() const;
   [[nodiscard]] std::int64_t step_count(ParamId param) const;
+  [[nodiscard]] std::int64_t applied_steps() const;
   [[nodiscard]] bool frozen(ParamId param) const;
   void set_frozen(const char* call, ParamId param, bool freezing);
   void begin_pass();
@@ -115,6 +116,7 @@ class Core : public std::enable_shared_from_this<Core> {
   [[nodiscard]] double partial_norm() const;
   /// Makes the prepared step clip by another norm than its own.
   void set_grad_norm(double norm);
+  void scale_prepared_gradient(double factor);
   StepResult conclude_step(const char* call, bool vetoing);
   void drop_prepared_step(bool by_exception) noexcept;
   /// If an exception has just dropped a prepared step, ends that. The handler's `discard_gradients` means this step:
@@ -148,7 +150,7 @@ class Core : public std::enable_shared_from_this<Core> {
   /// The call that failed with the state partly replaced. It is empty if none has.
   [[nodiscard]] const std::string& partly_loaded_by() const;
 
-  // In adapter_calls.ipp: for the LibTorch adapter.
+  // In adapter_calls.ipp: for the LibTorch adapter, and the Python package on top of it.
   void set_hooks(AdapterHooks hooks);
   [[nodiscard]] bool needs_gather_at_each_use(UnitId unit) const;
   /// Whether gathering it now takes no other rank.
@@ -160,6 +162,17 @@ class Core : public std::enable_shared_from_this<Core> {
   void refuse_step(bool only_if_empty, FunctionRef<std::string()> reason);
   /// On all ranks, in AdapterHooks::settle_edits. Throws a UsageError if their results differ or are not finite.
   void edit_masters(ParamId param, FunctionRef<void(std::span<float>)> edit);
+  /// Whether this rank has committed gradients in this step, and whether it has dropped a pass unfinished.
+  [[nodiscard]] bool has_committed() const;
+  [[nodiscard]] bool has_abandoned() const;
+  /// As `read` and `write`, for any of a parameter's arrays.
+  std::vector<float> read_field(ParamId param, StateField field);
+  void write_field(ParamId param, StateField field, std::span<const float> values);
+  /// For a rank that waits in `call`, a collective of the program's own on all ranks. If another rank waits for this
+  /// one here instead, serves it and returns true. If that rank is in a collective call, both throw a UsageError.
+  bool serve_during(std::string_view call);
+  /// On all ranks, after each such collective.
+  void leave_outside_collective();
 
  private:
   /// Wraps every call that may change weights, and tells the model. It lets go of the units that are kept, resident

@@ -18,6 +18,8 @@ ZEROCORE_DETAIL_CORE std::int64_t Core::step_count(ParamId param) const {
   return manifest().spec(param).trainable ? engine_->progress.steps[param.index()] : 0;
 }
 
+ZEROCORE_DETAIL_CORE std::int64_t Core::applied_steps() const { return engine_->progress.applied_steps; }
+
 ZEROCORE_DETAIL_CORE bool Core::frozen(ParamId param) const {
   return !manifest().spec(param).trainable || engine_->progress.frozen.contains(param.index());
 }
@@ -74,11 +76,10 @@ ZEROCORE_DETAIL_CORE std::byte* Core::view(OpenGradients& opened, ParamId param,
 
 ZEROCORE_DETAIL_CORE void Core::add(OpenGradients& opened, std::span<const ParamGradient> gradients) {
   const ThreadGate::Call inside(gate());
-  std::vector<GivenGradient>& given = engine_->given;
-  given.clear();
+  std::vector<GivenGradient> given = std::move(engine_->given);
   for (const ParamGradient& gradient : gradients) given.push_back(gradient.given_);
   const Context& context = engine_->context;
-  for (const auto& [param, data, size, type] : given) {
+  for (const auto& [param, data, size, type, keeper] : given) {
     require_gradient(context, opened.unit, param, type);
     if (size == context.layout.size(param)) continue;
     fail<UsageError>("parameter ", Quoted{manifest().name(param)}, " has ", context.layout.size(param),
@@ -93,6 +94,8 @@ ZEROCORE_DETAIL_CORE void Core::add(OpenGradients& opened, std::span<const Param
     }
     engine_->gradients.add(opened, given);
   });
+  given.clear();
+  engine_->given = std::move(given);
 }
 
 ZEROCORE_DETAIL_CORE void Core::mark_unused(OpenGradients& opened, ParamId param) {
@@ -124,6 +127,7 @@ ZEROCORE_DETAIL_RARE_CORE StepResult Core::prepare_step(const char* call, const 
 ZEROCORE_DETAIL_CORE bool Core::is_prepared() const { return engine_->stepper.is_prepared(); }
 ZEROCORE_DETAIL_CORE double Core::partial_norm() const { return engine_->stepper.partial_norm(); }
 ZEROCORE_DETAIL_CORE void Core::set_grad_norm(double norm) { engine_->stepper.set_grad_norm(norm); }
+ZEROCORE_DETAIL_CORE void Core::scale_prepared_gradient(double factor) { engine_->stepper.scale(factor); }
 
 ZEROCORE_DETAIL_RARE_CORE StepResult Core::conclude_step(const char* call, bool vetoing) {
   engine_->weights.require_no_handle(call);

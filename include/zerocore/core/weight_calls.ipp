@@ -98,10 +98,12 @@ ZEROCORE_DETAIL_RARE inline std::vector<float> read_whole(Engine& engine, const 
   return std::move(*values);
 }
 
-ZEROCORE_DETAIL_RARE_CORE std::vector<float> Core::read(ParamId param) {
+ZEROCORE_DETAIL_RARE_CORE std::vector<float> Core::read(ParamId param) { return read_field(param, {}); }
+
+ZEROCORE_DETAIL_RARE_CORE std::vector<float> Core::read_field(ParamId param, StateField field) {
   return read_whole(*engine_, text("read(", Quoted{manifest().name(param)}, ")"), param, [&](const auto& values) {
     engine_->agreement.settle_edits();
-    engine_->masters.read(param, values);
+    engine_->masters.read(param, values, field);
   });
 }
 
@@ -142,10 +144,14 @@ ZEROCORE_DETAIL_RARE_CORE void Core::change_between_steps(const CallKind& kind, 
 }
 
 ZEROCORE_DETAIL_RARE_CORE void Core::write(ParamId param, std::span<const float> values) {
+  write_field(param, {}, values);
+}
+
+ZEROCORE_DETAIL_RARE_CORE void Core::write_field(ParamId param, StateField field, std::span<const float> values) {
   const std::string call = text("write(", Quoted{manifest().name(param)}, ")");
   if (std::ssize(values) != manifest().whole_size(param))
     fail<UsageError>(call, " was given ", values.size(), " values for ", manifest().whole_size(param), " elements");
-  change_between_steps(allowed::change, call, [&] { engine_->masters.write(param, values, call); });
+  change_between_steps(allowed::change, call, [&] { engine_->masters.write(param, values, call, field); });
 }
 
 ZEROCORE_DETAIL_RARE_CORE void Core::use_average(bool using_average) {

@@ -43,7 +43,7 @@ struct Engine {
   Executor executor{context, shards, homes, windows, deferred, weights, sums, progress};
   Stepper stepper{{context, shards, homes, windows, step, progress, order, mover, weights, sums, agreement, executor}};
   ModelHooks hooks;
-  std::vector<GivenGradient> given;  ///< Of the last `add`. It is kept for its capacity.
+  std::vector<GivenGradient> given;  ///< Empty, and kept for its capacity.
   std::vector<UnitId> kept;          ///< The units that are to be gathered whenever weights are not changing.
   std::int64_t open_handles = 0;     ///< Passes and Gradients.
   DroppedStep dropped;

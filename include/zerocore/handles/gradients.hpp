@@ -17,6 +17,12 @@ class ParamGradient {
   ParamGradient(ParamId param, std::span<const T> gradient)
       : given_{param, gradient.data(), std::ssize(gradient), detail::data_type<T>} {}
 
+  /// The optimizer may keep `owner` and overwrite the gradient, which spares it a copy of a large one on the host,
+  /// if that is added by itself.
+  template <Number T>
+  ParamGradient(ParamId param, std::span<T> gradient, std::shared_ptr<void> owner)
+      : given_{param, gradient.data(), std::ssize(gradient), detail::data_type<T>, std::move(owner)} {}
+
   /// From a vector, an array or a mutable span.
   template <class Range>
   requires requires(const Range& range) { std::span(range); }

@@ -26,6 +26,10 @@ class PreparedStep : detail::Handle<PreparedStep> {
   [[nodiscard]] StepResult preview() const&& { return preview_; }
   [[nodiscard]] double grad_norm() const { return preview_.grad_norm(); }
 
+  /// Multiplies the gradient, as clipping of your own does. All ranks must give the same factor, or `apply` throws.
+  /// `max_grad_norm` then clips the product. The reported norms stay as they are.
+  void scale(double factor) { core("scale()")->scale_prepared_gradient(factor); }
+
   StepResult apply() { return conclude("apply()", false); }
 
   /// Vetoes the step on all ranks. One that overflowed or was discarded stays so: the scaler must still back off.

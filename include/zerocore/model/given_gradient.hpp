@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 
 #include <zerocore/model/ids.hpp>
 #include <zerocore/numeric/half.hpp>
@@ -13,6 +14,7 @@ struct GivenGradient {
   const void* data;
   std::int64_t size;
   DataType type;
+  std::shared_ptr<void> owner{};  ///< If it is set, the engine may keep the memory, and write to it.
 };
 
 }  // namespace zerocore::detail

@@ -10,6 +10,7 @@
 
 #include <zerocore/torch/edits.hpp>
 #include <zerocore/torch/gradient_collector.hpp>
+#include <zerocore/torch/scaled_loss.hpp>
 #include <zerocore/torch/torch_block.hpp>
 
 namespace zerocore::detail::libtorch {
@@ -17,8 +18,8 @@ namespace zerocore::detail::libtorch {
 /// A module's time with one optimizer.
 class Attachment {
  public:
-  Attachment(const OptimizerRef& optimizer, c10::Stream stream, std::vector<Parameter> parameters)
-      : binding_{optimizer, stream, std::move(parameters)} {}
+  Attachment(const OptimizerRef& optimizer, Frontend& module, c10::Stream stream, std::vector<Parameter> parameters)
+      : binding_{optimizer, module, stream, std::move(parameters)} {}
 
   /// Takes the module's memory away. `blocks` has each unit's, or null.
   void bind(std::span<Block* const> blocks) {
@@ -31,8 +32,9 @@ class Attachment {
       Parameter& parameter = binding_.parameters[index];
       const c10::StorageImpl* storage = parameter.tensor().storage().unsafeGetStorageImpl();
       parameter.bind(with_type(optimizer(), param, [](auto type) { return scalar_type(type); }),
-                     std::make_unique<GradientHook>(collector_, param),
-                     [this, param] { note_touched_gradient(param); });
+                     [this, param] { binding_.in_backward([&] { collector_->collect(param); }); },
+                     {[this, param] { note_touched_gradient(param); },
+                      [this, param] { return binding_.module.shown_gradient(param); }});
       former.release_if_unseen(storage);
     }
     former.begin();
@@ -45,6 +47,7 @@ class Attachment {
     if (std::ranges::count(on_demand_, true) > 0) calls_->observe_nodes();
   }
 
+  [[nodiscard]] OptimizerBase& optimizer() const { return *binding_.optimizer; }
   [[nodiscard]] Edits& edits() { return edits_; }
 
   void weights_arrived(const Weights& weights) {
@@ -63,23 +66,31 @@ class Attachment {
   }
 
   void backward(const at::Tensor& loss, bool retain_graph) {
-    collector_.begin();
+    collector_->begin();
     binding_.thread = ActingFor::caller();
     const auto pass = std::make_shared<RunningPass>();
     try {
       const c10::DebugInfoGuard running(RunningPass::kind(), pass);
-      binding_.require_stream();
-      for (Parameter& parameter : binding_.parameters) parameter.require_fit_to_train();
       const float scale = optimizer().loss_scale();
       (scale == 1 ? loss : loss * scale).backward({}, retain_graph);
-      collector_.finish();
+      collector_->finish();
       calls_->release_all();  // those of an earlier failure, in a backward pass that did not come through here
     } catch (...) {
-      collector_.abandon();
+      collector_->abandon();
       calls_->release_all();
       BlockCalls::release_after_failure(pass.get());
       throw;
     }
+  }
+
+  [[nodiscard]] at::Tensor scale(const at::Tensor& loss) {
+    binding_.thread = ActingFor::caller();
+    const float factor = optimizer().loss_scale();
+    // The product of a 16-bit loss would overflow before the gradients do.
+    at::Tensor scaled = (loss.element_size() == 2 ? loss.to(at::kFloat) : loss) * factor;
+    if (scaled.grad_fn())
+      scaled.grad_fn()->add_tensor_pre_hook(std::make_unique<ScaledLoss>(collector_, binding_, factor));
+    return scaled;
   }
 
   /// Collective.
@@ -114,15 +125,10 @@ class Attachment {
   }
 
  private:
-  [[nodiscard]] OptimizerBase& optimizer() const { return *binding_.optimizer; }
-
   void note_touched_gradient(ParamId param) {
     if (!binding_.core().has_gradient(param)) return;
-    binding_.core().refuse_step(false, [&] {
-      return binding_.parameters[param.index()].sentence(
-          "had zero_grad() or mutable_grad() called on it after model.backward(), but its gradient is in the "
-          "optimizer by then. To drop gradients, call the optimizer's discard_gradients() on all ranks");
-    });
+    binding_.core().refuse_step(
+        false, [&] { return binding_.parameters[param.index()].sentence(binding_.module.advice().touched_gradient); });
   }
 
   template <class Visit>
@@ -135,7 +141,7 @@ class Attachment {
   Binding binding_;
   std::vector<bool> on_demand_;  ///< For each unit.
   Edits edits_{binding_};
-  GradientCollector collector_{binding_};
+  std::shared_ptr<GradientCollector> collector_ = std::make_shared<GradientCollector>(binding_);
   std::shared_ptr<BlockCalls> calls_ = std::make_shared<BlockCalls>(binding_);
 };
 

@@ -2,8 +2,11 @@
 
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <c10/util/ThreadLocalDebugInfo.h>
+#include <torch/csrc/autograd/engine.h>
 
 #include <atomic>
+#include <functional>
+#include <memory>
 #include <mutex>
 #include <vector>
 
@@ -36,9 +39,28 @@ struct RunningPass : c10::DebugInfoBase {
   }
 };
 
+/// Calls `ended(true)` at the end of the backward pass that is running. After a failure autograd calls nothing, but
+/// destroys its callbacks, and that calls `ended(false)`. The result lasts until then.
+inline std::weak_ptr<void> at_end_of_backward(std::function<void(bool)> ended) {
+  struct End {
+    std::function<void(bool)> pending;
+    ~End() {
+      if (pending) pending(false);
+    }
+  };
+  const auto end = std::make_shared<End>();
+  torch::autograd::Engine::get_default_engine().queue_callback([end] {
+    end->pending(true);
+    end->pending = nullptr;
+  });
+  end->pending = std::move(ended);
+  return end;
+}
+
 /// What the parts of the adapter share, for as long as a module is attached to an optimizer.
 struct Binding {
   OptimizerRef optimizer;
+  Frontend& module;
   c10::Stream stream;                 ///< The one that the optimizer orders its work with.
   std::vector<Parameter> parameters;  ///< By ParamId.
   /// Autograd runs hooks on a thread for each device, and does not wait for all of them before it reports a failure.
@@ -47,6 +69,16 @@ struct Binding {
   std::atomic<ThreadId> thread = this_thread_id();
 
   [[nodiscard]] Core& core() const { return core_of(*optimizer); }
+
+  /// For the adapter's own work in a backward pass.
+  template <class Work>
+  void in_backward(const Work& work) const {
+    try {
+      work();
+    } catch (...) {
+      module.rethrow_in_backward();
+    }
+  }
 
   void require_stream() const {
     if (const c10::Stream current = current_stream(stream.device()); current != stream) {

@@ -69,7 +69,7 @@ class BlockCalls : public std::enable_shared_from_this<BlockCalls> {
     for (const UnitId unit : std::exchange(pinned_, {})) binding_.core().unpin(unit);
   }
 
-  /// For after a failure, when autograd runs no callback.
+  /// For after a failure, which autograd reports before its threads have let go of the pass.
   void release_all() noexcept {
     const std::scoped_lock lock(binding_.mutex);
     held_.clear();
@@ -111,7 +111,7 @@ class BlockCalls : public std::enable_shared_from_this<BlockCalls> {
     Hook(std::weak_ptr<BlockCalls> calls, Units units) : calls_(std::move(calls)), units_(std::move(units)) {}
 
     std::vector<at::Tensor> operator()(const std::vector<at::Tensor>& gradients) override {
-      if (const auto calls = calls_.lock()) calls->hold_only(units_);
+      if (const auto calls = calls_.lock()) calls->binding_.in_backward([&] { calls->hold_only(units_); });
       return gradients;
     }
 
@@ -174,8 +174,8 @@ class BlockCalls : public std::enable_shared_from_this<BlockCalls> {
     const int task = torch::autograd::get_current_graph_task_id();
     last_pass_ = RunningPass::current();
     if (std::ranges::count(held_, task, &Held::task) == 0) {
-      torch::autograd::Engine::get_default_engine().queue_callback([calls = weak_from_this(), task] {
-        if (const auto alive = calls.lock()) alive->release(task);
+      at_end_of_backward([calls = weak_from_this(), task](bool succeeded) {
+        if (const auto alive = calls.lock()) alive->release(task, succeeded);
       });
     }
     std::erase_if(held_, [&](const Held& held) {
@@ -187,10 +187,11 @@ class BlockCalls : public std::enable_shared_from_this<BlockCalls> {
     }
   }
 
-  void release(int task) {
+  void release(int task, bool succeeded) {
     const std::scoped_lock lock(binding_.mutex);
     const ActingFor acting(binding_.thread);
     std::erase_if(held_, [&](const Held& held) { return held.task == task; });
+    if (!succeeded) return;  // The rest is for release_after_failure.
     failure_ = nullptr;
     if (held_.empty()) last_pass_ = nullptr;
   }

@@ -22,9 +22,9 @@ namespace zerocore::detail::libtorch {
 class BufferTypeWatch {
  public:
   /// Null if the module has no buffer that could cause it.
-  static std::shared_ptr<BufferTypeWatch> begin(const torch::nn::Module& module) {
+  static std::shared_ptr<BufferTypeWatch> begin(const Buffers& buffers) {
     auto watch = std::make_shared<BufferTypeWatch>();
-    for (const auto& buffer : buffers_of(module)) {
+    for (const auto& buffer : buffers) {
       if (is_wide(buffer.value())) watch->names_[buffer.value().unsafeGetTensorImpl()] = buffer.key();
     }
     if (watch->names_.empty()) return nullptr;

@@ -1,7 +1,6 @@
 // The state of a module that no optimizer holds, as the bytes that Python's torch.save gives for a dict of tensors.
 #pragma once
 
-#include <torch/nn/module.h>
 #include <torch/serialize.h>
 
 #include <cstddef>
@@ -10,24 +9,14 @@
 #include <vector>
 
 #include <zerocore/errors.hpp>
+#include <zerocore/torch/frontend.hpp>
 #include <zerocore/torch/ordinary_mode.hpp>
 
 namespace zerocore::detail::libtorch {
 
-using Buffers = c10::Dict<std::string, at::Tensor>;
-
-inline Buffers buffers_of(const torch::nn::Module& module) {
-  Buffers buffers;
-  for (const auto& buffer : module.named_buffers()) buffers.insert(buffer.key(), buffer.value());
-  for (const auto& parameter : module.named_parameters()) {
-    if (!parameter.value().is_floating_point()) buffers.insert(parameter.key(), parameter.value());
-  }
-  return buffers;
-}
-
-inline std::vector<std::byte> save_buffers(const torch::nn::Module& module) {
+inline std::vector<std::byte> save_buffers(const Buffers& own) {
   Buffers copies;
-  for (const auto& buffer : buffers_of(module)) copies.insert(buffer.key(), buffer.value().detach().cpu());
+  for (const auto& buffer : own) copies.insert(buffer.key(), buffer.value().detach().cpu());
   const std::vector<char> pickled = torch::pickle_save(copies);
   const std::span bytes = std::as_bytes(std::span(pickled));
   return {bytes.begin(), bytes.end()};
@@ -51,8 +40,7 @@ inline Buffers unpickle_buffers(std::span<const std::byte> bytes) {
   }
 }
 
-inline void load_buffers(const torch::nn::Module& module, std::span<const std::byte> bytes) {
-  const Buffers own = buffers_of(module);
+inline void load_buffers(const Buffers& own, std::span<const std::byte> bytes) {
   const Buffers saved = unpickle_buffers(bytes);
   for (const auto& buffer : saved) {
     if (!own.contains(buffer.key())) throw CheckpointError("the module lacks the buffer " + in_quotes(buffer.key()));

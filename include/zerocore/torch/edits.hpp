@@ -30,7 +30,8 @@ class Edits {
     for (Parameter& parameter : binding_.parameters) {
       if (!parameter.is_bound()) continue;
       if (parameter.is_displaced()) refusal_ = parameter.put_back();
-      if (parameter.tensor().grad().defined()) refuse_own_gradient(parameter);
+      const auto* const autograd = torch::autograd::impl::get_autograd_meta(parameter.tensor());
+      if (autograd != nullptr && autograd->grad_.defined()) refuse_own_gradient(parameter);
       if (parameter.memory().has_lost_track()) {
         refusal_ =
             parameter.sentence("could not be checked for writes, since LibTorch failed, so any write to it was undone");
@@ -83,8 +84,8 @@ class Edits {
              .item<bool>())
       return;
     refusal_ = parameter.sentence(
-        "was given a gradient through mutable_grad(), which was dropped. "
-        "Hand one over with model.backward((parameter * gradient).sum())");
+        "was given a gradient outside a backward pass, which was dropped. "
+        "Hand one over with a backward pass from (parameter * gradient).sum()");
   }
 
   Binding& binding_;

@@ -16,14 +16,29 @@ namespace zerocore::detail::libtorch {
 
 /// Moves each gradient into the optimizer soon after autograd has it, so that a module's gradients never exist all at
 /// once. A unit is committed when all that it expects have come, or else at the end of the pass.
-class GradientCollector {
+///
+/// A pass is either TorchModel::backward's, or begins at a plain backward pass's first gradient and ends with that.
+class GradientCollector : public std::enable_shared_from_this<GradientCollector> {
  public:
   explicit GradientCollector(Binding& binding) : binding_(binding) {}
 
   void begin() {
     const std::scoped_lock lock(binding_.mutex);
     if (pass_) throw UsageError("TorchModel::backward() was called during another: nest with Tensor::backward()");
-    pass_.emplace(binding_.optimizer->begin_pass());
+    begin_pass();
+  }
+
+  /// In a plain backward pass that has come to a loss from TorchModel::scale. Gives the present scale.
+  float begin_scaled() {
+    const std::scoped_lock lock(binding_.mutex);
+    const ActingFor acting(binding_.thread);
+    if (RunningPass::current() != nullptr)
+      throw UsageError("TorchModel::backward() scales the loss itself, but was given one from scale()");
+    const float scale = binding_.optimizer->loss_scale();
+    if (pass_) return scale;
+    const std::weak_ptr<void> running = follow_backward();
+    if (scale != 1) scaled_backward() = running;
+    return scale;
   }
 
   /// Autograd may report a parameter more than once in a pass, never, or with no gradient.
@@ -32,8 +47,11 @@ class GradientCollector {
     const at::Tensor gradient = std::exchange(parameter.tensor().mutable_grad(), {});
     const std::scoped_lock lock(binding_.mutex);
     const ActingFor acting(binding_.thread);
-    if (!pass_ && RunningPass::current() != nullptr) return pass_over(parameter, gradient);
-    if (!pass_) parameter.refuse("got a gradient outside a pass: call model.backward(loss), not loss.backward()");
+    if (!pass_ && (RunningPass::current() != nullptr || !scaled_backward().expired()))
+      return pass_over(parameter, gradient);
+    if (!pass_ && binding_.optimizer->loss_scale() != 1)
+      parameter.refuse("got a gradient from a loss that was not scaled: ", binding_.module.advice().unscaled);
+    if (!pass_) follow_backward();
     binding_.require_stream();
 
     const UnitId unit = binding_.optimizer->manifest().unit(param);
@@ -47,6 +65,7 @@ class GradientCollector {
 
   void finish() {
     const std::scoped_lock lock(binding_.mutex);
+    const ActingFor acting(binding_.thread);
     for (auto& [unit, open] : open_) open.commit();
     open_.clear();
     pass_->finish();
@@ -68,14 +87,12 @@ class GradientCollector {
     Gradients gradients;
     std::int64_t awaited;
     std::vector<ParamGradient> held{};
-    std::vector<at::Tensor> owners{};
     std::int64_t held_elements = 0;
 
     /// LibTorch reuses a tensor's memory in the order of the stream, so it may be freed once its kernel is queued.
     void hand_over() {
       gradients.add(held);
       held.clear();
-      owners.clear();
       held_elements = 0;
     }
 
@@ -85,13 +102,40 @@ class GradientCollector {
     }
   };
 
+  /// The plain backward pass on this thread that carries some optimizer's loss scale, if there is one.
+  static std::weak_ptr<void>& scaled_backward() {
+    thread_local std::weak_ptr<void> running;
+    return running;
+  }
+
+  void begin_pass() {
+    if (binding_.core().is_prepared()) {
+      throw UsageError(
+          "a backward pass began after the gradient's norm was taken, as by prepare_step() or clipping, "
+          "which completes the gradient: do that only after a step's last backward pass");
+    }
+    Pass pass = binding_.optimizer->begin_pass();  // so that a refusal spoils the step
+    binding_.require_stream();
+    for (Parameter& parameter : binding_.parameters) parameter.require_fit_to_train();
+    pass_ = std::move(pass);
+  }
+
+  std::weak_ptr<void> follow_backward() {
+    begin_pass();
+    return at_end_of_backward([collector = weak_from_this()](bool succeeded) {
+      const auto alive = collector.lock();
+      if (alive) succeeded ? alive->binding_.in_backward([&] { alive->finish(); }) : alive->abandon();
+    });
+  }
+
   /// Another module's loss has come through this one, as a generator's does through its critic.
   void pass_over(const Parameter& parameter, const at::Tensor& gradient) const {
     if (!gradient.defined()) return;
     binding_.core().refuse_step(true, [&] {
       return parameter.sentence(
-          "got a gradient only in another TorchModel's backward(), which trains only its own module. "
-          "For a loss that is to train both, call backward() on each, the first with retain_graph");
+          "got a gradient only in another TorchModel's backward(), or under another optimizer's loss scale, which "
+          "trains only that module. "
+          "For a loss that is to train both, run a backward pass for each, the first with retain_graph");
     });
   }
 
@@ -102,9 +146,10 @@ class GradientCollector {
   }
 
   void add(Open& open, ParamId param, const at::Tensor& dense) const {
+    if (dense.numel() >= added_together) open.hand_over();  // by itself, it may need no copy
     with_type(*binding_.optimizer, param, [&]<class T>(T type) {
-      const at::Tensor& typed = open.owners.emplace_back(dense.to(scalar_type(type)));
-      open.held.emplace_back(param, std::span(static_cast<const T*>(typed.const_data_ptr()), to_size(typed.numel())));
+      const auto typed = std::make_shared<at::Tensor>(dense.to(scalar_type(type)));
+      open.held.emplace_back(param, std::span(static_cast<T*>(typed->data_ptr()), to_size(typed->numel())), typed);
     });
     open.held_elements += dense.numel();
     if (open.held_elements >= added_together) open.hand_over();
@@ -113,17 +158,6 @@ class GradientCollector {
   Binding& binding_;
   std::optional<Pass> pass_;
   std::map<UnitId, Open> open_;
-};
-
-class GradientHook final : public torch::autograd::PostAccumulateGradHook {
- public:
-  GradientHook(GradientCollector& collector, ParamId param) : collector_(collector), param_(param) {}
-
-  void operator()(const at::Tensor&) override { collector_.collect(param_); }
-
- private:
-  GradientCollector& collector_;
-  ParamId param_;
 };
 
 }  // namespace zerocore::detail::libtorch

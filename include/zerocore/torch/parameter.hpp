@@ -10,6 +10,7 @@
 #include <utility>
 
 #include <zerocore/errors.hpp>
+#include <zerocore/torch/frontend.hpp>
 #include <zerocore/torch/gradient_watch.hpp>
 #include <zerocore/torch/weight_memory.hpp>
 
@@ -18,8 +19,9 @@ namespace zerocore::detail::libtorch {
 /// One tensor of a module, while an optimizer owns its memory.
 class Parameter {
  public:
-  Parameter(std::string name, at::Tensor tensor, bool copy_on_write)
+  Parameter(std::string name, at::Tensor tensor, bool copy_on_write, const Advice& advice)
       : name_(std::move(name)),
+        advice_(&advice),
         tensor_(std::move(tensor)),
         own_type_(tensor_.scalar_type()),
         trainable_(tensor_.requires_grad()),
@@ -29,9 +31,8 @@ class Parameter {
   [[nodiscard]] bool is_bound() const { return memory_.has_value(); }
   [[nodiscard]] WeightMemory& memory() { return *memory_; }
 
-  /// Frees the tensor's own values. `hook` is to hear of its gradients, and `on_touch` of others who reach for them.
-  void bind(at::ScalarType type, std::unique_ptr<torch::autograd::PostAccumulateGradHook> hook,
-            std::function<void()> on_touch) {
+  /// Frees the tensor's own values. `take` is to hear of its gradients, and `watch` of others who reach for them.
+  void bind(at::ScalarType type, std::function<void()> take, GradientWatch::Hooks watch) {
     const OrdinaryMode ordinary;
     tensor_.mutable_grad().reset();
     memory_.emplace(at::empty(tensor_.sizes(), tensor_.options().dtype(type)), copy_on_write_);
@@ -40,18 +41,13 @@ class Parameter {
     const auto version = static_cast<std::uint32_t>(tensor_._version() + 1);
     torch::autograd::impl::set_version_counter(tensor_, c10::VariableVersion(version));
     if (trainable_) {
-      GradientWatch::set(tensor_, std::move(on_touch));
-      torch::autograd::impl::set_post_acc_grad_hooks(tensor_, std::move(hook));
+      GradientWatch::set(tensor_, std::move(watch));
+      GradientHook::install(tensor_, std::move(take));
     }
     leave(false);
   }
 
-  void leave(bool keep_address) {
-    memory_->leave(
-        sentence(
-            "is not gathered: use it, and views of it, only inside the forward() or with_weights() of its TorchBlock"),
-        keep_address);
-  }
+  void leave(bool keep_address) { memory_->leave(sentence("is not gathered: ", advice_->not_gathered), keep_address); }
 
   /// Makes autograd refuse the graphs that were built so far. It cannot see a change made through a pointer.
   void outdate_graphs() { torch::autograd::impl::bump_version(tensor_); }
@@ -67,9 +63,8 @@ class Parameter {
   [[nodiscard]] std::string put_back() {
     const OrdinaryMode ordinary;
     tensor_.set_data(memory_->tensor());
-    return sentence(
-        "was given other memory or another shape, as by to(), set_data() or torch::load(), and that was undone. "
-        "Do it before building the optimizer, or use copy_() or the optimizer's write()");
+    return sentence("was given other memory or another shape, ", advice_->displaced) +
+           ", and that was undone. Do it before building the optimizer, or use copy_() or the optimizer's write()";
   }
 
   /// Before a backward pass.
@@ -91,22 +86,22 @@ class Parameter {
 
   /// Ends the binding, and leaves whatever still refers to its storage with no values.
   void abandon() {
-    forbid_access(
-        *memory_->tensor().storage().unsafeGetStorageImpl(),
-        sentence(
-            "went with its optimizer: at stage 3, call TorchModel::restore_module() on all ranks before that ends"));
+    memory_->end(sentence("went with its optimizer: ", advice_->lost_with_optimizer));
     if (trainable_) {
       GradientWatch::set(tensor_, {});
-      torch::autograd::impl::set_post_acc_grad_hooks(tensor_, nullptr);
+      GradientHook::remove(tensor_);
     }
     memory_.reset();
   }
 
-  [[nodiscard]] std::string sentence(const char* cause) const { return "parameter " + in_quotes(name_) + " " + cause; }
-  [[noreturn]] void refuse(const char* cause) const { throw UsageError(sentence(cause)); }
+  [[nodiscard]] std::string sentence(const char* cause, const char* rest = "") const {
+    return "parameter " + in_quotes(name_) + " " + cause + rest;
+  }
+  [[noreturn]] void refuse(const char* cause, const char* rest = "") const { throw UsageError(sentence(cause, rest)); }
 
  private:
   std::string name_;
+  const Advice* advice_;
   at::Tensor tensor_;
   at::ScalarType own_type_;
   bool trainable_;

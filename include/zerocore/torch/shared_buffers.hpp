@@ -53,9 +53,9 @@ inline void set_buffer(const at::Tensor& buffer, std::string_view dtype, std::sp
 }
 
 /// It leaves out those that safetensors cannot hold, such as sparse ones.
-inline std::vector<ModelBuffer> shared_buffers(const torch::nn::Module& module, const TorchOptions& options) {
+inline std::vector<ModelBuffer> shared_buffers(const Buffers& all, const TorchOptions& options) {
   std::vector<ModelBuffer> shared;
-  for (const auto& named : buffers_of(module)) {
+  for (const auto& named : all) {
     const at::Tensor& buffer = named.value();
     const auto* dtype = std::ranges::find(safetensors_dtypes, buffer.scalar_type(), &Dtype::second);
     if (dtype == safetensors_dtypes.end() || buffer.layout() != at::kStrided || buffer.is_meta()) continue;

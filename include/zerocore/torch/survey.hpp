@@ -1,8 +1,6 @@
 #pragma once
 
-#include <torch/nn/module.h>
-#include <torch/nn/modules/batchnorm.h>
-#include <torch/nn/modules/instancenorm.h>
+#include <torch/types.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -13,7 +11,10 @@
 #include <utility>
 #include <vector>
 
-#include <zerocore/torch/torch_block.hpp>
+#include <zerocore/model/fields.hpp>
+#include <zerocore/model/manifest.hpp>
+#include <zerocore/torch/frontend.hpp>
+#include <zerocore/torch/gradient_watch.hpp>
 
 namespace zerocore {
 
@@ -32,6 +33,9 @@ struct TorchOptions {
   bool copy_on_write = true;
   /// For a rule such as Muon: the matrices that a stacked or fused parameter holds. See ParamSpec::matrices.
   std::function<std::vector<MatrixShape>(const std::string& name, const at::Tensor& parameter)> matrices{};
+  /// If false, each rank fills its shards from its own module, and no values travel. That suits a module whose weights
+  /// are about to be imported or loaded.
+  bool start_from_rank_0 = true;
 };
 
 namespace detail::libtorch {
@@ -46,8 +50,8 @@ class Survey {
     bool needs_fp32 = false;
   };
 
-  explicit Survey(torch::nn::Module& module) {
-    visit(module, "", nullptr);
+  explicit Survey(Frontend& module) {
+    for (const NamedParameter& parameter : module.parameters()) add(parameter);
     require_disjoint();
   }
 
@@ -56,7 +60,7 @@ class Survey {
   /// Registers the entries, in order. Returns the block of each unit, or null.
   std::vector<Block*> describe(Manifest& manifest, const TorchOptions& options) const {
     positive("unit_elements", options.unit_elements);
-    manifest.initialize_on_rank_0();
+    if (options.start_from_rank_0) manifest.initialize_on_rank_0();
     std::vector<Block*> blocks;
     std::unordered_map<Block*, UnitId> units;
     std::int64_t loose_elements = 0;
@@ -83,32 +87,9 @@ class Survey {
   }
 
  private:
-  /// LibTorch's norms take 16-bit inputs, but their parameters must have the type of their running statistics.
-  static bool has_float_statistics(const torch::nn::Module& module) {
-    namespace nn = torch::nn;
-    const auto is_one_of = [&]<class... Norms>() {
-      const auto is_float = [](const auto* norm) {
-        return norm != nullptr && norm->running_mean.defined() && norm->running_mean.scalar_type() == at::kFloat;
-      };
-      return (is_float(dynamic_cast<const Norms*>(&module)) || ...);
-    };
-    return is_one_of.operator()<nn::BatchNorm1dImpl, nn::BatchNorm2dImpl, nn::BatchNorm3dImpl, nn::InstanceNorm1dImpl,
-                                nn::InstanceNorm2dImpl, nn::InstanceNorm3dImpl>();
-  }
-
-  void visit(torch::nn::Module& module, const std::string& path, Block* block) {
-    if (auto* own = dynamic_cast<Block*>(&module)) {
-      block = own;
-      block_names_.try_emplace(block, path.empty() ? module.name() : path);
-    }
-    const std::string prefix = path.empty() ? "" : path + ".";
-    for (const auto& parameter : module.named_parameters(/*recurse=*/false)) {
-      add(prefix + parameter.key(), parameter.value(), block, has_float_statistics(module));
-    }
-    for (const auto& child : module.named_children()) visit(*child.value(), prefix + child.key(), block);
-  }
-
-  void add(const std::string& name, const at::Tensor& tensor, Block* block, bool needs_fp32) {
+  void add(const NamedParameter& parameter) {
+    const auto& [name, tensor, block, block_name, needs_fp32] = parameter;
+    block_names_.try_emplace(block, block_name);
     if (at::isIntegralType(tensor.scalar_type(), /*includeBool=*/true)) return;
     const auto [known, is_new] = index_.try_emplace(tensor.unsafeGetTensorImpl(), entries_.size());
     if (is_new) {
@@ -131,8 +112,8 @@ class Survey {
       refuse(" is on ", tensor.device(), " and ", in_quotes(entries_[0].names[0]), " on ", entries_[0].tensor.device(),
              ", but a rank has one device");
     }
-    if (tensor.requires_grad() && torch::autograd::impl::post_acc_grad_hooks(tensor)) {
-      refuse(" has a post-accumulate hook already, as it does while it belongs to another optimizer");
+    if (tensor.requires_grad() && GradientHook::of(tensor) != nullptr) {
+      refuse(" belongs to another optimizer");
     }
   }
 

@@ -30,6 +30,20 @@ void for_each_tensor(const Value& value, const Visit& visit) {
   }
 }
 
+/// While it lives, a block's weights are gathered, and the nodes that this thread makes are the block's.
+class BlockCall {
+ public:
+  BlockCall(std::shared_ptr<BlockCalls> calls, UnitId unit)
+      : calls_(std::move(calls)), weights_(calls_->gather(unit)), scope_(calls_->nodes(), {unit}) {}
+
+  void returns(const at::Tensor& result) const { calls_->watch(weights_.unit(), scope_.units(), result); }
+
+ private:
+  std::shared_ptr<BlockCalls> calls_;
+  Weights weights_;
+  NodeUnits::Scope scope_;
+};
+
 /// What TorchModel looks for among a module's descendants.
 class Block {
  public:
@@ -37,18 +51,24 @@ class Block {
   /// something that it has computed.
   template <std::invocable Compute>
   auto with_weights(const Compute& compute) const {
-    const std::shared_ptr<BlockCalls> calls = calls_.lock();
-    if (!calls) return compute();
-    const Weights weights = calls->gather(unit_);
-    const NodeUnits::Scope scope(calls->nodes(), {unit_});
+    const std::unique_ptr<BlockCall> call = begin_call(*this);
+    if (!call) return compute();
     if constexpr (std::is_void_v<std::invoke_result_t<Compute>>) {
       compute();
     } else {
       auto result = compute();
-      for_each_tensor(result, [&](const at::Tensor& tensor) { calls->watch(unit_, scope.units(), tensor); });
+      for_each_tensor(result, [&](const at::Tensor& tensor) { call->returns(tensor); });
       return result;
     }
   }
+
+  /// Null if the weights are always there.
+  friend std::unique_ptr<BlockCall> begin_call(const Block& block) {
+    std::shared_ptr<BlockCalls> calls = block.calls_.lock();
+    return calls ? std::make_unique<BlockCall>(std::move(calls), block.unit_) : nullptr;
+  }
+
+  friend bool gathers_at_each_call(const Block& block) { return !block.calls_.expired(); }
 
   friend void connect(Block& block, const std::shared_ptr<BlockCalls>& calls, UnitId unit) {
     block.calls_ = calls;

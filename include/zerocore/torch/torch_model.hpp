@@ -13,6 +13,7 @@
 #include <zerocore/model/model.hpp>
 #include <zerocore/torch/attachment.hpp>
 #include <zerocore/torch/buffer_types.hpp>
+#include <zerocore/torch/cpp_module.hpp>
 #include <zerocore/torch/shared_buffers.hpp>
 
 namespace zerocore {
@@ -25,10 +26,18 @@ namespace zerocore {
 class TorchModel {
  public:
   explicit TorchModel(torch::nn::Module& module, TorchOptions options = {})
+      : own_module_(std::in_place, module), module_(*own_module_), options_(std::move(options)) {}
+
+  /// For a binding to another language.
+  TorchModel(detail::libtorch::Frontend& module, TorchOptions options)
       : module_(module), options_(std::move(options)) {}
 
   TorchModel(const TorchModel&) = delete;
   TorchModel& operator=(const TorchModel&) = delete;
+
+  /// The loss times the loss scale, for `scale(loss).backward()`. Where the scale is 1, `loss.backward()` does the
+  /// same. Either is one pass, and if it throws after its first gradient, the step is discarded.
+  [[nodiscard]] at::Tensor scale(const at::Tensor& loss) { return attachment("scale()").scale(loss); }
 
   /// Stands in for `loss.backward()`: one pass, with the loss scale applied. If it throws, the step is discarded.
   /// It trains this module only: the gradients of other TorchModels that the loss has come through are dropped.
@@ -46,10 +55,12 @@ class TorchModel {
   }
 
   /// This rank's buffers, such as running means, for SaveOptions::user_data.
-  [[nodiscard]] std::vector<std::byte> save_buffers() const { return detail::libtorch::save_buffers(module_); }
+  [[nodiscard]] std::vector<std::byte> save_buffers() const {
+    return detail::libtorch::save_buffers(module_.buffers());
+  }
 
   /// Throws a CheckpointError, and changes nothing, unless names and shapes match.
-  void load_buffers(std::span<const std::byte> bytes) { detail::libtorch::load_buffers(module_, bytes); }
+  void load_buffers(std::span<const std::byte> bytes) { detail::libtorch::load_buffers(module_.buffers(), bytes); }
 
   /// `device<CudaDevice>()` gives the optimizer the module's GPU, and the stream that LibTorch is now using on it.
   /// Without it, training has to be on the default stream.
@@ -78,7 +89,8 @@ class TorchModel {
   void initialize(ParamId param, std::int64_t offset, std::span<float> out) {
     const detail::libtorch::OrdinaryMode ordinary;
     // Flattening may copy, so it is done once for each parameter and not for each of its parts.
-    if (std::exchange(flat_param_, param) != param) flat_ = survey_->entries()[param.index()].tensor.detach().flatten();
+    if (std::exchange(flat_param_, param) != param)
+      flat_ = survey_->entries()[param.index()].tensor.detach().reshape(-1);
     at::from_blob(out.data(), {std::ssize(out)}).copy_(flat_.narrow(0, offset, std::ssize(out)));
   }
 
@@ -93,17 +105,18 @@ class TorchModel {
     }
     std::vector<detail::libtorch::Parameter> parameters;
     for (const auto& entry : survey_->entries())
-      parameters.emplace_back(entry.names.front(), entry.tensor, options_.copy_on_write);
-    attachment_.emplace(optimizer, stream_.value_or(c10::Stream(c10::Stream::DEFAULT, device)), std::move(parameters));
+      parameters.emplace_back(entry.names.front(), entry.tensor, options_.copy_on_write, module_.advice());
+    attachment_.emplace(optimizer, module_, stream_.value_or(c10::Stream(c10::Stream::DEFAULT, device)),
+                        std::move(parameters));
     attachment_->bind(blocks_);
 
     detail::Core& core = detail::core_of(*optimizer);
-    const auto buffers = [this] { return detail::libtorch::shared_buffers(module_, options_); };
+    const auto buffers = [this] { return detail::libtorch::shared_buffers(module_.buffers(), options_); };
     core.set_hooks({[this] { return attachment_ && attachment_->edits().pending(); },
                     [this] { attachment("step()").edits().settle(); }, buffers});
     if (optimizer->ranks() > 1) detail::libtorch::copy_buffers_from_rank_0(core.peers(), buffers());
-    if (core.policies().precision != detail::DataType::f32)
-      buffer_watch_ = detail::libtorch::BufferTypeWatch::begin(module_);
+    if (own_module_ && core.policies().precision != detail::DataType::f32)
+      buffer_watch_ = detail::libtorch::BufferTypeWatch::begin(module_.buffers());
   }
 
   void detaching() noexcept {
@@ -123,6 +136,7 @@ class TorchModel {
   }
 
   void weights_changing() {
+    if (attachment_ && detail::core_of(attachment_->optimizer()).is_prepared()) buffer_watch_.reset();
     if (attachment_) attachment_->weights_changing();
   }
 
@@ -137,7 +151,8 @@ class TorchModel {
     detail::fail<UsageError>(call, " was called on a TorchModel that has no optimizer, or has restored its module");
   }
 
-  torch::nn::Module& module_;
+  std::optional<detail::libtorch::CppModule> own_module_;
+  detail::libtorch::Frontend& module_;
   TorchOptions options_;
   std::optional<c10::Stream> stream_;
   std::optional<detail::libtorch::Survey> survey_;
@@ -146,7 +161,7 @@ class TorchModel {
   at::Tensor flat_;
   bool has_optimizer_ = false;
   std::optional<detail::libtorch::Attachment> attachment_;
-  std::shared_ptr<detail::libtorch::BufferTypeWatch> buffer_watch_;  ///< Until the first backward pass.
+  std::shared_ptr<detail::libtorch::BufferTypeWatch> buffer_watch_;  ///< Until the first backward() or step.
 };
 
 static_assert(Model<TorchModel>);

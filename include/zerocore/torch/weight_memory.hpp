@@ -45,7 +45,8 @@ class WeightMemory {
     }
   }
 
-  /// A copy is kept if it was edited, or with `keep_address`, for those who hold a pointer to it.
+  /// A copy is kept if it was edited. With `keep_address`, or while the storage has other views, it is also kept for
+  /// those who hold a pointer to it, as a NumPy array does.
   void leave(std::string message, bool keep_address) {
     try {
       look_for_edits();
@@ -55,7 +56,16 @@ class WeightMemory {
     forbid_access(storage(), std::move(message));
     lender_ = {};
     present_ = false;
-    if (!keep_address && !is_edited()) copy_.reset();
+    constexpr std::size_t usual_users = 2;  // this object's tensor, and the parameter
+    if (!keep_address && !is_edited() && tensor_.storage().use_count() <= usual_users) copy_.reset();
+  }
+
+  /// For good. A copy lasts as long as the storage does.
+  void end(std::string message) {
+    if (present_ && !copy_.defined() && lender_ && storage().data() != weights_) take_copy();
+    forbid_access(storage(), std::move(message));
+    const auto free_copy = [](void* copy) { delete static_cast<at::Tensor*>(copy); };
+    storage().set_data_ptr_noswap({nullptr, new at::Tensor(std::move(copy_)), free_copy, storage().device()});
   }
 
   void look_for_edits() {

@@ -16,6 +16,16 @@ struct Collection {
   bool of_sums;  ///< The terms have the sum's type, not the weights'.
 };
 
+/// If a chunk is one large parameter, whose gradient may be reduced from memory that lacks the chunk's padding, the
+/// size of that memory. Otherwise 0. It is the same on all ranks.
+inline std::int64_t unpadded_bytes(const Context& context, const Chunk& chunk) {
+  constexpr std::int64_t large = 1 << 20;
+  if (chunk.params.size() != 1 || !chunk.reduces_at_commit() || context.streams.accelerated()) return 0;
+  const std::int64_t size = context.layout.size(chunk.params.front());
+  const bool fits = size >= large && size % element_alignment == 0 && chunk.size() - size < chunk.shard_size;
+  return fits && !context.policies.transport->sums() ? size * bytes_of(chunk.type) : 0;
+}
+
 /// Chooses how ranks' gradients reach the owner of each share: as they are, or summed on the way by the communicator.
 class Collector {
  public:
@@ -39,8 +49,14 @@ class Collector {
       if (member == partition.own()) terms.own_position = terms.count;
       ++terms.count;
     }
-    return {partition.scatter(whole.buffer ? whole.data() : nullptr, received->data, bytes, giving), whole.buffer,
-            received, terms, of_sums};
+    Exchange exchange = partition.scatter(whole.buffer ? whole.data() : nullptr, received->data, bytes, giving);
+    if (const std::int64_t unpadded = of_sums ? 0 : unpadded_bytes(context_, shard.chunk); unpadded > 0) {
+      const int last = partition.members() - 1;
+      const std::int64_t padding = partition.total() * bytes - unpadded;
+      for (Message& out : exchange.sends) out.bytes -= out.peer == partition.rank_of(last) ? padding : 0;
+      for (Message& in : exchange.receives) in.bytes -= partition.own() == last ? padding : 0;
+    }
+    return {std::move(exchange), whole.buffer, received, terms, of_sums};
   }
 
  private:

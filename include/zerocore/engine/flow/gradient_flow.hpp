@@ -74,6 +74,8 @@ class GradientFlow {
   /// On a GPU it takes one launch for each type of parameter, unless a parameter is given twice.
   void add(OpenGradients& opened, std::span<const GivenGradient> gradients) {
     const auto counts = [&](ParamId param) { return !progress_.frozen.contains(param.index()); };
+    if (gradients.size() == 1 && gradients[0].owner && counts(gradients[0].param) && adopt(opened, gradients[0]))
+      return;
     for (const GivenGradient& given : gradients) {  // so that nothing has been added if memory runs out
       if (counts(given.param)) touch(opened, context_.layout.locate(given.param).chunk);
     }
@@ -142,6 +144,20 @@ class GradientFlow {
     return open_chunk.is_sum && chunk.alone();
   }
 
+  /// Makes the framework's own memory the open chunk, where it can be reduced from there.
+  bool adopt(OpenGradients& opened, const GivenGradient& given) {
+    const std::size_t index = context_.layout.locate(given.param).chunk;
+    OpenChunk& open_chunk = opened.chunks[index - context_.layout.first_chunk(opened.unit)];
+    const std::int64_t bytes = unpadded_bytes(context_, shards_[index].chunk);
+    if (open_chunk.buffer || bytes == 0 || reinterpret_cast<std::uintptr_t>(given.data) % 64 != 0) return false;
+    deferred_.catch_up(opened.unit);
+    auto* const data = static_cast<std::byte*>(const_cast<void*>(given.data));
+    open_chunk.buffer = {new Allocation{data, bytes}, [owner = given.owner](Allocation* adopted) { delete adopted; }};
+    open_chunk.content = {Content::gradient};
+    ++step_.sums[index].times_opened;
+    return true;
+  }
+
   OpenChunk& touch(OpenGradients& opened, std::size_t index) {
     OpenChunk& open_chunk = opened.chunks[index - context_.layout.first_chunk(opened.unit)];
     if (open_chunk.buffer) return open_chunk;
@@ -201,8 +217,8 @@ class GradientFlow {
   /// Zeroes the stale parameters in [first, last) of a chunk's list, a run at a time.
   void clear(const Chunk& chunk, OpenChunk& open_chunk, std::size_t first, std::size_t last) {
     const auto offset = [&](std::size_t i) {
-      return (i < chunk.params.size() ? context_.layout.locate(chunk.params[i]).offset : chunk.size()) *
-             bytes_of(chunk.type);
+      return i < chunk.params.size() ? context_.layout.locate(chunk.params[i]).offset * bytes_of(chunk.type)
+                                     : std::min(chunk.size() * bytes_of(chunk.type), open_chunk.buffer->bytes);
     };
     for (std::size_t begin = first; begin < last; ++begin) {
       std::size_t end = begin;

@@ -20,8 +20,7 @@ class Masters {
  public:
   using Values = std::shared_ptr<std::vector<float>>;
 
-  Masters(Context& context, Shards& shards, Homes& homes, Windows& windows, WeightFlow& weights,
-          const Progress& progress)
+  Masters(Context& context, Shards& shards, Homes& homes, Windows& windows, WeightFlow& weights, Progress& progress)
       : context_(context), shards_(shards), homes_(homes), windows_(windows), weights_(weights), progress_(progress) {}
 
   ZEROCORE_DETAIL_RARE void read(ParamId param, const Values& values, StateField field = {}) {
@@ -41,8 +40,10 @@ class Masters {
   }
 
   /// The values must be finite, and the same on all ranks. `source` says where they come from.
-  ZEROCORE_DETAIL_RARE void write(ParamId param, std::span<const float> values, const std::string& source) {
+  ZEROCORE_DETAIL_RARE void write(ParamId param, std::span<const float> values, const std::string& source,
+                                  StateField field = {}) {
     require_same_and_finite(param, values, source);
+    progress_.own_weights.insert(param.index());
     const Shard& shard = shards_.of(param);
     const Piece own = context_.layout.own_piece(param);
     weights_.forget();
@@ -51,11 +52,11 @@ class Masters {
       held.resize(to_size(std::min(Windows::size, own.size - at)));
       interleaving(context_.manifest, param)
           .extract(shard.chunk.holders->own_part(), own.in_param + at, held, values.data());
-      progress_.steps[param.index()] == 0 ? windows_.start_from(shard, own.in_shard + at, held)
-                                          : windows_.write(shard, {}, own.in_shard + at, held);
-      windows_.mend(shard, own.in_shard + at, held);
+      field.is_master() && progress_.steps[param.index()] == 0 ? windows_.start_from(shard, own.in_shard + at, held)
+                                                               : windows_.write(shard, field, own.in_shard + at, held);
+      if (field.is_master()) windows_.mend(shard, own.in_shard + at, held);
     }
-    if (shard.chunk.held() && shard.chunk.weights_resident()) publish(shard, own);
+    if (field.is_master() && shard.chunk.held() && shard.chunk.weights_resident()) publish(shard, own);
     homes_.require_sound();
   }
 
@@ -152,7 +153,7 @@ class Masters {
   Homes& homes_;
   Windows& windows_;
   WeightFlow& weights_;
-  const Progress& progress_;
+  Progress& progress_;
 };
 
 }  // namespace zerocore::detail

@@ -5,15 +5,16 @@
 // the teacher, and neither would ever end. So a rank that has waited a while listens to its other optimizers. If it
 // hears that a round has begun in one, it joins that round as a *guest*: it asks for nothing, and only serves.
 //
-// NCCL needs all ranks to start their transfers in one order, across optimizers. Three rules keep to that:
+// NCCL needs all ranks to start their transfers in one order, across optimizers. Four rules keep to that:
 //
 // 1. If a guest is waiting for something more urgent in its own optimizer, the round that it has joined is *void*.
 //    Nobody acts on it, and the ranks post their requests again.
-// 2. Each request names the last round that its rank has acted on. A rank that has two rounds open acts first on the
-// one
-//    that the others have acted on already.
+// 2. Each request names the last round that its rank has acted on. A rank that has two rounds open acts first on
+//    the one that the others have acted on already.
 // 3. A rank does not join another that is merely one round ahead of it. So ranks that make the same calls never become
 //    guests, and may run collectives of their own between calls.
+// 4. A rank may also be a guest while it waits in a collective of the program's own, but not of a rank that has left
+//    that collective already.
 #pragma once
 
 #include <algorithm>
@@ -49,7 +50,8 @@ struct Request {
   std::uint32_t count = 0;
   std::array<std::uint32_t, 8> units{};
   std::uint64_t subject = 0;
-  std::uint64_t after = 0;  ///< The last round that this rank has acted on, in any of its optimizers. See rule 2.
+  std::uint64_t after = 0;   ///< The last round that this rank has acted on, in any of its optimizers. See rule 2.
+  std::uint64_t passed = 0;  ///< How many of the program's own collectives this rank has left. See rule 4.
 };
 
 /// Runs one optimizer's rounds, among its ConnectedRanks.
@@ -118,6 +120,20 @@ class Rounds {
       wait.forget(ready);
     }
   }
+
+  /// For a rank that waits in a collective of the program's own: what another rank is waiting for it to serve, if any.
+  ZEROCORE_DETAIL_RARE std::optional<RequestKind> awaited_from_outside() {
+    const std::optional<Request> heard = context_.connected.size() > 1 ? overhear() : std::nullopt;
+    return heard ? std::optional(heard->kind) : std::nullopt;
+  }
+
+  /// Takes part in that round.
+  ZEROCORE_DETAIL_RARE void serve_from_outside() {
+    take_part({RequestKind::guest, static_cast<std::uint32_t>(RequestKind::rendezvous)},
+              {"join an all-gather or a reduction"}, serve_as_guest_);
+  }
+
+  void leave_outside_collective() { ++passed_; }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -236,6 +252,7 @@ class Rounds {
 
   void post(Request request, BitSet::Words bits = {}) {
     request.after = family_->last_acted_on;
+    request.passed = passed_;
     gather().post(std::as_bytes(std::span(&request, 1)), bits);
   }
 
@@ -252,7 +269,7 @@ class Rounds {
       if (bytes.empty()) return std::nullopt;
       Request request;
       std::copy(bytes.begin(), bytes.end(), reinterpret_cast<std::byte*>(&request));
-      return request;
+      return request.passed > passed_ ? std::nullopt : std::optional(request);
     } catch (const CommError&) {
       return std::nullopt;  // Another rank has destroyed this optimizer, which matters only if it is called again.
     }
@@ -276,6 +293,7 @@ class Rounds {
   std::shared_ptr<Family> family_ = std::make_shared<Family>();
   std::uint64_t number_ = 0;  ///< This optimizer's. It is the same on all ranks, and no other in the family has it.
   std::uint64_t rounds_closed_ = 0;
+  std::uint64_t passed_ = 0;
   std::optional<AllGather> gather_;  ///< The open round.
   std::vector<Request> requests_ = std::vector<Request>(to_size(context_.connected.size()));
 };

@@ -19,12 +19,15 @@ struct Progress {
   std::vector<std::int64_t> steps;          ///< For each parameter, how many updates it has had.
   std::vector<std::vector<LateRows>> late;  ///< For each parameter, in order of rows.
   BitSet frozen;
+  /// The weights that were written or came from a checkpoint, and so are no longer a base model's.
+  BitSet own_weights;
+  std::int64_t applied_steps = 0;
   std::uint64_t seed;             ///< Of stochastic rounding.
   std::int64_t futile_skips = 0;  ///< Overflows in a row that a lower scale could not cure.
   RunHistory history;
 
   Progress(std::size_t params, std::uint64_t first_seed)
-      : steps(params), late(params), frozen(params), seed(first_seed) {}
+      : steps(params), late(params), frozen(params), own_weights(params), seed(first_seed) {}
 };
 
 }  // namespace zerocore::detail

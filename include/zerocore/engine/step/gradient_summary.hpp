@@ -81,13 +81,14 @@ class GradientSummary {
     return bad.list<ParamId>();
   }
 
-  ZEROCORE_DETAIL_RARE std::vector<ParamDiagnosis> diagnose(std::span<const std::size_t> chunks, double unscale) {
+  ZEROCORE_DETAIL_RARE std::vector<ParamDiagnosis> diagnose(std::span<const std::size_t> chunks, double unscale,
+                                                            bool with_zeros) {
     std::vector<ParamDiagnosis> params(context_.manifest.parameter_count());
     for_each_piece(
         chunks, unscale, [&](const Shard& shard, const Piece& piece, const GradientStats& stats, double factor) {
-          params[piece.param.index()] = {stats.squares * factor * factor,
-                                         count_zeros(context_, windows_, shard, piece, sums_.type_of(shard.index)),
-                                         piece.size};
+          params[piece.param.index()] = {
+              stats.squares * factor * factor,
+              with_zeros ? count_zeros(context_, windows_, shard, piece, sums_.type_of(shard.index)) : 0, piece.size};
         });
     const auto add = [](const ParamDiagnosis& a, const ParamDiagnosis& b) {
       return ParamDiagnosis{a.squares + b.squares, a.zeros + b.zeros, a.elements + b.elements};

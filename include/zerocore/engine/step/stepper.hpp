@@ -49,6 +49,14 @@ class Stepper : StepperInputs {
   /// Makes the prepared step clip by another norm than its own.
   void set_grad_norm(double norm) { prepared_->record.grad_norm = norm; }
 
+  ZEROCORE_DETAIL_RARE void scale(double factor) {
+    if (!needs_verdict()) return;
+    const double total = prepared_->factor * positive("the gradient's factor", factor);
+    if (prepared_->tally.excess * total * clip_for(prepared_->record.grad_norm * total) > 1)
+      fail<UsageError>("a factor of ", total, " would make the gradient too large for the moments");
+    prepared_->factor = total;
+  }
+
   /// Whether the step may yet be applied. An overflow or a discard stands whatever the ranks wish.
   [[nodiscard]] bool needs_verdict() const { return prepared_->record.outcome == StepOutcome::applied; }
 
@@ -93,7 +101,8 @@ class Stepper : StepperInputs {
       std::rethrow_exception(refusal);
     }
     record.diagnosed = (flags & diagnose) != 0;
-    if (record.diagnosed) record.diagnoses = summary_.diagnose(prepared.chunks, prepared.unscale);
+    record.has_norms = (flags & (diagnose | norms)) != 0;
+    if (record.has_norms) record.diagnoses = summary_.diagnose(prepared.chunks, prepared.unscale, record.diagnosed);
     if (record.diagnosed || !prepared.bad_weight.empty()) homes.require_sound();
     prepared_ = std::move(prepared);
     context.life.enter(State::prepared);
@@ -144,6 +153,7 @@ class Stepper : StepperInputs {
   static constexpr Agreement::Flags objected_if_empty = 16;
   static constexpr Agreement::Flags bad_masters = 32;
   static constexpr Agreement::Flags may_veto = 64;
+  static constexpr Agreement::Flags norms = 128;
   static constexpr Agreement::Flags veto = 1;
 
   /// What a rank brings to the step's collective calls.
@@ -158,6 +168,7 @@ class Stepper : StepperInputs {
     Reporter::Scope scope;
     std::vector<std::size_t> chunks{};  ///< Those in which any parameter has a gradient.
     double unscale = 1;
+    double factor = 1;  ///< From `scale`.
     GradientTotals tally{};
     std::string bad_weight{};
   };
@@ -171,8 +182,8 @@ class Stepper : StepperInputs {
     return (discarding       ? discard
             : step.abandoned ? discard | unfinished
                              : 0) |
-           (options.diagnostics ? diagnose : 0) | (step.refusal.empty() ? 0 : objected) |
-           (step.refusal_if_empty.empty() ? 0 : objected_if_empty);
+           (options.diagnostics ? diagnose : 0) | (options.parameter_norms ? norms : 0) |
+           (step.refusal.empty() ? 0 : objected) | (step.refusal_if_empty.empty() ? 0 : objected_if_empty);
   }
 
   [[noreturn]] ZEROCORE_DETAIL_RARE void refuse(const std::string& own_refusal) {
@@ -299,16 +310,16 @@ class Stepper : StepperInputs {
   }
 
   ZEROCORE_DETAIL_RARE void take_verdict(bool vetoing) {
-    const Agreement::Flags flags =
-        agreement.rendezvous("the end of the step", (vetoing ? veto : 0) | (step.refusal.empty() ? 0 : objected),
-                             [&] { return Agreement::Payload{bit_cast<Words>(Arrival{settings_hash(1)})}; });
+    const Agreement::Flags flags = agreement.rendezvous(
+        "the end of the step", (vetoing ? veto : 0) | (step.refusal.empty() ? 0 : objected),
+        [&] { return Agreement::Payload{bit_cast<Words>(Arrival{settings_hash(prepared_->factor)})}; });
     bool vetoed = (flags & veto) != 0;
     std::exception_ptr refusal;
     try {
       if (!vetoed) {  // All of these may have changed since the first half.
         agreement.settle_edits();
         if ((flags & objected) != 0) refuse(step.refusal);
-        require_settings(1);
+        require_settings(prepared_->factor);
         try_rule();
       }
     } catch (const UsageError&) {
@@ -327,7 +338,8 @@ class Stepper : StepperInputs {
 
   /// Returns false if a new master is known not to be finite, on any rank.
   bool update(const Prepared& prepared) {
-    const double factor = prepared.unscale * clip_for(prepared.record.grad_norm);
+    const double factor = prepared.unscale * prepared.factor * clip_for(prepared.record.grad_norm * prepared.factor);
+    ++progress.applied_steps;
     for (const ParamId param : step.present.list<ParamId>()) ++progress.steps[param.index()];
     Decision decision{prepared.chunks, step.present, factor};
     for (std::size_t chunk = 0; chunk < shards.size(); ++chunk) decision.sum_types.push_back(sums.type_of(chunk));

@@ -1,0 +1,146 @@
+// An optimizer together with its module: the calls that take or give tensors.
+
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+#include <zerocore/engine/state/progress.hpp>
+#include <zerocore/kernels/state_kernels.hpp>
+#include <zerocore/testing/check_communicator.hpp>
+
+#include "pending_step.hpp"
+#include "python_module.hpp"
+
+namespace binding {
+namespace {
+
+using Group = c10::intrusive_ptr<c10d::ProcessGroup>;
+using zc::detail::core_of;
+
+zc::TorchOptions options_for(const py::list& parameters, bool start_from_rank_0) {
+  std::map<std::string, int> groups;
+  std::map<std::string, std::vector<zc::MatrixShape>> matrices;
+  for (const py::handle given : parameters) {
+    const auto name = given.attr("name").cast<std::string>();
+    groups[name] = given.attr("group").cast<int>();
+    std::vector<zc::MatrixShape>& shapes = matrices[name];
+    for (const auto& [rows, columns, count] : given.attr("matrices").cast<std::vector<std::array<std::int64_t, 3>>>())
+      shapes.push_back({rows, columns, count});
+  }
+  return {.group = [groups](const std::string& name, const at::Tensor&) { return groups.at(name); },
+          .matrices = [matrices](const std::string& name, const at::Tensor&) { return matrices.at(name); },
+          .start_from_rank_0 = start_from_rank_0};
+}
+
+/// A base class, since it must outlive the optimizer.
+struct Model {
+  std::unique_ptr<PythonModule> module;
+  zc::TorchModel model;
+
+  Model(std::unique_ptr<PythonModule> given, zc::TorchOptions options)
+      : module(std::move(given)), model(*module, std::move(options)) {}
+
+  zc::AnyOptimizer construct(zc::Config config, const std::optional<Group>& ranks) {
+    const WithoutGil released;
+    config.stream = model.stream();
+    return ranks ? zc::AnyOptimizer(model, config, zc::TorchComm(*ranks, {check_signals}))
+                 : zc::AnyOptimizer(model, config);
+  }
+};
+
+struct Training : Model, zc::AnyOptimizer {
+  PendingStep pending{*this};
+
+  Training(const py::list& parameters, py::function buffers, py::function show_gradient, const zc::Config& config,
+           const std::optional<Group>& ranks, bool start_from_rank_0)
+      : Model(std::make_unique<PythonModule>(parameters, std::move(buffers), std::move(show_gradient)),
+              options_for(parameters, start_from_rank_0)),
+        AnyOptimizer(construct(config, ranks)) {
+    module->has_gradient = [this](zc::ParamId param) { return pending.has_gradient(param); };
+  }
+  Training(const Training&) = delete;
+  Training& operator=(const Training&) = delete;
+  ~Training() override { module->has_gradient = nullptr; }
+
+  [[nodiscard]] at::Tensor shaped(zc::ParamId param, std::vector<float> values) const {
+    const libtorch::OrdinaryMode ordinary;
+    const auto owner = std::make_shared<std::vector<float>>(std::move(values));
+    return at::from_blob(
+        owner->data(), manifest().spec(param).shape, [owner](void*) {}, at::kFloat);
+  }
+};
+
+/// The fields of Python's StepResult, in order.
+auto describe(const Training& training, const zc::StepResult& result, double norm_factor = 1) {
+  const auto names = [&](const std::vector<zc::ParamId>& params) {
+    std::vector<std::string> all;
+    all.reserve(params.size());
+    for (const zc::ParamId param : params) all.push_back(training.manifest().name(param));
+    return all;
+  };
+  return std::tuple(std::string(to_string(result.outcome())), result.grad_norm() * norm_factor, result.loss_scale(),
+                    names(result.non_finite()), names(result.without_gradient()));
+}
+
+}  // namespace
+
+void bind_training(py::module_& module) {
+  py::class_<Layer, std::shared_ptr<Layer>>(module, "Layer")
+      .def(py::init())
+      .def_property_readonly("comes_and_goes", [](const Layer& layer) { return gathers_at_each_call(layer); })
+      .def("enter", &Layer::enter, Waits())
+      .def("leave", &Layer::leave);
+
+  py::class_<Training, zc::AnyOptimizer> bound(module, "Training", py::multiple_inheritance());
+  bound.def(py::init<py::list, py::function, py::function, zc::Config, std::optional<Group>, bool>());
+  bound.def("scale", [](Training& self, const at::Tensor& loss) { return self.model.scale(loss); });
+  bound.def(
+      "restore_module", [](Training& self) { self.model.restore_module(); }, Waits());
+  bound.def(
+      "step",
+      [](Training& self, double gradient_factor) {
+        const auto [result, norm_factor] = self.pending.apply(gradient_factor);
+        return describe(self, result, norm_factor);
+      },
+      Waits());
+  bound.def(
+      "discard_gradients", [](Training& self) { return describe(self, self.pending.discard()); }, Waits());
+  bound.def(
+      "zero_grad", [](Training& self) { self.pending.zero_grad(); }, Waits());
+  bound.def(
+      "gradient_norm", [](Training& self, const std::string& name) { return self.pending.norm(find(self, name)); },
+      Waits());
+  bound.def(
+      "multiply_gradient",
+      [](Training& self, const std::string& name, double factor) { self.pending.multiply(find(self, name), factor); },
+      Waits());
+  bound.def(
+      "read_gradient",
+      [](Training& self, const std::string& name) {
+        return self.shaped(find(self, name), self.pending.read(find(self, name)));
+      },
+      Waits());
+  bound.def(
+      "read",
+      [](Training& self, const std::string& name, int field) {
+        return self.shaped(find(self, name), core_of(self).read_field(find(self, name), {field}));
+      },
+      Waits());
+  bound.def(
+      "write",
+      [](Training& self, const std::string& name, int field, const at::Tensor& values, bool imported) {
+        const at::Tensor dense = values.detach().to(at::kCPU, at::kFloat).contiguous();
+        const zc::ParamId param = find(self, name);
+        core_of(self).write_field(param, {field}, {dense.const_data_ptr<float>(), zc::detail::to_size(dense.numel())});
+        if (imported) core_of(self).progress().own_weights.erase(param.index());
+      },
+      Waits());
+  module.attr("MASTER") = zc::detail::StateField{}.moment;
+  module.attr("AVERAGE") = zc::detail::StateField::average().moment;
+
+  module.def(
+      "check_communicator", [](const Group& ranks) { zc::testing::check_communicator(zc::TorchComm(ranks)); }, Waits());
+}
+
+}  // namespace binding

@@ -1,0 +1,4 @@
+"""setup.py writes this module."""
+
+TORCH: str
+VERSION: str

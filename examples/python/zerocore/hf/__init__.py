@@ -1,0 +1,16 @@
+"""Hugging Face's Trainer on zerocore."""
+
+import transformers
+
+from .trainer import TrainerMixin
+
+
+class Trainer(TrainerMixin, transformers.Trainer):
+    """transformers.Trainer, with the keywords of `TrainerMixin`."""
+
+
+class Seq2SeqTrainer(TrainerMixin, transformers.Seq2SeqTrainer):
+    """transformers.Seq2SeqTrainer, with the keywords of `TrainerMixin`."""
+
+
+__all__ = ["Seq2SeqTrainer", "Trainer", "TrainerMixin"]
