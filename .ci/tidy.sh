@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154  # the variables of common.sh, which is sourced first
+# shellcheck shell=bash disable=SC2034,SC2154  # the variables of common.sh, which is sourced first
 # What the stages that run clang-tidy share.
 
 # as_one_unit UNIT FIRST FILE...: writes a unit that holds all these files. clang-tidy spends most of its time on the
@@ -23,4 +23,6 @@ as_one_unit() {
   unit_flags+=(-Wno-return-type) # a main() in a namespace would need a return
 }
 
-tidy() { clang-tidy --quiet --config-file="$root/.clang-tidy" "$@"; }
+# Unlike version 14, this one does not search the system's headers, which are most of each unit.
+tidy_packages=(clang-tidy-22 libomp-dev)
+tidy() { clang-tidy-22 --quiet --config-file="$root/.clang-tidy" "$@"; }

@@ -74,7 +74,7 @@ class Cases(TrainerCase):
         self.assertEqual(self.logged(trainer, "skipped"), [line])
         self.assertEqual(sum(line in entry for entry in printed.output), 1 - self.rank)
         self.assertEqual([math.isfinite(norm) for norm in self.logged(trainer, "grad_norm")], [True, False, True, True])
-        torch.testing.assert_close(self.logged(trainer, "learning_rate"), [0, 1e-3, 1e-3, 2e-3 / 3])
+        torch.testing.assert_close(self.logged(trainer, "learning_rate"), [0.0, 1e-3, 1e-3, 2e-3 / 3])
         self.assertEqual([trainer.optimizer.applied_steps, trainer.model.dtype], [3, torch.bfloat16])
 
     def test_d_under_lora_only_the_head_gets_a_gradient(self) -> None:

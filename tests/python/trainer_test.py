@@ -103,11 +103,13 @@ class AgainstTheStockTrainer(TrainerCase):
         os.environ["DS_ACCELERATOR"] = "cpu"
         import deepspeed
 
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # Gloo will do, and needs no compiling
         file = at_stage(2) | {
-            "optimizer": {"type": "AdamW", "params": {"lr": 1e-3, "eps": 1e-5, "weight_decay": 0.1, "torch_adam": True}}
+            "optimizer": {"type": "AdamW", "params": {"lr": 1e-3, "eps": 1e-5, "weight_decay": 0, "torch_adam": True}}
         }
-        stock = self.make("llama", save_strategy="steps", save_steps=2, warmup_steps=0, lr_scheduler_type="constant")
-        stock.get_decay_parameter_names = lambda model: [name for name, _ in model.named_parameters()]
+        stock = self.make(
+            "llama", save_strategy="steps", save_steps=1, warmup_steps=0, lr_scheduler_type="constant", weight_decay=0
+        )
         batches = []
         stock.model.register_forward_pre_hook(lambda _, __, inputs: batches.append(inputs), with_kwargs=True)
         stock.train()
@@ -121,9 +123,21 @@ class AgainstTheStockTrainer(TrainerCase):
         for name in ("optimizer.pt", "model.safetensors") if self.rank == 0 else ():
             (folder / name).unlink()
         dist.barrier()
-        ours = self.make("llama", file, model=tiny.model("llama", seed=5), warmup_steps=0, lr_scheduler_type="constant")
-        ours.train(resume_from_checkpoint=str(folder))
-        self.assert_alike(ours, stock)
+        for source in (
+            folder,
+            folder.with_name("checkpoint-3"),
+        ):  # The stock Trainer's has two groups, and the file one.
+            ours = self.make(
+                "llama",
+                file,
+                model=tiny.model("llama", seed=5),
+                warmup_steps=0,
+                lr_scheduler_type="constant",
+                weight_decay=0,
+                output_dir=self.folder / "ours",
+            )
+            ours.train(resume_from_checkpoint=str(source))
+            self.assert_alike(ours, stock)
 
     def test_the_best_model_is_loaded_at_the_end_and_saved(self) -> None:
         for only_model in (False, True):

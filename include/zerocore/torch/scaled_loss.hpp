@@ -41,7 +41,7 @@ class ScaledLoss final : public torch::autograd::FunctionPreHook {
   /// Whether any gradient of the running backward pass goes around all scaling nodes.
   static bool has_unscaled_term() {
     const std::unordered_set<Node*>& graph = *torch::autograd::get_current_graph_task_nodes_in_graph();
-    std::vector<Node*> ahead;
+    std::vector<Node*> ahead{torch::autograd::get_current_node().get()};  // The graph does not list its root.
     std::ranges::copy_if(graph, std::back_inserter(ahead), is_scaling);
     std::unordered_set<Node*> scaled;
     while (!ahead.empty()) {

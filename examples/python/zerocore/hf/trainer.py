@@ -107,6 +107,7 @@ class TrainerMixin(Base):
         optimizer = Optimizer(self.model, groups, _config=config, **options)
         if self.lr_scheduler is not None:
             self.lr_scheduler.optimizer = optimizer
+            FileSchedule(optimizer)  # PyTorch's schedulers warn of an optimizer that none of them has seen built.
         return optimizer
 
     def create_scheduler(self, num_training_steps: int, optimizer: torch.optim.Optimizer | None = None) -> Any:
@@ -196,16 +197,21 @@ class TrainerMixin(Base):
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         if checkpoint is None:
             return
-        if not resuming.resume(self.optimizer, Path(checkpoint), Path(self.args.output_dir, ".converted")):
+        scratch, decayed = Path(self.args.output_dir, ".converted"), set(self.get_decay_parameter_names(self.model))
+        if not resuming.resume(self.optimizer, Path(checkpoint), scratch, decayed):
             self._note("resumed", f"{checkpoint} holds only weights, so the optimizer and the schedule start afresh")
-        elif isinstance(self.lr_scheduler, FileSchedule):
+            return
+        schedule, groups = Path(checkpoint, SCHEDULER_NAME), self.optimizer.param_groups
+        saved = torch.load(schedule, weights_only=True) if schedule.is_file() else {}
+        if isinstance(self.lr_scheduler, FileSchedule):
             self.lr_scheduler._last_lr = self.lr_scheduler.get_lr()
-        else:
-            self.lr_scheduler.load_state_dict(torch.load(Path(checkpoint, SCHEDULER_NAME), weights_only=True))
-            for group, rate in zip(
-                self.optimizer.param_groups, getattr(self.lr_scheduler, "_last_lr", ()), strict=False
-            ):
+        elif len(saved.get("_last_lr", ())) == len(groups):
+            self.lr_scheduler.load_state_dict(saved)
+            for group, rate in zip(groups, saved["_last_lr"], strict=True):
                 group["lr"] = rate
+        else:  # It was saved for other groups, or kept by DeepSpeed.
+            for _ in range(self.optimizer.applied_steps):
+                self.lr_scheduler.step()
 
     def _load_best_model(self) -> None:
         best = Path(self.state.best_model_checkpoint)

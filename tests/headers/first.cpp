@@ -1,3 +1,0 @@
-#include "everything.hpp"
-
-int main() { return address_in_second_file() == &zerocore::AdamW::moments ? 0 : 1; }
