@@ -24,5 +24,9 @@ as_one_unit() {
 }
 
 # Unlike version 14, this one does not search the system's headers, which are most of each unit.
-tidy_packages=(clang-tidy-22 libomp-dev)
-tidy() { clang-tidy-22 --quiet --config-file="$root/.clang-tidy" "$@"; }
+tidy_packages=(clang-tidy-22 clang libomp-dev)
+tidy() {
+  local openmp
+  openmp=$(clang -print-resource-dir)/include # Debian installs one omp.h at a time, and this is the compiler's
+  clang-tidy-22 --quiet --config-file="$root/.clang-tidy" --extra-arg=-idirafter"$openmp" "$@"
+}

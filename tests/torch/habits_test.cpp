@@ -131,11 +131,42 @@ TEST_CASE("a write that the ranks disagree on, that is not finite or that cannot
   });
 }
 
+TEST_CASE("loss.backward() is a pass, and scale() gives it the loss scale") {
+  at_each_stage([](const zc::ThreadComm& comm, int stage) {
+    for (const Format format : {Format::f32, Format::f16}) {
+      Trained<Ones> ones(comm, {stage, format});
+      for (int pass = 0; pass < 2; ++pass) {
+        const Tensor loss = ones.net->block->forward() / 2;
+        (format == Format::f16 ? ones.model.scale(loss) : loss).backward();
+      }
+      CHECK(ones.optimizer->step().grad_norm() == doctest::Approx(1.0 / 32));
+      CHECK(distance(master_of(ones), stepped_from(1)) < 1e-6);
+    }
+  });
+}
+
+TEST_CASE("a prepared step gives each parameter's norm, and takes a factor that all ranks agree on") {
+  at_each_stage([](const zc::ThreadComm& comm, int stage) {
+    Trained<Ones> ones(comm, {stage});
+    (8 * ones.net->block->forward()).backward();
+    zc::PreparedStep step = ones.optimizer->prepare_step({.parameter_norms = true});
+    CHECK(step.preview().grad_norm(zc::ParamId(0)) == doctest::Approx(0.25));
+    step.scale(1.0 / 8);
+    CHECK(step.apply().grad_norm() == doctest::Approx(0.25));
+    CHECK(distance(master_of(ones), stepped_from(1)) < 1e-6);
+
+    ones.net->block->forward().backward();
+    step = ones.optimizer->prepare_step();
+    step.scale(1 + comm.rank());
+    CHECK_THROWS_AS(step.apply(), zc::UsageError);
+  });
+}
+
 TEST_CASE("zero_grad() is harmless while no gradient is pending, and a gradient set by hand is refused") {
   at_each_stage([](const zc::ThreadComm& comm, int stage) {
     Trained<Ones> ones(comm, {stage});
     ones.net->block->weight.mutable_grad() = torch::ones({1024});
-    check_refusal("'block.weight' was given a gradient through mutable_grad()", [&] { ones.optimizer->step(); });
+    check_refusal("'block.weight' was given a gradient outside a backward pass", [&] { ones.optimizer->step(); });
     ones.model.backward(5 * ones.net->block->forward());
     ones.net->zero_grad();
     ones.optimizer->discard_gradients();

@@ -98,11 +98,11 @@ TEST_CASE("a weight that is replaced behind the optimizer's back stops the next 
   check_not_trained("'first.adapter' did not require", [](Net& net) { net.first->adapter.set_requires_grad(true); });
 }
 
-TEST_CASE("a backward pass that goes around the model, and so around the loss scale, throws") {
+TEST_CASE("a backward pass that goes around the loss scale throws") {
   zc::run_on_threads(1, [](zc::ThreadComm comm) {
-    Rank rank(comm, {3});
-    check_refusal("call model.backward(loss)", [&] { rank.net->text_loss({}).backward(); });
-    CHECK(rank.train(0).applied());
+    Rank rank(comm, {3, Format::f16});
+    check_refusal("model.scale(loss).backward()", [&] { rank.net->text_loss({}).backward(); });
+    CHECK(rank.optimizer->step().without_gradient().size() == rank.optimizer->manifest().parameter_count());
   });
 }
 

@@ -124,7 +124,9 @@ ZEROCORE_DETAIL_RARE_CORE StepResult Core::prepare_step(const char* call, const 
   return StepResult(engine_->stepper.record());
 }
 
-ZEROCORE_DETAIL_CORE bool Core::is_prepared() const { return engine_->stepper.is_prepared(); }
+ZEROCORE_DETAIL_CORE bool Core::is_prepared() const {
+  return engine_->stepper.is_prepared() && engine_->context.life.state() != State::step_dropped;
+}
 ZEROCORE_DETAIL_CORE double Core::partial_norm() const { return engine_->stepper.partial_norm(); }
 ZEROCORE_DETAIL_CORE void Core::set_grad_norm(double norm) { engine_->stepper.set_grad_norm(norm); }
 ZEROCORE_DETAIL_CORE void Core::scale_prepared_gradient(double factor) { engine_->stepper.scale(factor); }
