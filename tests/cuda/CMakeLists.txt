@@ -15,8 +15,9 @@ if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-fsanitize=address")
   target_compile_options(cuda_compositions PRIVATE -O1 -fno-sanitize=undefined,float-cast-overflow)
 endif()
 
+# The linker keeps the first copy of each kernel, which should be the optimised one.
 zerocore_add_test(cuda LEVEL 0 LIBRARIES cuda_compositions LABELS memory
-                  SOURCES stand_in_runtime_test.cpp stand_in_nccl_test.cpp training_test.cpp placement_test.cpp
+                  SOURCES $<TARGET_OBJECTS:cuda_compositions> stand_in_runtime_test.cpp stand_in_nccl_test.cpp training_test.cpp placement_test.cpp
                           auto_placement_test.cpp failure_test.cpp lost_wait_test.cpp cost_test.cpp
                           watchdog_test.cpp kernels_test.cpp program_test.cpp rules_test.cpp offload_test.cpp)
 target_include_directories(cuda_test PRIVATE ${PROJECT_SOURCE_DIR}/examples)
