@@ -1,8 +1,10 @@
 """zerocore.hf against the stock Trainer with DistributedDataParallel, on two ranks."""
 
+import importlib
 import os
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import datasets
 import peft
@@ -283,6 +285,10 @@ class Refusals(TrainerCase):
         ):
             with self.refused(f"training argument {name} "):
                 self.make("llama", file, **{name: value})
+
+    def test_an_old_transformers(self) -> None:
+        with mock.patch("transformers.__version__", "5.5.0"), self.assertRaisesRegex(ImportError, "5.6 or later"):
+            importlib.reload(zc.hf)
 
     def test_the_stock_trainer_with_this_optimizer(self) -> None:
         opt = optimizer(model := tiny.model("llama"))

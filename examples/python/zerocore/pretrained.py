@@ -20,8 +20,20 @@ TYPES = (torch.float32, torch.float16, torch.bfloat16)  # in the order of Export
 SINGLE, INDEX, ADAPTER = "model.safetensors", "model.safetensors.index.json", "adapter_model.safetensors"
 
 
+def require_recent_transformers() -> None:
+    """Older ones lack hooks that the Trainer overrides, or scale an accumulated loss differently."""
+    from packaging.version import Version
+    from transformers import __version__
+
+    if Version(__version__) < Version("5.6"):
+        raise ImportError(f"zerocore needs transformers 5.6 or later, but this is {__version__}")
+
+
 def is_a(model: nn.Module, package: str, kind: str) -> bool:
-    return package in sys.modules and isinstance(model, getattr(sys.modules[package], kind))
+    found = package in sys.modules and isinstance(model, getattr(sys.modules[package], kind))
+    if found:
+        require_recent_transformers()
+    return found
 
 
 def placeholders(model: nn.Module) -> dict[str, torch.Tensor]:

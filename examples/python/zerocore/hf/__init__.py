@@ -2,7 +2,10 @@
 
 import transformers
 
+from ..pretrained import require_recent_transformers
 from .trainer import TrainerMixin
+
+require_recent_transformers()
 
 
 class Trainer(TrainerMixin, transformers.Trainer):
