@@ -52,7 +52,7 @@ install_package() {
   local site=$builds/$1-site tools=()
   if command -v ccache >/dev/null; then tools+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
   mkdir -p "$builds/$1"
-  rm -rf "$site" "$builds/$1/lib"
+  rm -rf "$site" "${builds:?}/$1/lib"
   printf '[build]\nbuild_base=%s\nbuild_temp=%s\nbuild_lib=%s\n[egg_info]\negg_base=%s\n' "$builds/$1"{,,/lib,} >"$builds/$1/setup.cfg"
   quietly env CMAKE_GENERATOR=Ninja DIST_EXTRA_CONFIG="$builds/$1/setup.cfg" \
     CMAKE_ARGS="$(printf '%q ' -DZEROCORE_RUNTIME_LOSSY_RULES=adamw "${tools[@]}" "${@:2}")" \

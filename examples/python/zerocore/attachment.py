@@ -44,7 +44,7 @@ class Described:
 
 def buffers_of(model: nn.Module | None) -> dict[str, torch.Tensor]:
     """The tensors of its state dict that the optimizer does not hold."""
-    found = {}
+    found: dict[str, torch.Tensor] = {}
     for path, module in model.named_modules(remove_duplicate=False) if model is not None else ():
         kept = {name: b for name, b in module._buffers.items() if name not in module._non_persistent_buffers_set}
         kept |= {name: p for name, p in module._parameters.items() if p is not None and not p.is_floating_point()}
@@ -156,7 +156,8 @@ class Attachment:
         self, model: nn.Module, groups: list[Group], rule: str, keep_fp32: Collection[str], matrices: Matrices
     ) -> list[Described]:
         numbers = {id(parameter): number for number, group in enumerate(groups) for parameter in group["params"]}
-        described, homes = [], {}
+        described = []
+        homes: dict[int, layers.Layer | None] = {}
         for name, parameter in model.named_parameters(remove_duplicate=False):
             if type(parameter).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
                 raise UsageError(
@@ -165,9 +166,8 @@ class Attachment:
             path = name.split(".")
             owner = model.get_submodule(".".join(path[:-1]))
             layer = next(filter(None, (self.layers.get(".".join(path[:n])) for n in range(len(path)))), None)
-            homes[id(parameter)] = (
-                layer if homes.get(id(parameter), layer) is layer else None
-            )  # a shared one stays gathered
+            is_shared = homes.get(id(parameter), layer) is not layer  # so it stays gathered
+            homes[id(parameter)] = None if is_shared else layer
             has_statistics = (
                 isinstance(owner, _NormBase) and getattr(owner.running_mean, "dtype", None) == torch.float32
             )
@@ -178,7 +178,7 @@ class Attachment:
                 Described(
                     name,
                     parameter,
-                    layer and layer.core,
+                    layer.core if layer else None,
                     layer.name if layer else "",
                     has_statistics or name in keep_fp32,
                     number,

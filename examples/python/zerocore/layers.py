@@ -133,7 +133,8 @@ class Layer:
     def mark(self, away: bool) -> None:
         for parameter in self.parameters:
             if isinstance(parameter, Away) != away:
-                parameter.__class__ = away_class(type(parameter)) if away else type(parameter).__bases__[1]
+                kind: type = type(parameter)
+                parameter.__class__ = away_class(kind) if away else kind.__bases__[1]
 
 
 _of_module: weakref.WeakKeyDictionary[nn.Module, Layer] = weakref.WeakKeyDictionary()
