@@ -28,5 +28,6 @@ tidy_packages=(clang-tidy-22 clang libomp-dev)
 tidy() {
   local openmp
   openmp=$(clang -print-resource-dir)/include # Debian installs one omp.h at a time, and this is the compiler's
-  clang-tidy-22 --quiet --config-file="$root/.clang-tidy" --extra-arg=-idirafter"$openmp" "$@"
+  # The two warnings are about doctest's __COUNTER__, and libstdc++'s own stable_sort.
+  clang-tidy-22 --quiet --config-file="$root/.clang-tidy" --extra-arg={-idirafter"$openmp",-Wno-c2y-extensions,-Wno-deprecated-declarations} "$@"
 }

@@ -13,10 +13,13 @@ ZEROCORE_DETAIL_RARE inline void check_settings(const Settings& settings) {
     fail<UsageError>("max_grad_norm is ", *norm, ", but must be positive; leave it unset not to clip");
   if (const auto& decay = settings.average_decay; decay && !(*decay >= 0 && *decay < 1))
     fail<UsageError>("average_decay is ", *decay, ", but must be at least 0 and below 1");
-  positive("chunk_bytes", settings.chunk_bytes);
   positive("skip_limit", settings.skip_limit);
-  if (settings.prefetch_depth < 0)
-    fail<UsageError>("prefetch_depth is ", settings.prefetch_depth, ", but must be at least 0");
+  const auto not_negative = [](const char* name, std::int64_t value) {
+    if (value < 0) fail<UsageError>(name, " is ", value, ", but must be at least 0");
+  };
+  not_negative("chunk_bytes", settings.chunk_bytes);
+  not_negative("prefetch_depth", settings.prefetch_depth);
+  not_negative("ranks_per_node", settings.ranks_per_node);
   if (settings.threads < 0 || settings.threads > 4096)
     fail<UsageError>("threads is ", settings.threads, ", but must be 0 to 4096");
   if (const auto& set = settings.instruction_set; set && std::ranges::count(available_instruction_sets(), *set) == 0)

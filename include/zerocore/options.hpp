@@ -26,7 +26,8 @@ struct Options {
 
   /// A unit's parameters share a chunk up to this many bytes of weights. A larger parameter has a chunk of its own.
   /// Under a rule such as Muon, a rank also transforms about this many bytes of matrices at a time.
-  std::int64_t chunk_bytes = 32 << 20;
+  /// 0 stands for 32 MiB. On several GPUs it lets chunks grow to 512 MiB, so that a unit usually travels as one.
+  std::int64_t chunk_bytes = 0;
   /// At stage 3, how many units are gathered ahead of their use.
   int prefetch_depth = 1;
   /// For the host kernels. 0 shares a machine's cores evenly among its ranks.
@@ -53,6 +54,9 @@ struct Options {
   /// first units while the host updates the later ones. No result changes, but the model must gather a unit before each
   /// use at every stage, and weights that become infinite or NaN are reported by the next step.
   bool defer_update = false;
+  /// How many consecutive ranks share a node. Gradients are reduced inside each node first, and then between the nodes,
+  /// which changes the last bits of their sum. 0 finds it from the hosts' names.
+  int ranks_per_node = 0;
 };
 
 /// For OptimizerBase::sleep.
@@ -77,11 +81,22 @@ namespace detail {
 /// The options without the groups, whose type depends on the update rule.
 using Settings = Options<std::monostate>;
 
+/// For the work that is done a stretch at a time, whatever the chunks: windows, and waves of matrices.
+inline std::int64_t stretch_bytes(const Settings& settings) {
+  return settings.chunk_bytes > 0 ? settings.chunk_bytes : 32 << 20;
+}
+
+/// A GPU hides a transfer behind a unit's arithmetic only if the staging buffers, of which there are two, hold the
+/// unit.
+inline std::int64_t most_chunk_bytes(const Settings& settings, bool accelerated, int ranks) {
+  return settings.chunk_bytes == 0 && accelerated && ranks > 1 ? 512 << 20 : stretch_bytes(settings);
+}
+
 /// A field that is added to Options and not here does not compile.
 template <class Hyper>
 Settings settings_of(const Options<Hyper>& options) {
-  const auto& [groups, a, b, c, d, e, f, g, h, i, j, k, l, m, n] = options;
-  return {{}, a, b, c, d, e, f, g, h, i, j, k, l, m, n};
+  const auto& [groups, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o] = options;
+  return {{}, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o};
 }
 
 }  // namespace detail

@@ -49,16 +49,17 @@ ZEROCORE_DETAIL_RARE_CORE Plan make_plan(const Manifest& manifest, int ranks, co
   if (policies.rules.size() != 1) check_groups(manifest, policies.rule_of_group.size());
   const Formats formats = with_average(policies, settings.average_decay.has_value());
   const auto seen_from = [&](int rank) {
-    return Layout(manifest, formats.precision, ranks, settings.chunk_bytes,
-                  [&](const ShardContext& chunk) { return sharding.plan(chunk); }, formats.rule_of_group, {rank});
+    return Layout(manifest, formats.precision, ranks, most_chunk_bytes(settings, accelerated, ranks),
+                  [&](const ShardContext& chunk) { return sharding.plan(chunk); }, formats.rule_of_group,
+                  {.rank = rank, .ranks_per_node = settings.ranks_per_node});
   };
   Layout layout = seen_from(0);
   if (const int rank = fullest_rank(layout, formats, ranks); rank != 0) layout = seen_from(rank);
   std::vector<PlacedChunk> chunks = place_chunks(layout, formats, placement, accelerated);
   const bool may_move = accelerated && placement.adapts();
-  const Reserves reserves(chunks, may_move, settings.chunk_bytes, placement.page_memory_bytes());
+  const Reserves reserves(chunks, may_move, stretch_bytes(settings), placement.page_memory_bytes());
   const MatrixSettings matrices{manifest, layout, formats, accelerated && !settings.fp32_matrices,
-                                settings.chunk_bytes};
+                                stretch_bytes(settings)};
   const MatrixNeeds needs = formats.has_matrix_rule() ? formats.plan_matrices(matrices) : MatrixNeeds{};
 
   const Memory device = accelerated ? Memory::device : Memory::host;

@@ -66,6 +66,23 @@ TEST_CASE("a step of GPT-2 takes at most 170 launches with add, and 40 with one 
   }
 }
 
+TEST_CASE("gradients that stay in a node go through that node's own communicator") {
+  constexpr std::size_t elements = 4096;
+  for (const int shards : {4, 2}) {
+    const stand_in::Machine machine({.devices = 4});
+    harness::Setup setup{4, {.stage = 2, .shards = shards}};
+    setup.options.ranks_per_node = 2;
+    harness::run(composition({}), {{{.name = "a", .shape = {elements}}}}, setup, [&](Rig& rig) {
+      auto before = machine.counters(rig.rank()).bytes_sent;
+      rig.give(0, harness::Values(elements, 1));
+      auto after = machine.counters(rig.rank()).bytes_sent;
+      CHECK(after[2] - before[2] == elements / 2 * sizeof(zc::bf16));
+      CHECK(after[4] - before[4] == (shards == 4 ? elements / 4 * sizeof(float) : 0));
+      CHECK(rig.step().applied());
+    });
+  }
+}
+
 TEST_CASE("gradients in views take one launch to measure and one to apply, however many parameters there are") {
   for (const std::size_t params : harness::Indices{1, 200}) {
     const stand_in::Machine machine;

@@ -31,7 +31,7 @@ TEST_CASE("bad options are refused on every rank, by name") {
   check_not_built([](Tensor&, Setup& s) { s.options.groups[0].weight_decay = HUGE_VAL; }, {"weight_decay", "finite"});
   check_not_built([](Tensor&, Setup& s) { s.options.max_grad_norm = 0; }, {"max_grad_norm is 0"});
   check_not_built([](Tensor&, Setup& s) { s.options.max_grad_norm = not_a_number; }, {"max_grad_norm is nan"});
-  check_not_built([](Tensor&, Setup& s) { s.options.chunk_bytes = 0; }, {"chunk_bytes is 0"});
+  check_not_built([](Tensor&, Setup& s) { s.options.chunk_bytes = -1; }, {"chunk_bytes is -1"});
   check_not_built([](Tensor&, Setup& s) { s.options.prefetch_depth = -1; }, {"prefetch_depth is -1"});
   check_not_built([](Tensor&, Setup& s) { s.options.threads = -1; }, {"threads is -1"});
   check_not_built([](Tensor&, Setup& s) { s.options.timeout = zc::Seconds(0); }, {"timeout is 0"});

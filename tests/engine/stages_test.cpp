@@ -31,6 +31,29 @@ TEST_CASE("shards with replicas train as the reference does") {
   }
 }
 
+TEST_CASE("ranks on several nodes train as the reference does, whichever of them give gradients") {
+  struct Cluster {
+    int ranks, ranks_per_node;
+    zc::ShardPlan plan;
+  };
+  for (const Composition& composition : compositions()) {
+    for (const Cluster& cluster :
+         {Cluster{4, 2, {.stage = 0}}, Cluster{6, 3, {.stage = 1}}, Cluster{6, 2, {.stage = 2}},
+          Cluster{4, 2, {.stage = 3, .parameters_per_cut = 1}}, Cluster{5, 2, {.stage = 3}},
+          Cluster{4, 2, {.stage = 3, .shards = 2}}, Cluster{8, 4, {.stage = 2, .shards = 2}}}) {
+      Setup setup = busy_setup(cluster.ranks, cluster.plan);
+      setup.options.ranks_per_node = cluster.ranks_per_node;
+      run_twins(composition, mixed_model(), setup, [&](Twin& twin) {
+        twin.pass();
+        twin.pass([&](int rank, std::size_t param) { return rank == (param < 3 ? 0 : cluster.ranks - 1); });
+        CHECK(twin.step().applied());
+        twin.pass([](int rank, std::size_t) { return rank % 2 == 1; });
+        CHECK(twin.step().applied());
+      });
+    }
+  }
+}
+
 TEST_CASE("tensors that are cut one by one train as the reference does") {
   for (const Composition& composition : compositions()) {
     train_mixed_model(composition, busy_setup(1, {.stage = 3, .parameters_per_cut = 1}));

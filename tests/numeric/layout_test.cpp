@@ -97,6 +97,18 @@ TEST_CASE("ranks share only the cores that they have in common") {
   CHECK(cores_for_rank(mixed[4], mixed) == 1);
 }
 
+TEST_CASE("nodes are found where each machine's ranks are consecutive, and as many") {
+  const auto ranks_per_node = [](std::initializer_list<std::size_t> machines) {
+    std::vector<zc::detail::Cores> all;
+    for (const std::size_t machine : machines) all.push_back({machine, {}});
+    return find_ranks_per_node(all);
+  };
+  CHECK(ranks_per_node({7, 7, 7}) == 3);
+  CHECK(ranks_per_node({7, 7, 5, 5, 6}) == 2);
+  CHECK(ranks_per_node({7, 7, 5, 5, 5, 5}) == 6);
+  CHECK(ranks_per_node({7, 5, 7, 5}) == 1);
+}
+
 TEST_CASE("a prefetch deeper than the model needs no more room than the whole model") {
   const zc::detail::Layout layout = layout_of({256}, 2, {.stage = 3});
   CHECK(usual_loans(layout, std::numeric_limits<int>::max()) == usual_loans(layout, 0));

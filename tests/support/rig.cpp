@@ -105,9 +105,10 @@ std::ostream& operator<<(std::ostream& out, const Setup& setup) {
   out << setup.ranks << " ranks,";
   std::ranges::for_each(setup.unit_plans, print);
   print(setup.plan);
-  return out << ", chunk_bytes " << setup.options.chunk_bytes << ", prefetch_depth " << setup.options.prefetch_depth
-             << (setup.options.overlap ? "" : ", no overlap") << (setup.options.defer_update ? ", deferred" : "")
-             << ", page memory " << setup.offload.page_memory << ", GPU's share " << setup.offload.gpu_share;
+  return out << ", chunk_bytes " << setup.options.chunk_bytes << ", ranks_per_node " << setup.options.ranks_per_node
+             << ", prefetch_depth " << setup.options.prefetch_depth << (setup.options.overlap ? "" : ", no overlap")
+             << (setup.options.defer_update ? ", deferred" : "") << ", page memory " << setup.offload.page_memory
+             << ", GPU's share " << setup.offload.gpu_share;
 }
 
 void run(const Composition& composition, const Description& model, const Setup& setup,

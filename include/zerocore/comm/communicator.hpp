@@ -39,6 +39,8 @@ struct Exchange {
   std::vector<Message> sends{};
   std::vector<Message> receives{};
   std::optional<Collective> collective{};
+  /// As in Collective: a group that has all the messages' peers, and that their side names too. It may be ignored.
+  int group = 0;
 };
 
 /// What a communicator is told when an optimizer takes it over.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -17,8 +18,8 @@ namespace zerocore {
 class NcclComm {
  public:
   struct Options {
-    /// Sums fp32 gradients with NCCL's reduce-scatter, in place of an all-to-all and a local sum. That sends less
-    /// between the nodes of a large cluster, but NCCL chooses the order of the sum, and so its last bits.
+    /// Sums fp32 gradients with NCCL's reduce-scatter, in place of an all-to-all and a local sum. NCCL then
+    /// chooses the route and the order of the sum, and so its last bits.
     bool reduce_scatter = false;
   };
 
@@ -90,7 +91,7 @@ class NcclComm {
   /// All communicators queue their work on one stream, in an order that the ranks have agreed, so they cannot deadlock.
   void split(std::span<const int> ranks) {
     if (stream_ == nullptr) throw UsageError("NcclComm is split only by an optimizer");
-    groups_.push_back(session_->split(ranks, rank()));
+    groups_.push_back({session_->split(ranks, rank()), {ranks.begin(), ranks.end()}});
   }
 
   [[nodiscard]] Transfer start(const Exchange& exchange) {
@@ -98,9 +99,10 @@ class NcclComm {
     transfer.session_ = session_;
     if (exchange.memory == Memory::device) {
       if (stream_ == nullptr) throw UsageError("NcclComm moves device memory only for an optimizer");
-      const int group = exchange.collective ? exchange.collective->group : 0;
-      session_->launch(stream_, group == 0 ? nullptr : groups_.at(detail::to_size(group - 1)),
-                       [&](ncclComm_t comm) { return call(exchange, comm); });
+      const int number = exchange.collective ? exchange.collective->group : exchange.group;
+      const Group* const group = number == 0 ? nullptr : &groups_.at(detail::to_size(number - 1));
+      session_->launch(stream_, group != nullptr ? group->comm : nullptr,
+                       [&](ncclComm_t comm) { return call(exchange, comm, group); });
     } else {
       if (session_) session_->check();
       transfer.on_host_ = host_->start(exchange, {});
@@ -110,6 +112,15 @@ class NcclComm {
   }
 
  private:
+  struct Group {
+    ncclComm_t comm;  ///< The session owns it.
+    std::vector<int> ranks;
+
+    [[nodiscard]] int position_of(int rank) const {
+      return static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin());
+    }
+  };
+
   void require_same_ranks(const detail::NcclIdentity& identity) const {
     if (identity.rank == rank() && identity.ranks == size()) return;
     detail::fail<UsageError>("this is rank ", identity.rank, " of ", identity.ranks,
@@ -140,7 +151,7 @@ class NcclComm {
     return session;
   }
 
-  [[nodiscard]] ncclResult_t call(const Exchange& exchange, ncclComm_t comm) const {
+  [[nodiscard]] ncclResult_t call(const Exchange& exchange, ncclComm_t comm, const Group* group) const {
     using detail::to_size;
     if (const std::optional<Collective>& all = exchange.collective) {
       return all->kind == Collective::Kind::all_gather
@@ -149,7 +160,8 @@ class NcclComm {
                                      ncclSum, comm, stream_);
     }
     for (const bool sending : {true, false}) {
-      for (const auto& [peer, data, bytes] : sending ? exchange.sends : exchange.receives) {
+      for (const auto& [other, data, bytes] : sending ? exchange.sends : exchange.receives) {
+        const int peer = group != nullptr ? group->position_of(other) : other;
         const ncclResult_t result = sending ? ncclSend(data, to_size(bytes), ncclUint8, peer, comm, stream_)
                                             : ncclRecv(data, to_size(bytes), ncclUint8, peer, comm, stream_);
         if (result != ncclSuccess && result != ncclInProgress) return result;
@@ -161,7 +173,7 @@ class NcclComm {
   Options options_;
   bool adopted_ = false;
   cudaStream_t stream_ = nullptr;
-  std::vector<ncclComm_t> groups_;  ///< The session owns them.
+  std::vector<Group> groups_;
   /// It outlives the host's side, through which the others learn of a parting.
   std::shared_ptr<detail::NcclSession> session_;
   std::function<std::shared_ptr<detail::Transport>()> copy_host_;

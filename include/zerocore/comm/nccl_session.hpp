@@ -111,7 +111,8 @@ class NcclSession {
     call([&](ncclComm_t comm) {
       const int color = ranks.empty() ? NCCL_SPLIT_NOCOLOR : ranks.front();
       const auto key = static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin());
-      settle(comm, ncclCommSplit(comm, color, key, &made, nullptr), doing, timeout_);
+      check_nccl(ncclCommSplit(comm, color, key, &made, nullptr), doing);
+      settle(comm, ncclInProgress, doing, timeout_);  // The parent may be in progress whatever the call has returned.
       if (ranks.empty()) return;
       // A thread of NCCL's own may set it only after the parent is ready again.
       if (!poll_until(timeout_, [&] { return __atomic_load_n(&made, __ATOMIC_ACQUIRE) != nullptr; }))

@@ -18,12 +18,11 @@
 namespace zerocore::detail {
 
 /// On all ranks.
-ZEROCORE_DETAIL_RARE inline int threads_for_this_rank(Connection& connection, const Settings& settings) {
+ZEROCORE_DETAIL_RARE inline std::vector<Cores> cores_of_all_ranks(Connection& connection) {
   Cores cores = Cores::of_this_thread();
   if (const CoreSet near = cores.allowed & connection.policies.hardware->nearest_cores(); near.any())
     cores.allowed = near;
-  const int own = cores_for_rank(cores, connection.peers.all_gather_one(cores, {"construct its optimizer"}));
-  return settings.threads > 0 ? settings.threads : std::min(own, most_threads());
+  return connection.peers.all_gather_one(cores, {"construct its optimizer"});
 }
 
 ZEROCORE_DETAIL_RARE_CORE Core::Core(Composition&& policies, const Settings& settings, const ModelHooks& hooks) {
@@ -31,7 +30,9 @@ ZEROCORE_DETAIL_RARE_CORE Core::Core(Composition&& policies, const Settings& set
   constexpr const char* remedy = "Build every rank's optimizer from the same model, policies and options";
   connection_ = std::make_unique<Connection>(std::move(policies), settings.timeout);
   Peers& ranks = connection_->peers;
-  const int threads = threads_for_this_rank(*connection_, settings);
+  const std::vector<Cores> cores = cores_of_all_ranks(*connection_);
+  const int own_cores = cores_for_rank(cores[to_size(ranks.rank())], cores);
+  const int threads = settings.threads > 0 ? settings.threads : std::min(own_cores, most_threads());
 
   Manifest described;
   ranks.together(constructing, [&] {
@@ -42,7 +43,8 @@ ZEROCORE_DETAIL_RARE_CORE Core::Core(Composition&& policies, const Settings& set
   });
   ranks.require_same([&](Fingerprint& fingerprint) { add_manifest(fingerprint, described); }, remedy);
   check_pipeline(described, ranks.size());
-  const RankCoordinates coordinates = find_coordinates(ranks, described);
+  RankCoordinates coordinates = find_coordinates(ranks, described);
+  coordinates.ranks_per_node = settings.ranks_per_node > 0 ? settings.ranks_per_node : find_ranks_per_node(cores);
   ranks.together(constructing, [&] {
     engine_ = std::make_unique<Engine>(*connection_, settings, std::move(described), coordinates, threads);
   });

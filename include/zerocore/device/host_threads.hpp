@@ -60,6 +60,17 @@ inline int cores_for_rank(const Cores& mine, std::span<const Cores> all) {
   return std::max(1, static_cast<int>(mine.allowed.count()) / std::max(1, static_cast<int>(rivals)));
 }
 
+/// How many ranks each machine has, if those are consecutive and only the last machine has fewer. Otherwise all ranks
+/// count as one node.
+inline int find_ranks_per_node(std::span<const Cores> all) {
+  const auto is_elsewhere = [&](const Cores& other) { return other.machine != all.front().machine; };
+  const auto width = static_cast<std::size_t>(std::ranges::find_if(all, is_elsewhere) - all.begin());
+  for (std::size_t rank = 1; rank < all.size(); ++rank) {
+    if ((all[rank].machine != all[rank - 1].machine) != (rank % width == 0)) return static_cast<int>(all.size());
+  }
+  return static_cast<int>(width);
+}
+
 /// OpenMP's own limit, which OMP_NUM_THREADS sets.
 inline int most_threads() {
 #if defined(_OPENMP)

@@ -67,7 +67,8 @@ struct Context {
         settings(options),
         shared_manifest(std::make_shared<const Manifest>(std::move(model))),
         layout(
-            manifest, formats.precision, peers.size(), settings.chunk_bytes,
+            manifest, formats.precision, peers.size(),
+            most_chunk_bytes(settings, policies.hardware->accelerator() != nullptr, peers.size()),
             [this](const ShardContext& chunk) { return policies.sharding->plan(chunk); }, formats.rule_of_group,
             coordinates),
         streams(policies.hardware->accelerator(),

@@ -45,6 +45,9 @@ struct Chunk {
   int stage = 0;
   int shards = 1;
   int replicas = 1;  ///< How many ranks hold each shard.
+  /// The nodes of a reduction in two levels, among this rank's fellow shards and among its replicas. 1 for one level.
+  int shard_nodes = 1;
+  int replica_nodes = 1;
   std::vector<Stripe> stripes;
   std::int64_t shard_size = 0;
   /// Turns the mean over its members into the gradient. It is not 1 for an expert, or for a sum over parts.

@@ -35,7 +35,10 @@ class Layout {
   ZEROCORE_DETAIL_RARE Layout(const Manifest& manifest, DataType precision, int ranks, std::int64_t chunk_bytes,
                               const Planner& planner, std::span<const std::size_t> rule_of_group = {},
                               const RankCoordinates& coordinates = {})
-      : ranks_(ranks), locations_(manifest.parameter_count()), sizes_(manifest.parameter_count()) {
+      : ranks_(ranks),
+        ranks_per_node_(coordinates.ranks_per_node > 0 ? std::min(coordinates.ranks_per_node, ranks) : ranks),
+        locations_(manifest.parameter_count()),
+        sizes_(manifest.parameter_count()) {
     for (std::size_t p = 0; p < sizes_.size(); ++p) sizes_[p] = manifest.size(ParamId(p));
     const std::vector<int> summed_parts = count_summed_parts(manifest, ranks);
     for (std::size_t u = 0; u < manifest.unit_count(); ++u) {
@@ -57,12 +60,14 @@ class Layout {
       chunk.mean_factor = chunk.mean_factor * manifest.pipeline_stages().value_or(1) *
                           static_cast<double>(chunk.holders->ranks.size()) / ranks;
       cut(chunk, planner, manifest);
+      if (chunk.held()) count_nodes(chunk);
     }
   }
 
   Layout(Layout&&) = default;  // A copy's chunks would point to the original's rank groups.
   Layout& operator=(Layout&&) = default;
 
+  [[nodiscard]] int ranks_per_node() const { return ranks_per_node_; }
   [[nodiscard]] std::span<const Chunk> chunks() const { return chunks_; }
   [[nodiscard]] std::span<const RankGroup> rank_groups() const { return rank_groups_; }
   [[nodiscard]] const Chunk& chunk(std::size_t index) const { return chunks_[index]; }
@@ -159,6 +164,14 @@ class Layout {
     }
   }
 
+  ZEROCORE_DETAIL_RARE void count_nodes(Chunk& chunk) const {
+    const int part = chunk.holders->own_part();
+    const auto with_shard = [&](int shard) { return chunk.rank_of(part, chunk.own_replica(), shard); };
+    const auto with_replica = [&](int replica) { return chunk.rank_of(part, replica, chunk.own_shard()); };
+    chunk.shard_nodes = nodes_to_reduce_over(chunk.shards, with_shard, ranks_per_node_);
+    chunk.replica_nodes = nodes_to_reduce_over(chunk.replicas, with_replica, ranks_per_node_);
+  }
+
   ZEROCORE_DETAIL_RARE static void check(const ShardPlan& plan, const std::string& unit, int ranks) {
     const auto refuse = [&](const auto&... cause) {
       fail<UsageError>("the shard strategy's plan for unit ", in_quotes(unit), " has ", cause...);
@@ -173,6 +186,7 @@ class Layout {
   }
 
   int ranks_;
+  int ranks_per_node_;
   std::vector<RankGroup> rank_groups_;
   std::vector<Chunk> chunks_;
   std::vector<std::size_t> first_chunk_;

@@ -23,11 +23,27 @@ inline std::vector<int> owners_of(const Manifest& manifest, UnitId unit, int ran
   return owners;
 }
 
-/// Which rank this is, and which part each rank holds.
+/// Over how many nodes a reduction among `count` ranks, in rising order, takes two levels. It is 1 unless each of those
+/// nodes has as many of them, and more than one.
+template <class RankOf>
+int nodes_to_reduce_over(int count, const RankOf& rank_of, int ranks_per_node) {
+  const auto node = [&](int index) { return rank_of(index) / ranks_per_node; };
+  if (node(0) == node(count - 1)) return 1;
+  int width = 1;
+  while (node(width) == node(0)) ++width;
+  if (width == 1 || count % width != 0) return 1;
+  for (int first = width; first < count; first += width) {
+    if (node(first) == node(first - 1) || node(first) != node(first + width - 1)) return 1;
+  }
+  return count / width;
+}
+
+/// Which rank this is, which part each rank holds, and which ranks share a node.
 struct RankCoordinates {
   int rank = 0;
   /// By `holders_of`, and then for each owner. If it is empty, consecutive owners hold consecutive parts.
   std::vector<std::vector<int>> parts{};
+  int ranks_per_node = 0;  ///< 0 for all of them.
 };
 
 /// The ranks that hold the parameters which are held as this one is.

@@ -147,9 +147,13 @@ struct Reserves {
     const std::int64_t sum_bytes = bytes_of(format.sum_type);
     const std::int64_t shard_bytes = chunk.shard_size * bytes_of(chunk.type);
     if (chunk.trainable) {
-      received.fit(
-          std::max((chunk.shards - 1) * (chunk.reduces_at_commit() ? shard_bytes : chunk.shard_size * sum_bytes),
-                   (chunk.replicas - 1) * chunk.replica_slice() * sum_bytes));
+      // In two levels it also holds the node's means: those that it sends, and those of its own share.
+      const auto staged = [&](int members, int nodes, std::int64_t term_bytes) {
+        return (members - nodes) * term_bytes + (nodes > 1 ? (2 * nodes - 1) * sum_bytes : 0);
+      };
+      const std::int64_t term_bytes = chunk.reduces_at_commit() ? bytes_of(chunk.type) : sum_bytes;
+      received.fit(std::max(chunk.shard_size * staged(chunk.shards, chunk.shard_nodes, term_bytes),
+                            chunk.replica_slice() * staged(chunk.replicas, chunk.replica_nodes, sum_bytes)));
       if (residence.offloaded() && !chunk.alone()) sum.fit(chunk.sum_size() * sum_bytes);
     }
     if (chunk.weights_resident()) return;

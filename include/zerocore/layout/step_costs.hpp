@@ -54,8 +54,10 @@ inline void add_costs(StepCosts& costs, const PlacedChunk& placed) {
   if (!chunk.trainable) return;
   const bool alone = chunk.alone();
   const std::int64_t given = placed.downloaded_bytes(), sum = chunk.sum_size() * placed.sum_bytes();
+  const std::int64_t at_commit = chunk.shard_size * ((chunk.shards - chunk.shard_nodes) * placed.weight_bytes() +
+                                                     (chunk.shard_nodes - 1) * placed.sum_bytes());
   const Traffic commit{.down = placed.residence.behind_bus() ? given : 0,
-                       .sent = chunk.reduces_at_commit() ? others * placed.weight_bytes() : 0};
+                       .sent = chunk.reduces_at_commit() ? at_commit : 0};
   costs.first_commits = costs.first_commits + commit + Traffic{.disk = placed.on_disk() ? (alone ? given : sum) : 0};
   costs.later_commits = costs.later_commits + commit + at_home(placed, given + 2 * sum, 2 * sum);
   const Traffic shared = between_ranks(placed);

@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -55,6 +56,7 @@ struct Counters {
   std::size_t local_bytes = 0;   ///< Read or written by memsets, and by copies within the device.
   std::size_t host_waits = 0;    ///< Waits with no work queued between them count as one.
   std::size_t transfers = 0, collectives = 0, aborts = 0, connections = 0;
+  std::map<int, std::size_t> bytes_sent{};  ///< By ncclSend, for each size of communicator.
 };
 
 /// A call of cudaStreamWaitEvent. A device numbers its live streams in order of creation; the default stream is 0.

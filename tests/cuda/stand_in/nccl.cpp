@@ -152,6 +152,7 @@ ncclResult_t add(Verb verb, const void* from, void* to, std::size_t count, ncclD
     transfer.group = open_group.get();
     open_group->transfers.push_back(transfer);
     ++(collective ? counters.collectives : counters.transfers);
+    counters.bytes_sent[comm.size()] += verb == Verb::send ? bytes : 0;
     return group_depth == 0 ? end_group(world) : ncclSuccess;
   });
 }
@@ -214,7 +215,8 @@ ncclResult_t ncclCommSplit(ncclComm_t handle, int color, int key, ncclComm_t* gr
   return idle_comm_call(handle, [&](World& world, Communicator& comm) {
     *group = nullptr;
     comm.splits.push_back({color, key, group});
-    return begin(world, comm, State::splitting);
+    const ncclResult_t result = begin(world, comm, State::splitting);
+    return result == ncclInProgress && world.one_in(2) ? ncclSuccess : result;  // NCCL too may say so early
   });
 }
 

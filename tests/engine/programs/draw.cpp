@@ -90,6 +90,7 @@ std::vector<Setup> draw_setups(Dice& dice, std::size_t units) {
     setup.scaling.max = 64;
   }
   setup.options.defer_update = dice.one_in(3);
+  if (ranks > 3) setup.options.ranks_per_node = dice.of({0, 2, 2});
   std::vector<Setup> setups(static_cast<std::size_t>(ranks), setup);
   for (Setup& own : setups) {
     own.options.prefetch_depth = dice.of({0, 1, 1, 2, 9});

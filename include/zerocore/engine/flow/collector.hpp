@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include <zerocore/engine/flow/staging.hpp>
+#include <zerocore/engine/ranks/two_levels.hpp>
 #include <zerocore/engine/state/shards.hpp>
 
 namespace zerocore::detail {
@@ -20,13 +21,15 @@ struct Collection {
 /// size of that memory. Otherwise 0. It is the same on all ranks.
 inline std::int64_t unpadded_bytes(const Context& context, const Chunk& chunk) {
   constexpr std::int64_t large = 1 << 20;
-  if (chunk.params.size() != 1 || !chunk.reduces_at_commit() || context.streams.accelerated()) return 0;
+  if (chunk.params.size() != 1 || !chunk.reduces_at_commit() || chunk.shard_nodes > 1 || context.streams.accelerated())
+    return 0;
   const std::int64_t size = context.layout.size(chunk.params.front());
   const bool fits = size >= large && size % element_alignment == 0 && chunk.size() - size < chunk.shard_size;
   return fits && !context.policies.transport->sums() ? size * bytes_of(chunk.type) : 0;
 }
 
-/// Chooses how ranks' gradients reach the owner of each share: as they are, or summed on the way by the communicator.
+/// Chooses how ranks' gradients reach the owner of each share: as they are, summed inside each node first, or summed on
+/// the way by the communicator.
 class Collector {
  public:
   Collector(Context& context, Shards& shards)
@@ -38,6 +41,7 @@ class Collector {
   Collection collect(const Shard& shard, const Partition& partition, const Place& whole, std::int64_t own_term,
                      bool of_sums, const RankSet& giving) {
     if (summed_on_the_way(shard, partition)) return reduce_scatter(shard, partition, whole, of_sums);
+    if (partition.nodes() > 1) return in_two_levels(shard, partition, whole, of_sums, giving);
     const std::int64_t bytes = of_sums ? shard.sum_bytes() : shard.weight_bytes();
     const Buffer received = staging_.take((partition.members() - 1) * partition.share() * bytes);
     Terms terms{.own = whole.buffer ? whole.buffer->data + own_term : nullptr,
@@ -74,6 +78,39 @@ class Collector {
       }
     }
     return sizes;
+  }
+
+  /// Takes the mean over this node, and leaves the exchange between the nodes.
+  Collection in_two_levels(const Shard& shard, const Partition& partition, const Place& whole, bool of_sums,
+                           const RankSet& giving) {
+    const TwoLevels levels(partition, giving);
+    const std::int64_t bytes = of_sums ? shard.sum_bytes() : shard.weight_bytes();
+    const std::int64_t share_bytes = partition.share() * shard.sum_bytes();
+    const std::int64_t inside_bytes = levels.most_received_inside_node() * bytes;
+    const Buffer slot = staging_.take(inside_bytes + (2 * partition.nodes() - 1) * share_bytes);
+    std::byte* const to_send = slot->data + inside_bytes;
+    std::byte* const means = to_send + (partition.nodes() - 1) * share_bytes;
+    std::byte* const own = whole.buffer ? whole.data() : nullptr;
+
+    if (const Terms terms = levels.node_terms(own, slot->data); terms.count > 0) {
+      const Transfers::Ticket ticket =
+          context_.transfers.start({Activity::reduce, context_.unit_name(shard.chunk),
+                                    levels.inside_node(own, slot->data, bytes), whole.buffer, slot});
+      // All ranks must start their transfers in one order, so the next cannot be left until this one happens to end.
+      if (!context_.streams.accelerated()) context_.transfers.finish(ticket);
+      // The rows of the own slot start as far from `to_send` as `means` does.
+      std::byte* const into_means = to_send + levels.giving_nodes(levels.own_node()) * share_bytes;
+      context_.streams.submit(StreamRole::network, {whole.buffer.get(), slot.get()}, [&](Launch launch) {
+        GradientKernels& kernels = *context_.code(shard.chunk).gradients;
+        kernels.sum(launch, to_send, terms, of_sums, false, levels.rows(false), nullptr);
+        kernels.sum(launch, into_means, terms, of_sums, false, levels.rows(true), nullptr);
+      });
+    }
+    const Terms terms{.received = means,
+                      .stride = partition.share(),
+                      .count = levels.giving_nodes(partition.nodes()),
+                      .divisor = partition.nodes()};
+    return {levels.between_nodes(to_send, means, shard.sum_bytes()), nullptr, slot, terms, true};
   }
 
   /// Each rank widens its gradients and divides them by the number of ranks first, so that the sum cannot overflow.

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <zerocore/engine/context.hpp>
-#include <zerocore/engine/ranks/partition.hpp>
+#include <zerocore/engine/ranks/two_levels.hpp>
 
 namespace zerocore::detail {
 
@@ -25,6 +25,7 @@ ZEROCORE_DETAIL_RARE inline void warm_up_links(Context& context) {
                            [&](Launch) { context.peers.run(exchange, {scratch}, {"connect its GPU to the others"}); });
   };
 
+  const RankSet everyone;
   Numbering kinds;
   std::size_t done = 0;
   for (const Chunk& chunk : context.layout.chunks()) {
@@ -37,6 +38,7 @@ ZEROCORE_DETAIL_RARE inline void warm_up_links(Context& context) {
     tiny.shard_size = element_alignment * tiny.replicas;
     for (const Partition& partition : {among_shards, context.splits.among_replicas(tiny)}) {
       run(partition.scatter(whole, rest, sizeof(float), {}));
+      if (partition.nodes() > 1) run(TwoLevels(partition, everyone).inside_node(whole, rest, sizeof(float)));
       run(partition.gather(whole, rest, sizeof(float), {}));
       if (context.policies.transport->sums())
         run({.collective = partition.collective(Collective::Kind::reduce_scatter, whole, rest, sizeof(float))});

@@ -13,14 +13,22 @@ namespace zerocore::detail {
 /// For each rank, whether it takes part. Empty stands for all of them.
 using RankSet = std::vector<bool>;
 
+/// The communicator's groups for some ranks. See Collective::group.
+struct Groups {
+  std::optional<int> members{};  ///< For their collectives, if they have any.
+  int node = 0;                  ///< For messages that stay in this rank's node.
+  bool in_one_node = false;      ///< Whether all of theirs do.
+};
+
 /// An array that is divided among some ranks, from the view of one of them. It builds the two collectives that the
 /// engine has: `gather`, and `scatter`, after which the owner of each share sums what it has received.
 class Partition {
  public:
-  /// A chunk, among the ranks that hold one copy of it. `group` is for their collectives, if they have any.
-  static Partition among_shards(const Chunk& chunk, std::optional<int> group = {}) {
+  /// A chunk, among the ranks that hold one copy of it.
+  static Partition among_shards(const Chunk& chunk, const Groups& groups = {}) {
     return {chunk,
-            group,
+            groups,
+            chunk.shard_nodes,
             chunk.own_replica() * chunk.shards,
             1,
             chunk.shards,
@@ -31,20 +39,24 @@ class Partition {
   }
 
   /// A shard, among the ranks that hold it.
-  static Partition among_replicas(const Chunk& chunk, std::optional<int> group = {}) {
+  static Partition among_replicas(const Chunk& chunk, const Groups& groups = {}) {
     const std::int64_t slice = chunk.replica_slice();
-    return {chunk,           group, chunk.own_shard(), chunk.shards, chunk.replicas, chunk.own_replica(),
-            {{0, 0, slice}}, slice, chunk.shard_size};
+    return {chunk,        groups,          chunk.replica_nodes, chunk.own_shard(),
+            chunk.shards, chunk.replicas,  chunk.own_replica(), {{0, 0, slice}},
+            slice,        chunk.shard_size};
   }
 
   /// Nothing unless these ranks have collectives, and the shares lie end to end.
   [[nodiscard]] std::optional<Collective> collective(Collective::Kind kind, std::byte* whole, std::byte* own_share,
                                                      std::int64_t element_bytes) const {
     if (!has_collectives() || share_ == 0) return std::nullopt;
-    return Collective{kind, whole, own_share, share_ * element_bytes, *group_, members_};
+    return Collective{kind, whole, own_share, share_ * element_bytes, *groups_.members, members_};
   }
 
-  [[nodiscard]] bool has_collectives() const { return group_ && contiguous(); }
+  [[nodiscard]] bool has_collectives() const { return groups_.members && contiguous(); }
+  /// More than 1 if it is reduced in two levels.
+  [[nodiscard]] int nodes() const { return nodes_; }
+  [[nodiscard]] int node_group() const { return groups_.node; }
   [[nodiscard]] int members() const { return members_; }
   [[nodiscard]] int own() const { return own_; }
   [[nodiscard]] int rank_of(int member) const {
@@ -80,7 +92,7 @@ class Partition {
   /// Sends this rank's share to those that want the whole, and receives theirs if this rank does.
   [[nodiscard]] Exchange gather(std::byte* whole, std::byte* own_share, std::int64_t element_bytes,
                                 const RankSet& wanting) const {
-    Exchange exchange;
+    Exchange exchange{.group = groups_.in_one_node ? groups_.node : 0};
     for (int member = 0; member < members_; ++member) {
       if (member == own_) continue;
       if (includes(wanting, member)) add_share(exchange.sends, member, own_share, element_bytes);
@@ -96,7 +108,7 @@ class Partition {
   /// end in rank order.
   [[nodiscard]] Exchange scatter(std::byte* whole, std::byte* received, std::int64_t element_bytes,
                                  const RankSet& giving) const {
-    Exchange exchange;
+    Exchange exchange{.group = groups_.in_one_node ? groups_.node : 0};
     for (int member = 0; member < members_; ++member) {
       if (member == own_) continue;
       if (includes(giving, own_)) add_slices(exchange.sends, member, whole, element_bytes);
@@ -108,10 +120,11 @@ class Partition {
   }
 
  private:
-  Partition(const Chunk& chunk, std::optional<int> group, int first, int stride, int members, int own,
+  Partition(const Chunk& chunk, const Groups& groups, int nodes, int first, int stride, int members, int own,
             std::vector<Stripe> stripes, std::int64_t share, std::int64_t total)
       : holders_(chunk.holders),
-        group_(group),
+        groups_(groups),
+        nodes_(nodes),
         first_(first),
         stride_(stride),
         members_(members),
@@ -135,7 +148,8 @@ class Partition {
   }
 
   const RankGroup* holders_;
-  std::optional<int> group_;
+  Groups groups_;
+  int nodes_;
   int first_;  ///< Among the members of the rank group's part.
   int stride_;
   int members_;

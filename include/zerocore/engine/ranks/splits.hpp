@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -16,7 +17,9 @@ namespace zerocore::detail {
 /// common come from one split, so that many experts do not take as many.
 class Splits {
  public:
-  ZEROCORE_DETAIL_RARE Splits(const Layout& layout, Transport& transport) : transport_(transport) {
+  ZEROCORE_DETAIL_RARE Splits(const Layout& layout, Transport& transport)
+      : transport_(transport), ranks_per_node_(layout.ranks_per_node()) {
+    if (transport.splits() && ranks_per_node_ > 1 && ranks_per_node_ < transport.size()) split_into_nodes();
     for (const Chunk& chunk : layout.chunks()) {
       if (2 * number_of(kinds_, chunk.holders->number, chunk.shards) < numbers_.size()) continue;
       numbers_.push_back(number(chunk, Partition::among_shards(chunk)).value_or(none));
@@ -31,14 +34,28 @@ class Splits {
   }
 
   [[nodiscard]] Partition among_shards(const Chunk& chunk) const {
-    return Partition::among_shards(chunk, of(chunk, 0));
+    return Partition::among_shards(chunk, groups_of(Partition::among_shards(chunk), of(chunk, 0)));
   }
   [[nodiscard]] Partition among_replicas(const Chunk& chunk) const {
-    return Partition::among_replicas(chunk, of(chunk, 1));
+    return Partition::among_replicas(chunk, groups_of(Partition::among_replicas(chunk), of(chunk, 1)));
   }
 
  private:
   static constexpr int none = -1;
+
+  /// NCCL gives each peer few channels in a communicator that spans nodes, too few to fill NVLink.
+  void split_into_nodes() {
+    const int first = transport_.rank() / ranks_per_node_ * ranks_per_node_;
+    std::vector<int>& own = own_.emplace_back(to_size(std::min(ranks_per_node_, transport_.size() - first)));
+    std::iota(own.begin(), own.end(), first);
+    taken_.emplace_back(to_size(transport_.size()), true);
+    node_group_ = static_cast<int>(own_.size());
+  }
+
+  [[nodiscard]] Groups groups_of(const Partition& ranks, std::optional<int> members) const {
+    return {members, node_group_,
+            ranks.rank_of(0) / ranks_per_node_ == ranks.rank_of(ranks.members() - 1) / ranks_per_node_};
+  }
 
   [[nodiscard]] std::optional<int> of(const Chunk& chunk, std::size_t which) const {
     const int found = numbers_[2 * number_of(kinds_, chunk.holders->number, chunk.shards) + which];
@@ -63,6 +80,8 @@ class Splits {
   }
 
   Transport& transport_;
+  int ranks_per_node_;
+  int node_group_ = 0;
   mutable Numbering kinds_;            ///< Of chunks, by rank group and shards.
   std::vector<int> numbers_;           ///< For each kind, among its shards and among its replicas.
   std::vector<RankSet> taken_;         ///< For each split.

@@ -96,7 +96,7 @@ class Shards {
     AnyPlacement& placement = *context.policies.placement;
     const bool accelerated = context.streams.accelerated();
     const std::vector<PlacedChunk> chunks = place_chunks(context.layout, context.formats, placement, accelerated);
-    reserves_ = {chunks, accelerated && placement.adapts(), context.settings.chunk_bytes,
+    reserves_ = {chunks, accelerated && placement.adapts(), stretch_bytes(context.settings),
                  placement.page_memory_bytes()};
     shards_.reserve(chunks.size());
     for (const PlacedChunk& placed : chunks) {

@@ -100,6 +100,7 @@ ZEROCORE_DETAIL_RARE inline void add_construction(Fingerprint& fingerprint, cons
   fingerprint.add({"reduce_scatter is ", context.policies.transport->sums() ? "on" : "off"});
   fingerprint.add({"the communicator ", context.policies.transport->splits() ? "splits" : "does not split"});
   fingerprint.add({"chunk_bytes is ", settings.chunk_bytes});
+  fingerprint.add({"ranks_per_node is ", context.layout.ranks_per_node()});
   fingerprint.add({"seed is ", text(settings.seed)});
   fingerprint.add({"stochastic_sums is ", settings.stochastic_sums ? "on" : "off"});
   settings.average_decay ? fingerprint.add({"average_decay is ", *settings.average_decay})

@@ -23,7 +23,8 @@ class TransformPhase final : public MatrixPhase {
         shards_(shards),
         weights_(weights),
         schedules_({context.manifest, context.layout, context.formats,
-                    context.streams.accelerated() && !context.settings.fp32_matrices, context.settings.chunk_bytes}) {
+                    context.streams.accelerated() && !context.settings.fp32_matrices,
+                    stretch_bytes(context.settings)}) {
     if (schedules_.needs.slots == 0) return;
     kernels_ = make_kernels();
     const auto reserve = [&](Memory memory, std::int64_t bytes) {
