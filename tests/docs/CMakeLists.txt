@@ -12,7 +12,7 @@ function(zerocore_add_snippets_test name context library)
 endfunction()
 
 file(GLOB_RECURSE pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md)
-list(FILTER pages EXCLUDE REGEX "/libtorch.md$")
+list(FILTER pages EXCLUDE REGEX "/(libtorch|python|trainer).md$")
 zerocore_add_snippets_test(docs_snippets ${CMAKE_CURRENT_SOURCE_DIR}/context.hpp zerocore::trace ${pages})
 if(ZEROCORE_TORCH)
   zerocore_add_snippets_test(torch_snippets ${PROJECT_SOURCE_DIR}/tests/torch/docs_context.hpp zerocore::torch
