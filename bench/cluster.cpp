@@ -8,7 +8,7 @@
 
 #include "bench/virtual_cluster.hpp"
 
-namespace bench::cluster {
+namespace cluster {
 namespace {
 
 class Llama {
@@ -91,4 +91,4 @@ BENCHMARK(simulated_step)
     ->Unit(benchmark::kMillisecond);
 
 }  // namespace
-}  // namespace bench::cluster
+}  // namespace cluster

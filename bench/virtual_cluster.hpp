@@ -17,7 +17,7 @@
 #include <vector>
 #include <zerocore/zerocore.hpp>
 
-namespace bench::cluster {
+namespace cluster {
 
 namespace zc = zerocore;
 
@@ -186,4 +186,4 @@ class Network {
   std::vector<int> local_members_;  ///< Of each group.
 };
 
-}  // namespace bench::cluster
+}  // namespace cluster
