@@ -86,7 +86,7 @@ inline const std::string no_error = "(nothing was thrown)";
 
 /// The message of the `Expected` that `action` throws.
 template <class Expected = zerocore::CheckpointError, class Action>
-std::string error_of(Action action) {
+std::string error_of(const Action& action) {
   try {
     action();
   } catch (const Expected& error) {

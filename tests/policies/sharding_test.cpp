@@ -94,12 +94,12 @@ TEST_CASE("HybridShard leaves its group only at the step") {
 TEST_CASE("on two nodes a rank sends gradients only inside its own and to one rank of the other, as plan says") {
   zc::run_on_threads(6, [](zc::ThreadComm comm) {
     Traffic traffic;
-    Flat model{{6 * 512}};
+    Flat model{{3072}};
     const zc::Options<zc::Sgd::Hyper> options{.groups = {{.lr = 1}}, .ranks_per_node = 3};
     const AnyStrategy strategy = AnyStrategy::of(zc::Zero2{});
     zc::ShardedOptimizer<Flat, Counted> opt(model, options, CountingComm{comm, &traffic}, strategy);
     traffic = {};
-    give(opt, {std::vector(6 * 512, static_cast<float>(comm.rank()))});
+    give(opt, {std::vector(3072, static_cast<float>(comm.rank()))});
     const int first = comm.rank() / 3 * 3;
     CHECK(traffic.peers ==
           std::set{first + (comm.rank() + 1) % 3, first + (comm.rank() + 2) % 3, (comm.rank() + 3) % 6});
@@ -107,7 +107,7 @@ TEST_CASE("on two nodes a rank sends gradients only inside its own and to one ra
     const zc::Plan plan = zc::plan<Counted>(opt.manifest(), 6, options, strategy);
     CHECK(plan.sent_bytes() == traffic.bytes);
     CHECK(plan.total_bytes() + 256 >= opt.memory().total_bytes());
-    CHECK(opt.read(zc::ParamId(0)) == std::vector(6 * 512, -2.5F));
+    CHECK(opt.read(zc::ParamId(0)) == std::vector(3072, -2.5F));
   });
 }
 

@@ -68,7 +68,7 @@ constexpr Rule rule_of(zc::Lion) { return Rule::lion; }
 
 /// Describes a `PoliciesWith<...>`. A function that makes its placement from a Setup may follow, for `plan`.
 template <class P, class... Placement>
-Composition composition_of(std::string name, decltype(Composition::make) make, Placement... placement) {
+Composition composition_of(std::string name, decltype(Composition::make) make, const Placement&... placement) {
   return {{format_of<typename P::Weight>, format_of<typename P::GradientSum>, rule_of(typename P::Update{}),
            std::same_as<typename P::Master, zc::SplitMaster>, std::same_as<typename P::Moments, zc::CompactMoments>},
           std::move(name),

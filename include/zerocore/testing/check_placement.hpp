@@ -19,7 +19,7 @@ void check_placement(const P& fresh) {
   using detail::promise;
   for (const std::int64_t capacity : {1LL << 22, 1LL << 27, 1LL << 40}) {
     P placement = fresh;
-    P twin = fresh;
+    P twin = fresh;  // NOLINT(performance-unnecessary-copy-initialization): `place` need not be const
     std::vector<ChunkInfo> chunks;
     // Chunks that cannot move are left out of a context, so an index is not a position in it.
     for (std::size_t i = 0; i < 24; ++i) {
