@@ -3,6 +3,7 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <exception>
 #include <vector>
 
 #include <zerocore/optimizer_base.hpp>
@@ -115,8 +116,16 @@ void run(const Composition& composition, const Description& model, const Setup& 
          const std::function<void(Rig&)>& body) {
   INFO(composition.name, " on ", setup);
   composition.launch(setup.ranks, [&](zc::ThreadComm comm) {
-    INFO("rank ", comm.rank(), " of ", composition.name, " on ", setup);  // each thread has a context of its own
-    body(*composition.make(composition, model.seen_from(comm.rank(), comm.size()), setup, comm));
+    std::exception_ptr failure;
+    {
+      INFO("rank ", comm.rank(), " of ", composition.name, " on ", setup);  // each thread has a context of its own
+      try {
+        body(*composition.make(composition, model.seen_from(comm.rank(), comm.size()), setup, comm));
+      } catch (...) {  // doctest adds a context that an exception unwinds to a list that has no lock
+        failure = std::current_exception();
+      }
+    }
+    if (failure) std::rethrow_exception(failure);
   });
 }
 
