@@ -54,6 +54,30 @@ TEST_CASE("resuming after any step is bit-identical to never stopping") {
   }
 }
 
+TEST_CASE("replicas resume to the same bits where a step has more passes than the one before") {
+  const Cluster cluster{4, {.stage = 2, .shards = 2}};
+  const auto step = [](const Trainer& t, std::size_t passes) {
+    for (std::size_t pass = 0; pass < passes; ++pass) {
+      const std::size_t seed = 4 * pass + static_cast<std::size_t>(t.rig.rank());
+      t.backward([&](const std::string&, std::size_t i, float) -> std::optional<float> {
+        return std::ldexp(1.0F + static_cast<float>(i % 61) / 64, -static_cast<int>(harness::scramble(seed, i) % 24));
+      });
+    }
+    t.rig.step();
+  };
+  const Scratch scratch;
+  const Snapshot unbroken = state_after(cluster, varied_model(), [&](const Trainer& t) {
+    step(t, 1);
+    t.save(scratch.path());
+    step(t, 3);
+  });
+  const Snapshot resumed = state_after(cluster, blank(), [&](const Trainer& t) {
+    zc::load(t.optimizer, scratch.path());
+    step(t, 3);
+  });
+  CHECK(differences(resumed, unbroken) == "");
+}
+
 TEST_CASE("a run that moves to another cluster at every step ends as one that never moved") {
   std::mt19937 random(5);
   for (const Composition& composition : every_composition()) {

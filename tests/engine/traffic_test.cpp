@@ -80,6 +80,28 @@ TEST_CASE("stages 2 and 3 reduce at each commit, and lower ones at the step alon
   }
 }
 
+TEST_CASE("on a GPU replicas reduce in the pass that was the last one before, and at the step only if it is not") {
+  for (const Composition& composition : compositions()) {
+    Setup setup = busy_setup(4, {.stage = 3, .shards = 2});
+    Traffic traffic(setup, zc::Activity::reduce);
+    run_twins(composition, sized_model({3000, 300}, true), setup, [&](Twin& twin) {
+      int before = 0;
+      for (const int passes : {1, 1, 3, 3, 2, 2}) {
+        for (int pass = 0; pass < passes; ++pass) twin.pass();
+        if (twin.rig.rank() == 0) traffic.begun();
+        CHECK(twin.step().applied());
+        if (twin.rig.rank() == 0) CHECK(traffic.begun().empty() == (!composition.on_host && passes == before));
+        before = passes;
+      }
+      for (const int passes : {2, 3, 1}) {  // Now only one replica at a time has gradients.
+        for (int pass = 0; pass < passes; ++pass)
+          twin.pass([&](int rank, std::size_t) { return rank / 2 == pass % 2; });
+        CHECK(twin.step().applied());
+      }
+    });
+  }
+}
+
 TEST_CASE("a commit leaves its reduction in flight only with overlap, and a meeting leaves none") {
   for (const bool overlap : {true, false}) {
     Setup setup = busy_setup(2, {.stage = 2});

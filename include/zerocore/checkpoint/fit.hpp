@@ -143,6 +143,7 @@ class Fit {
     Progress& progress = core_.progress();
     progress.futile_skips = index_.futile_skips;
     progress.applied_steps = index_.applied_steps;
+    progress.expected_passes = index_.expected_passes;
     progress.seed = index_.seed.value_or(progress.seed);
     for (std::size_t p = 0; p < sources_.size(); ++p) {
       const ParamSpec& spec = core_.manifest().spec(ParamId(p));

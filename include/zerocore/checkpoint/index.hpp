@@ -79,6 +79,7 @@ struct Index {
   PolicyValues policies;
   std::int64_t futile_skips = 0;
   std::int64_t applied_steps = 0;
+  std::int64_t expected_passes = 0;
   bool has_average = false;
   std::vector<std::string> rules;  ///< For each group. It is empty where the rule is not known.
   Lineage lineage;                 ///< It ends with this checkpoint.
@@ -231,6 +232,7 @@ inline std::string encode_index(const Path& path, const Index& index) {
   json["policies"] = encode_policies(index.policies);
   json["futile_skips"] = index.futile_skips;
   json["applied_steps"] = index.applied_steps;
+  if (index.expected_passes > 0) json["expected_passes"] = index.expected_passes;
   if (index.has_average) json["average"] = true;
   Json& rules = json["rules"] = Json::array();
   for (const std::string& rule : index.rules) rules.push_back(rule.empty() ? Json() : Json(rule));
@@ -310,6 +312,8 @@ inline Index decode_index(const Path& path, std::string_view encoded) {
       index.applied_steps = std::max(index.applied_steps, index.parameters.back().steps);
     }
   });
+  if (json.contains("expected_passes"))
+    member("expected_passes", [&](const Json& count) { index.expected_passes = as_tally(count); });
   if (json.contains("applied_steps"))
     member("applied_steps", [&](const Json& count) { index.applied_steps = as_tally(count); });
   return index;

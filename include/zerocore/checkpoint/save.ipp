@@ -95,6 +95,7 @@ inline Index describe_state(Core& core, const std::vector<WeightChecksums>& name
   index.lineage.push_back({core.progress().history.run});
   index.futile_skips = core.progress().futile_skips;
   index.applied_steps = core.progress().applied_steps;
+  index.expected_passes = core.progress().expected_passes;
   index.moments = all_moment_names(*core.policies().arithmetic);
   index.has_average = core.formats().averages;
   index.policies = values_of(core.policies(), true);

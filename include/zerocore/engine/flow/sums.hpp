@@ -17,7 +17,7 @@ namespace zerocore::detail {
 /// is added to a sum where that lives. Statistics are taken in the same pass.
 class Sums {
  public:
-  ZEROCORE_DETAIL_RARE Sums(Context& context, Shards& shards, Homes& homes, StepState& step, const Progress& progress)
+  ZEROCORE_DETAIL_RARE Sums(Context& context, Shards& shards, Homes& homes, StepState& step, Progress& progress)
       : context_(context),
         shards_(shards),
         step_(step),
@@ -88,12 +88,14 @@ class Sums {
   void reduce(std::size_t chunk, const Buffer& opened, const RankSet& giving) {
     const Shard& shard = shards_[chunk];
     const Partition& partition = shard.among_shards;
-    if (!partition.includes_any(giving)) return;
-    const bool keep = std::exchange(step_.sums[chunk].filled, true);
-    const std::int64_t number = ++step_.sums[chunk].additions;
-    last_reduction_ =
-        start(shard, collector_.collect(shard, partition, {opened}, 0, false, giving),
-              [this, &shard, keep, number](const Collection& got) { add_mean(shard, got, keep, number); });
+    if (partition.includes_any(giving)) {
+      const bool keep = std::exchange(step_.sums[chunk].filled, true);
+      const std::int64_t number = ++step_.sums[chunk].additions;
+      last_reduction_ =
+          start(shard, collector_.collect(shard, partition, {opened}, 0, false, giving),
+                [this, &shard, keep, number](const Collection& got) { add_mean(shard, got, keep, number); });
+    }
+    if (shard.chunk.replicas > 1 && std::ranges::count(giving, true) > 0) reduce_replicas_if_last(shard);
   }
 
   void finish_reductions() { context_.transfers.finish(last_reduction_); }
@@ -109,22 +111,23 @@ class Sums {
   void complete(std::span<const std::size_t> chunks) {
     context_.transfers.finish_all();
     offloaded_.finish();
+    expect_these_passes();
+    const auto differs = [&](std::size_t chunk) {
+      return shards_[chunk].chunk.replicas > 1 && !step_.sums[chunk].same_on_replicas;
+    };
     for (const std::size_t chunk : chunks) {
       const Shard& shard = shards_[chunk];
       last_step_[chunk] = {step_.sums[chunk].times_opened, step_.sums[chunk].additions};
-      if (!std::exchange(step_.sums[chunk].filled, true)) {
-        shard.offloaded() ? offloaded_.zero(shard)
-                          : context_.streams.zero({shard.home.sum}, shard.home.sum->bytes, StreamRole::network);
-      }
+      zero_if_empty(shard);
       if (shard.chunk.stage < 2 && shard.chunk.shards > 1) reduce_in_place(chunk, false);
     }
     context_.transfers.finish_all();
     for (const std::size_t chunk : chunks) {
-      if (shards_[chunk].chunk.replicas > 1) reduce_in_place(chunk, true);
+      if (differs(chunk)) reduce_in_place(chunk, true);
     }
     context_.transfers.finish_all();
     for (const std::size_t chunk : chunks) {
-      if (shards_[chunk].chunk.replicas > 1) all_gather_among_replicas(shards_[chunk]);
+      if (differs(chunk)) all_gather_among_replicas(shards_[chunk]);
       if (!std::exchange(step_.sums[chunk].measured, true)) measure(shards_[chunk]);
     }
     context_.transfers.finish_all();
@@ -140,6 +143,34 @@ class Sums {
   };
 
   GradientKernels& kernels(const Shard& shard) { return *context_.code(shard.chunk).gradients; }
+
+  void zero_if_empty(const Shard& shard) {
+    if (std::exchange(step_.sums[shard.index].filled, true)) return;
+    shard.offloaded() ? offloaded_.zero(shard)
+                      : context_.streams.zero({shard.home.sum}, shard.home.sum->bytes, StreamRole::network);
+  }
+
+  /// On a GPU, replicas take their mean during what should be the last pass, which hides it. If more gradients follow,
+  /// each replica adds its own to that mean, and the step takes the mean again.
+  void reduce_replicas_if_last(const Shard& shard) {
+    SumState& sum = step_.sums[shard.index];
+    sum.same_on_replicas = ++sum.reductions == progress_.expected_passes && context_.streams.accelerated();
+    if (!sum.same_on_replicas) return;
+    zero_if_empty(shard);
+    reduce_in_place(shard.index, true);
+    all_gather_among_replicas(shard);
+  }
+
+  /// Only the chunks that all ranks reduce together count, so that all expect the same.
+  void expect_these_passes() {
+    std::int64_t fewest = 0;
+    for (const Shard& shard : shards_) {
+      const std::int64_t count = step_.sums[shard.index].reductions;
+      if (count > 0 && shard.chunk.holders->members() == context_.peers.size())
+        fewest = fewest == 0 ? count : std::min(fewest, count);
+    }
+    progress_.expected_passes = fewest;
+  }
 
   /// Keys the random bits by the chunk, by how far it has trained, and by which of the step's roundings this is.
   Terms rounded(const Shard& shard, Terms terms) {
@@ -278,7 +309,7 @@ class Sums {
   Context& context_;
   Shards& shards_;
   StepState& step_;
-  const Progress& progress_;
+  Progress& progress_;
   Collector collector_;
   Staging staged_;
   OffloadedSums offloaded_;

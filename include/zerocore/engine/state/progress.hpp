@@ -24,6 +24,9 @@ struct Progress {
   std::int64_t applied_steps = 0;
   std::uint64_t seed;             ///< Of stochastic rounding.
   std::int64_t futile_skips = 0;  ///< Overflows in a row that a lower scale could not cure.
+  /// After how many of a chunk's reductions in a step its replicas expect no more, or 0. It is the same on all ranks.
+  /// A wrong guess changes the last bits of a sum, so checkpoints keep it.
+  std::int64_t expected_passes = 0;
   RunHistory history;
 
   Progress(std::size_t params, std::uint64_t first_seed)

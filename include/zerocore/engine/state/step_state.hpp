@@ -26,6 +26,8 @@ struct SumState {
   Buffer spare;
   std::int64_t times_opened = 0;  ///< By any handle. If it is over 1, the next step does not let the sum be narrow.
   std::int64_t additions = 0;     ///< How many gradients, or means over ranks, a kernel has added to it.
+  std::int64_t reductions = 0;    ///< At commits, by any of its replicas.
+  bool same_on_replicas = false;  ///< It is their mean already.
   std::uint64_t roundings = 0;    ///< How often it was rounded stochastically. Each time takes other random bits.
 };
 
