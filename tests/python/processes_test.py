@@ -21,7 +21,9 @@ from torch import nn
 
 ROOT = Path(__file__).resolve().parents[2]
 STALLS = """
-import os, sys, time, torch, zerocore as zc
+import signal, sys, time, torch, zerocore as zc
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
+signal.alarm(300)  # so that a wait which nothing ends fails the test
 model = torch.nn.Sequential(torch.nn.Linear(2, 2))
 opt = zc.Optimizer(model, stage=3)
 opt.barrier()
