@@ -24,6 +24,7 @@ class PlainFile {
   /// Each thread reads its blocks and writes them back, until it has done its share of both.
   void transfer(std::int64_t read_bytes, std::int64_t written_bytes) {
     std::vector<std::future<void>> running;
+    running.reserve(threads);
     for (std::int64_t thread = 0; thread < threads; ++thread) {
       running.push_back(std::async(std::launch::async, [=, this] {
         const std::span own = std::span(*buffer_).subspan(zc::detail::to_size(thread * block), block);

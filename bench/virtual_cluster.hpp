@@ -111,7 +111,7 @@ struct Gpu {
 
   /// AdamW moves 28 bytes for each element. A sum moves 6, and reads what has arrived.
   template <class Kernels>
-  void launch(zc::StreamRole stream, Kernels kernels) const {
+  void launch(zc::StreamRole stream, const Kernels& kernels) const {
     constexpr bool is_update = requires { kernels.tasks().front().row.coefficients; };
     double bytes = is_update ? 0 : std::exchange(clock->unsummed_bytes, 0);
     for (const auto& task : kernels.tasks()) bytes += static_cast<double>(task.row.size) * (is_update ? 28 : 6);

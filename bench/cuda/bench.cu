@@ -67,6 +67,7 @@ void measure_kernel(benchmark::State& state, std::int64_t bytes_per_element, con
   const Array stats(parameters * sizeof(GradientStats), zc::Memory::host);
   gpu::Launcher launcher(cudaStreamLegacy);
   std::vector<Task<Kernel>> tasks;
+  tasks.reserve(parameters);
   for (std::int64_t p = 0; p < parameters; ++p) {
     tasks.push_back({kernel, {p * parameter_size, parameter_size, p * parameter_size}, stats.get<GradientStats>() + p});
   }

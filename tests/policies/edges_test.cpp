@@ -86,8 +86,8 @@ TEST_CASE("the diagnosis of many parameters is right, and no message of it grows
       Flat model{std::vector<std::int64_t>(params, 1)};
       using P = zc::Policies<zc::Precision<float>, zc::Update<zc::Sgd>, zc::Comm<Counting>>;
       zc::ShardedOptimizer<Flat, P> opt(model, {.chunk_bytes = 8 << 10}, Counting{comm, &most_received});
-      std::vector<std::vector<float>> gradients;
-      for (std::size_t p = 0; p < params; ++p) gradients.push_back({static_cast<float>(p)});
+      std::vector<std::vector<float>> gradients(params);
+      for (std::size_t p = 0; p < params; ++p) gradients[p] = {static_cast<float>(p)};
       give(opt, gradients);
       most_received = 0;
       const zc::StepResult result = opt.step({.diagnostics = true});

@@ -117,8 +117,8 @@ inline void train(zc::OptimizerBase& opt, const Problem& problem, int first, int
 }
 
 inline std::vector<Values> masters_of(zc::OptimizerBase& opt) {
-  std::vector<Values> all;
-  for (std::size_t p = 0; p < opt.manifest().parameter_count(); ++p) all.push_back(opt.read(zc::ParamId(p)));
+  std::vector<Values> all(opt.manifest().parameter_count());
+  for (std::size_t p = 0; p < all.size(); ++p) all[p] = opt.read(zc::ParamId(p));
   return all;
 }
 
