@@ -1,9 +1,9 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # the variables of common.sh, which is sourced first
 # What the stages that run clang-tidy share.
 
-# as_one_unit UNIT FIRST FILE...: writes a unit that holds all these files. clang-tidy spends most of its time on the
+# write_one_unit UNIT FIRST FILE...: writes a unit that holds all these files. clang-tidy spends most of its time on the
 # headers, so that is many times faster than a unit for each. FIRST stays global, and each other file gets a namespace.
-as_one_unit() {
+write_one_unit() {
   local unit=$1 file number=0
   shift
   {
@@ -16,6 +16,12 @@ as_one_unit() {
       printf '#include "%s"\n}\n' "$root/$file"
     done
   } >"$unit"
+}
+
+# as_one_unit UNIT FIRST FILE...: the same, and sets unit_flags for clang-tidy.
+as_one_unit() {
+  write_one_unit "$@"
+  shift
   mapfile -t unit_flags < <(dirname "$@" | sort -u | sed "s|^|-iquote$root/|")
   read -ra mpi_flags <<<"$(mpicxx --showme:compile | sed 's/-I/-isystem/g')"
   unit_flags+=(-std=c++20 -fopenmp -I"$root"{/tests/cuda/stand_in,,/include,/kernels,/examples,/tests} "${mpi_flags[@]}")

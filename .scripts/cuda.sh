@@ -83,7 +83,7 @@ build_for_gpu() {
 
 has_cuda_pytorch() { python3 -c 'import torch; assert torch.version.cuda' 2>/dev/null; }
 
-with_oldest_pytorch() { python_with pytorch "torch==$oldest_pytorch" numpy; }
+with_oldest_pytorch() { python_with pytorch "torch==$oldest_pytorch" numpy "setuptools>=70.1"; }
 
 # with_cuda_pytorch: sets python to one whose PyTorch is built for CUDA. That is python3, unless it has none.
 with_cuda_pytorch() {

@@ -1,5 +1,6 @@
 """Builds the extension module with the project's CMake files. CMAKE_ARGS may hold more arguments for CMake."""
 
+import importlib.util
 import os
 import re
 import shlex
@@ -12,6 +13,9 @@ from pathlib import Path
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.command.sdist import sdist
+
+if importlib.util.find_spec("setuptools.command.bdist_wheel") is None:  # Without isolation, pip installs no newer one.
+    sys.exit("error: building zerocore needs setuptools 70.1 or later: pip install 'setuptools>=70.1'")
 
 HERE = Path(__file__).resolve().parent
 # An sdist holds its own copy of what the build needs from the repository.
