@@ -144,7 +144,7 @@ class Works(Case):
         model = nn.Sequential(nn.Linear(8, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Linear(16, 1))
         opt, losses = zc.Optimizer(model, lr=0.02, stage=3), []
         for _ in range(20):
-            losses.append(nn.functional.mse_loss(model(batch(0)), batch(0)[:, :1]))
+            losses.append(nn.functional.mse_loss(model(batch(0)).float(), batch(0)[:, :1]))
             losses[-1].backward()
             opt.step()
         self.assertEqual([model[0].weight.dtype, model[1].weight.dtype], [torch.bfloat16, torch.float32])
