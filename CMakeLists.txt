@@ -61,7 +61,7 @@ set(ZEROCORE_WARNINGS -Wall -Wextra -Wpedantic -Wconversion -Wsign-conversion -W
                       $<$<BOOL:${ZEROCORE_WERROR}>:-Werror>)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${ZEROCORE_WARNINGS}>")
 
-if(ZEROCORE_GPU)
+if(ZEROCORE_GPU OR ZEROCORE_RUNTIME_CUDA)
   set(strict -Werror=all-warnings -Xcompiler=-Wall,-Wextra -Xptxas=--warn-on-spills,--warning-as-error)
   add_compile_options("$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${ZEROCORE_WERROR}>>:${strict}>")
 endif()

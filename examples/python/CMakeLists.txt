@@ -12,7 +12,9 @@ set_target_properties(python_module PROPERTIES PREFIX "" OUTPUT_NAME _core SUFFI
 set_source_files_properties(binding/training.cpp binding/products.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Only the products have kernels. The rest makes a few calls for each parameter.
 set_source_files_properties(binding/products.cpp PROPERTIES COMPILE_OPTIONS -O2)
-target_compile_options(python_module PRIVATE $<IF:$<BOOL:${ZEROCORE_QUICK_BUILD}>,-O0,-O1>)
+if(NOT CMAKE_CXX_FLAGS_RELEASE MATCHES "-O0")
+  target_compile_options(python_module PRIVATE $<IF:$<BOOL:${ZEROCORE_QUICK_BUILD}>,-O0,-O1>)
+endif()
 target_include_directories(python_module SYSTEM PRIVATE ${ZEROCORE_PYTHON_INCLUDES})
 # `import torch` has loaded its libraries by the time that this one is.
 target_link_libraries(python_module PRIVATE zerocore::runtime ${ZEROCORE_PYTHON_LIBRARIES})
