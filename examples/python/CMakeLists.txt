@@ -15,6 +15,9 @@ set_source_files_properties(binding/products.cpp PROPERTIES COMPILE_OPTIONS -O2)
 if(NOT CMAKE_CXX_FLAGS_RELEASE MATCHES "-O0")
   target_compile_options(python_module PRIVATE $<IF:$<BOOL:${ZEROCORE_QUICK_BUILD}>,-O0,-O1>)
 endif()
+# It includes headers of zerocore::runtime's own, whose inline functions must be the same on both sides.
+get_target_property(built zerocore_runtime ZEROCORE_BUILT)
+target_compile_definitions(python_module PRIVATE ${built})
 target_include_directories(python_module SYSTEM PRIVATE ${ZEROCORE_PYTHON_INCLUDES})
 # `import torch` has loaded its libraries by the time that this one is.
 target_link_libraries(python_module PRIVATE zerocore::runtime ${ZEROCORE_PYTHON_LIBRARIES})
