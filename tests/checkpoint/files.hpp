@@ -1,6 +1,5 @@
 #pragma once
 
-#include <doctest/doctest.h>
 #include <unistd.h>
 
 #include <cstdint>
@@ -15,6 +14,8 @@
 #include <vector>
 
 #include <zerocore/errors.hpp>
+
+#include "support/doctest.hpp"
 
 namespace checkpoint_test {
 

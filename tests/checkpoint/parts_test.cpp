@@ -1,8 +1,7 @@
 // Checkpoints and exports of models with experts and tensor-parallel parameters.
-#include <doctest/doctest.h>
-
 #include <zerocore/checkpoint.hpp>
 
+#include "support/doctest.hpp"
 #include "checkpoint/files.hpp"
 #include "engine/fixtures.hpp"
 #include "support/runtime_rig.hpp"

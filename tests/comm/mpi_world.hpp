@@ -1,8 +1,8 @@
 #pragma once
 
-#include <doctest/doctest.h>
-
 #include <zerocore/mpi.hpp>
+
+#include "support/doctest.hpp"
 
 namespace harness {
 

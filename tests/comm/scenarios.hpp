@@ -1,7 +1,5 @@
 #pragma once
 
-#include <doctest/doctest.h>
-
 #include <array>
 #include <chrono>
 #include <exception>
@@ -13,6 +11,7 @@
 #include <thread>
 #include <utility>
 
+#include "support/doctest.hpp"
 #include "engine/fixtures.hpp"
 
 // What ranks do, and must see, whether they are threads or processes.

@@ -1,7 +1,6 @@
-#include <doctest/doctest.h>
-
 #include <zerocore/runtime.hpp>
 
+#include "support/doctest.hpp"
 #include "engine/fixtures.hpp"
 #include "support/described.hpp"
 

@@ -1,5 +1,4 @@
-#include <doctest/doctest.h>
-
+#include "support/doctest.hpp"
 #include "cuda/stand_in/machine.hpp"
 #include "cuda/trainer.cuh"
 

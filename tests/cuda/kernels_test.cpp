@@ -1,13 +1,12 @@
 // Each storage's and rule's GPU kernel against the host's, which tests/numeric checks against a reference. It runs on
 // the stand-in and on real GPUs.
-#include <doctest/doctest.h>
-
 #include <cstring>
 #include <vector>
 
 #include <zerocore/cuda.cuh>
 #include <zerocore/testing/check_device.hpp>
 
+#include "support/doctest.hpp"
 #include "../../examples/policies/ada_belief.hpp"
 #include "../../examples/policies/bf16_moments.hpp"
 #include "cuda/gpus.hpp"

@@ -1,7 +1,5 @@
 // The default optimizer in a program that makes CUDA calls of its own. It runs on the stand-in and on real GPUs, where
 // it is also the proof that a user's file compiles at -O2 without a warning.
-#include <doctest/doctest.h>
-
 #include <algorithm>
 #include <memory>
 #include <thread>
@@ -10,6 +8,7 @@
 #include <zerocore/cuda.cuh>
 #include <zerocore/nccl.hpp>
 
+#include "support/doctest.hpp"
 #include "cuda/gpus.hpp"
 
 namespace program {

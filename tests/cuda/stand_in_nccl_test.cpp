@@ -1,8 +1,7 @@
-#include <doctest/doctest.h>
-
 #include <cmath>
 #include <thread>
 
+#include "support/doctest.hpp"
 #include "raw_gpu.hpp"
 
 namespace {

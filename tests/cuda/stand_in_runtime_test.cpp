@@ -1,5 +1,4 @@
 // The CUDA tests mean something only if the stand-in catches wrong programs and lets right ones through.
-#include <doctest/doctest.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -8,6 +7,7 @@
 #include <csignal>
 #include <set>
 
+#include "support/doctest.hpp"
 #include "raw_gpu.hpp"
 
 namespace {

@@ -1,9 +1,8 @@
 // What is particular to a GPU's kernels and memories. It runs on the stand-in and on real GPUs.
-#include <doctest/doctest.h>
-
 #include <cmath>
 #include <cstring>
 
+#include "support/doctest.hpp"
 #include "cuda/gpus.hpp"
 #include "engine/fixtures.hpp"
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <doctest/doctest.h>
-
 #include <bit>
 #include <cmath>
 #include <functional>
@@ -11,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "support/doctest.hpp"
 #include "support/checks.hpp"
 
 namespace harness {

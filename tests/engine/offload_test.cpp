@@ -1,6 +1,4 @@
 // The disk, updates that are deferred or that a GPU makes for the host, and sleep.
-#include <doctest/doctest.h>
-
 #include <atomic>
 #include <cmath>
 #include <string>
@@ -8,6 +6,7 @@
 
 #include <zerocore/optimizer_base.hpp>
 
+#include "support/doctest.hpp"
 #include "engine/fixtures.hpp"
 
 namespace harness {

@@ -1,12 +1,11 @@
 // Units that live on some ranks only, and tensor-parallel parameters. The random programs cover much more of them.
-#include <doctest/doctest.h>
-
 #include <array>
 #include <chrono>
 #include <future>
 
 #include <zerocore/optimizer_base.hpp>
 
+#include "support/doctest.hpp"
 #include "engine/fixtures.hpp"
 
 namespace harness {

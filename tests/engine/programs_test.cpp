@@ -1,8 +1,7 @@
-#include <doctest/doctest.h>
-
 #include <cstdlib>
 #include <map>
 
+#include "support/doctest.hpp"
 #include "engine/programs/program.hpp"
 
 namespace harness::programs {

@@ -1,5 +1,4 @@
 // DiskPlacement on real files.
-#include <doctest/doctest.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -9,6 +8,7 @@
 #include <zerocore/checkpoint.hpp>
 #include <zerocore/disk.hpp>
 
+#include "support/doctest.hpp"
 #include "checkpoint/files.hpp"
 #include "engine/fixtures.hpp"
 #include "support/runtime_rig.hpp"

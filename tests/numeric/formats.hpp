@@ -1,7 +1,5 @@
 #pragma once
 
-#include <doctest/doctest.h>
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -11,6 +9,8 @@
 #include <vector>
 
 #include <zerocore/numeric/host_loops.hpp>
+
+#include "support/doctest.hpp"
 
 namespace zc = zerocore;
 

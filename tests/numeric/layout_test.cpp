@@ -1,5 +1,3 @@
-#include <doctest/doctest.h>
-
 #include <limits>
 #include <random>
 #include <string>
@@ -8,6 +6,8 @@
 #include <zerocore/device/host_threads.hpp>
 #include <zerocore/engine/ranks/partition.hpp>
 #include <zerocore/layout/reserves.hpp>
+
+#include "support/doctest.hpp"
 
 namespace zc = zerocore;
 

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <doctest/doctest.h>
-
 #include <algorithm>
 #include <string>
 #include <vector>
 
 #include <zerocore/zerocore.hpp>
+
+#include "support/doctest.hpp"
 
 namespace zc = zerocore;
 

@@ -1,11 +1,11 @@
 // Stochastic rounding, one store at a time.
-#include <doctest/doctest.h>
-
 #include <array>
 #include <cmath>
 #include <random>
 
 #include <zerocore/zerocore.hpp>
+
+#include "support/doctest.hpp"
 
 namespace rounding {
 

@@ -1,8 +1,6 @@
 // A model with made-up gradients, which an optimizer on any device and the reference both train.
 #pragma once
 
-#include <doctest/doctest.h>
-
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -13,6 +11,7 @@
 
 #include <zerocore/zerocore.hpp>
 
+#include "support/doctest.hpp"
 #include "support/description.hpp"
 
 namespace rules {

@@ -1,10 +1,9 @@
-#include <doctest/doctest.h>
-
 #include <memory>
 
 #include <zerocore/checkpoint.hpp>
 #include <zerocore/runtime.hpp>
 
+#include "support/doctest.hpp"
 #include "checkpoint/files.hpp"
 #include "engine/fixtures.hpp"
 #include "runtime/training.hpp"

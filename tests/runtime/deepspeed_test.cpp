@@ -1,6 +1,4 @@
 // Reading DeepSpeed's files. tests/torch/deepspeed_test.py checks the same reader against DeepSpeed itself.
-#include <doctest/doctest.h>
-
 #include <algorithm>
 #include <cmath>
 #include <fstream>
@@ -10,6 +8,7 @@
 #include <zerocore/checkpoint.hpp>
 #include <zerocore/runtime.hpp>
 
+#include "support/doctest.hpp"
 #include "checkpoint/files.hpp"
 
 namespace deepspeed_test {

@@ -1,9 +1,8 @@
 // Long runs under the storages that round, against AdamW in double.
-#include <doctest/doctest.h>
-
 #include <cmath>
 #include <numeric>
 
+#include "support/doctest.hpp"
 #include "runtime/training.hpp"
 
 namespace runtime_test {

@@ -1,8 +1,7 @@
 #include <cuda_runtime.h>
-#include <doctest/doctest.h>
-
 #include <zerocore/comm/nccl_comm.hpp>
 
+#include "support/doctest.hpp"
 #include "runtime/training.hpp"
 
 #if !defined(RUNTIME_TEST_ON_GPU)

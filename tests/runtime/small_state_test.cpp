@@ -1,8 +1,7 @@
 // Stochastic rounding changes no promise: the same bits everywhere, and checkpoints between any storages.
-#include <doctest/doctest.h>
-
 #include <zerocore/checkpoint.hpp>
 
+#include "support/doctest.hpp"
 #include "checkpoint/files.hpp"
 #include "runtime/training.hpp"
 

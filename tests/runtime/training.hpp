@@ -1,8 +1,6 @@
 // A short run through OptimizerBase alone, whatever the policies.
 #pragma once
 
-#include <doctest/doctest.h>
-
 #include <bit>
 #include <cstdint>
 #include <cstring>
@@ -12,6 +10,8 @@
 #include <vector>
 
 #include <zerocore/runtime.hpp>
+
+#include "support/doctest.hpp"
 
 namespace zc = zerocore;
 

@@ -1,8 +1,7 @@
+#include "support/doctest.hpp"
 #include "support/checks.hpp"
 
 #include <zerocore/optimizer_base.hpp>
-
-#include <doctest/doctest.h>
 
 #include <algorithm>
 #include <cmath>

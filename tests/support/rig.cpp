@@ -1,6 +1,5 @@
+#include "support/doctest.hpp"
 #include "support/rig.hpp"
-
-#include <doctest/doctest.h>
 
 #include <algorithm>
 #include <exception>

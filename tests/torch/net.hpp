@@ -22,7 +22,7 @@
 #undef CHECK
 // c10::toString gives a C string, where doctest expects its own type.
 #define DOCTEST_CONFIG_DOUBLE_STRINGIFY
-#include <doctest/doctest.h>
+#include "support/doctest.hpp"
 
 #include "optimizers.hpp"
 
