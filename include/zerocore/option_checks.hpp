@@ -20,6 +20,11 @@ ZEROCORE_DETAIL_RARE inline void check_settings(const Settings& settings) {
   not_negative("chunk_bytes", settings.chunk_bytes);
   not_negative("prefetch_depth", settings.prefetch_depth);
   not_negative("ranks_per_node", settings.ranks_per_node);
+  const auto quantises = [](const char* name, int bits) {
+    if (bits != 0 && bits != 4 && bits != 8) fail<UsageError>(name, " is ", bits, ", but must be 8, 4, or 0 for exact");
+  };
+  quantises("gradient_bits", settings.gradient_bits);
+  quantises("weight_bits", settings.weight_bits);
   if (settings.threads < 0 || settings.threads > 4096)
     fail<UsageError>("threads is ", settings.threads, ", but must be 0 to 4096");
   if (const auto& set = settings.instruction_set; set && std::ranges::count(available_instruction_sets(), *set) == 0)

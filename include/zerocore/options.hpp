@@ -57,6 +57,11 @@ struct Options {
   /// How many consecutive ranks share a node. Gradients are reduced inside each node first, and then between the nodes,
   /// which changes the last bits of their sum. 0 finds it from the hosts' names.
   int ranks_per_node = 0;
+  /// 8 or 4 quantises the gradients that pass between nodes, without bias. On one node it applies between all ranks.
+  int gradient_bits = 0;
+  /// The same for weights. The model then computes with weights that are close to the masters, which stay exact. Stage
+  /// 3 gathers in 8 bits under either number.
+  int weight_bits = 0;
 };
 
 /// For OptimizerBase::sleep.
@@ -95,8 +100,8 @@ inline std::int64_t most_chunk_bytes(const Settings& settings, bool accelerated,
 /// A field that is added to Options and not here does not compile.
 template <class Hyper>
 Settings settings_of(const Options<Hyper>& options) {
-  const auto& [groups, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o] = options;
-  return {{}, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o};
+  const auto& [groups, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q] = options;
+  return {{}, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q};
 }
 
 }  // namespace detail

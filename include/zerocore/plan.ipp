@@ -51,7 +51,8 @@ ZEROCORE_DETAIL_RARE_CORE Plan make_plan(const Manifest& manifest, int ranks, co
   const auto seen_from = [&](int rank) {
     return Layout(manifest, formats.precision, ranks, most_chunk_bytes(settings, accelerated, ranks),
                   [&](const ShardContext& chunk) { return sharding.plan(chunk); }, formats.rule_of_group,
-                  {.rank = rank, .ranks_per_node = settings.ranks_per_node});
+                  {.rank = rank, .ranks_per_node = settings.ranks_per_node},
+                  {settings.gradient_bits, settings.weight_bits});
   };
   Layout layout = seen_from(0);
   if (const int rank = fullest_rank(layout, formats, ranks); rank != 0) layout = seen_from(rank);

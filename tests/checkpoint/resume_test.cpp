@@ -54,6 +54,35 @@ TEST_CASE("resuming after any step is bit-identical to never stopping") {
   }
 }
 
+TEST_CASE("a quantised run resumes to the same bits, and its checkpoint opens on other ranks and unquantised") {
+  int turn = 0;
+  for (const Composition& composition : every_composition()) {
+    const Cluster cluster{.ranks = 2, .plan{.stage = (2 + turn++) % 4}, .composition = &composition, .bits = 4};
+    const Scratch scratch;
+    Values master, weights;
+    const Snapshot unbroken = state_after(cluster, varied_model(), [](const Trainer& t) { t.train(1, 8); });
+    run(cluster, varied_model(), [&](const Trainer& t) {
+      t.train(1, 4);
+      t.save(scratch.path());
+      const auto own = std::pair(t.read("embed"), t.rig.weights(0));
+      if (t.rank() == 0) std::tie(master, weights) = own;
+    });
+    const Snapshot resumed = state_after(cluster, blank(), [&](const Trainer& t) {
+      zc::load(t.optimizer, scratch.path());
+      t.train(5, 8);
+    });
+    CHECK_MESSAGE(differences(resumed, unbroken) == "", composition.name);
+    if (cluster.plan.stage != 2) continue;
+    for (const int bits : {0, 8}) {
+      run({.ranks = 3, .plan{.stage = 1}, .composition = &composition, .bits = bits}, blank(), [&](const Trainer& t) {
+        zc::load(t.optimizer, scratch.path());
+        CHECK(t.read("embed") == master);
+        CHECK((t.rig.weights(0) == weights) == (bits > 0));
+      });
+    }
+  }
+}
+
 TEST_CASE("replicas resume to the same bits where a step has more passes than the one before") {
   const Cluster cluster{4, {.stage = 2, .shards = 2}};
   const auto step = [](const Trainer& t, std::size_t passes) {

@@ -50,6 +50,7 @@ struct Cluster {
   zc::ShardPlan plan{.stage = 2};
   const Composition* composition = &compositions().front();
   std::int64_t chunk_bytes = 1 << 20;
+  int bits = 0;  ///< Of gradients and weights in transfers.
 };
 
 /// All that a user can see of an optimizer, as bits and by name.
@@ -140,6 +141,7 @@ inline void run(const Cluster& cluster, const Description& model, const Program&
   harness::Setup setup{cluster.ranks, cluster.plan};
   setup.options.groups = {{.lr = 0.01, .weight_decay = 0.1, .momentum = 0.9}, {.lr = 0.02}};
   setup.options.chunk_bytes = cluster.chunk_bytes;
+  setup.options.gradient_bits = setup.options.weight_bits = cluster.bits;
   setup.scaling = {.initial = 4, .interval = 4, .max = 64};
   harness::run(*cluster.composition, model, setup, [&](harness::Rig& rig) { program({rig}); });
 }

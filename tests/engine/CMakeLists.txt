@@ -1,7 +1,7 @@
 # These suites loop over harness::compositions(), so any program that defines it can link and run them.
 add_library(engine_suites OBJECT
             absent_gradients_test.cpp accumulation_test.cpp agreement_test.cpp determinism_test.cpp memory_test.cpp
-            misuse_test.cpp non_finite_weights_test.cpp norm_test.cpp offload_test.cpp overflow_test.cpp owners_test.cpp several_optimizers_test.cpp
+            misuse_test.cpp non_finite_weights_test.cpp norm_test.cpp offload_test.cpp overflow_test.cpp owners_test.cpp quantised_test.cpp several_optimizers_test.cpp
             stages_test.cpp step_endings_test.cpp traffic_test.cpp
             programs_test.cpp programs/draw.cpp programs/perform.cpp programs/print.cpp)
 target_link_libraries(engine_suites PUBLIC test_harness)

@@ -111,6 +111,41 @@ TEST_CASE("on two nodes a rank sends gradients only inside its own and to one ra
   });
 }
 
+TEST_CASE("quantised, a step sends what plan says, which at stage 2 is under 9 bits for each parameter") {
+  struct Square {
+    static void describe(zc::Manifest& manifest) { manifest.add(manifest.add_unit("all"), {"w", {128, 128}}); }
+    static void initialize(zc::ParamId, std::int64_t, std::span<float> out) { std::ranges::fill(out, 0); }
+  };
+  const auto bits_sent = [](const AnyStrategy& strategy, int ranks_per_node, int bits) {
+    const zc::Options<zc::Sgd::Hyper> options{
+        .ranks_per_node = ranks_per_node, .gradient_bits = bits, .weight_bits = bits};
+    double sent = 0;
+    zc::run_on_threads(4, [&](zc::ThreadComm comm) {
+      Traffic traffic;
+      Square model;
+      zc::ShardedOptimizer<Square, Counted> opt(model, options, CountingComm{comm, &traffic}, strategy);
+      traffic = {};
+      opt.gather(zc::UnitId(0)).release();
+      give(opt, {std::vector(128 * 128, 1.0F)});
+      opt.step();
+      const zc::Plan plan = zc::plan<Counted>(opt.manifest(), 4, options, strategy);
+      CHECK(plan.sent_bytes() == traffic.bytes);
+      CHECK(plan.state_bytes() == opt.memory().state_bytes());
+      CHECK(plan.total_bytes() + 256 >= opt.memory().total_bytes());
+      if (comm.rank() == 0) sent = static_cast<double>(traffic.bytes) * 8 / (128 * 128);
+    });
+    return sent;
+  };
+  // A block of 64 codes has a scale of 16 bits. In one level a rank sends all but its own quarter.
+  CHECK(bits_sent(AnyStrategy::of(zc::Zero2{}), 0, 4) == 0.75 * 8.5);
+  CHECK(bits_sent(AnyStrategy::of(zc::Zero1{}), 1, 8) == 0.75 * 16.5);
+  CHECK(bits_sent(AnyStrategy::of(zc::Replicated{}), 0, 4) == 0.75 * 8.5);
+  CHECK(bits_sent(AnyStrategy::of(zc::Zero3{}), 0, 4) == 0.75 * (4.25 + 2 * 8.25));
+  // What stays in a node of two ranks is fp32.
+  CHECK(bits_sent(AnyStrategy::of(zc::Zero2{}), 2, 4) == 0.5 * 32 + 0.25 * 4.25 + 0.75 * 4.25);
+  CHECK(bits_sent(AnyStrategy::of(zc::HybridShard(2)), 2, 4) == 3 * 0.5 * 32 + 2 * 0.25 * 4.25);
+}
+
 TEST_CASE("plan gives what a run holds and sends") {
   // The ZeRO paper's volumes, as multiples of the model, of which a rank sends all but its own quarter.
   const std::vector<std::pair<AnyStrategy, double>> cases{

@@ -8,8 +8,8 @@
 #include <zerocore/checkpoint.hpp>
 #include <zerocore/runtime.hpp>
 
-#include "support/doctest.hpp"
 #include "checkpoint/files.hpp"
+#include "support/doctest.hpp"
 
 namespace deepspeed_test {
 
@@ -216,7 +216,11 @@ TEST_CASE("ZeRO's keys are read in their old forms too") {
   CHECK(zero(R"("stage": 3, "stage3_prefetch_bucket_size": 0)").options.prefetch_depth == 0);
   CHECK(zero(R"("ignore_unused_parameters": false)").options.missing_gradient == zerocore::MissingGradient::error);
   CHECK(zero(R"("stage": "2", "overlap_comm": "True")").options.overlap);
-  CHECK(zero(R"("stage": "auto", "offload_optimizer": null, "zero_quantized_weights": "false")").stage == 0);
+  CHECK(zero(R"("stage": "auto", "offload_optimizer": null, "zero_quantized_weights": "false")").options.weight_bits ==
+        0);
+  CHECK(zero(R"("stage": "auto")").stage == 0);
+  CHECK(zero(R"("stage": 3, "zero_quantized_weights": true)").options.weight_bits == 8);
+  CHECK(zero(R"("stage": 3, "zero_quantized_gradients": true)").options.gradient_bits == 4);
 }
 
 TEST_CASE("a DeepSpeed file may have comments, loose commas, a byte-order mark and CRLF") {
@@ -258,9 +262,10 @@ TEST_CASE("NVMe offload becomes the disk placement") {
 }
 
 TEST_CASE("all the refused keys are named at once") {
-  for (const char* words : {R"(zero_optimization.offload_param.nvme_path is "/b")",
-                            "zero_optimization.zero_quantized_gradients is true: collectives are not quantised"}) {
-    check_refused(R"({"zero_optimization": {"stage": 3, "zero_quantized_gradients": true,
+  for (const char* words :
+       {R"(zero_optimization.offload_param.nvme_path is "/b")",
+        "zero_optimization.zero_quantized_nontrainable_weights is true: untrainable weights stay"}) {
+    check_refused(R"({"zero_optimization": {"stage": 3, "zero_quantized_nontrainable_weights": true,
                       "offload_optimizer": {"device": "nvme", "nvme_path": "/a"},
                       "offload_param": {"device": "nvme", "nvme_path": "/b"}}})",
                   words);

@@ -70,10 +70,11 @@ template <class Hyper, class Convert>
 zc::Options<Hyper> options_of(const Setup& setup, const Convert& convert) {
   // The binding stops compiling when an option is added, so that none is left behind.
   const auto& [groups, clip, chunk, prefetch, threads, timeout, skips, missing, overlap, instructions, seed, stochastic,
-               average_decay, fp32_matrices, defer_update, ranks_per_node] = setup.options;
+               average_decay, fp32_matrices, defer_update, ranks_per_node, gradient_bits, weight_bits] = setup.options;
   zc::Options<Hyper> options{
-      {},      clip,         chunk, prefetch,   threads,       timeout,       skips,        missing,
-      overlap, instructions, seed,  stochastic, average_decay, fp32_matrices, defer_update, ranks_per_node};
+      {},           clip,           chunk,         prefetch,   threads,    timeout,       skips,
+      missing,      overlap,        instructions,  seed,       stochastic, average_decay, fp32_matrices,
+      defer_update, ranks_per_node, gradient_bits, weight_bits};
   for (const Group& group : groups) options.groups.push_back(convert(group));
   return options;
 }

@@ -1,5 +1,5 @@
-#include "support/doctest.hpp"
 #include "support/rig.hpp"
+#include "support/doctest.hpp"
 
 #include <algorithm>
 #include <exception>
@@ -106,6 +106,7 @@ std::ostream& operator<<(std::ostream& out, const Setup& setup) {
   std::ranges::for_each(setup.unit_plans, print);
   print(setup.plan);
   return out << ", chunk_bytes " << setup.options.chunk_bytes << ", ranks_per_node " << setup.options.ranks_per_node
+             << ", gradient_bits " << setup.options.gradient_bits << ", weight_bits " << setup.options.weight_bits
              << ", prefetch_depth " << setup.options.prefetch_depth << (setup.options.overlap ? "" : ", no overlap")
              << (setup.options.defer_update ? ", deferred" : "") << ", page memory " << setup.offload.page_memory
              << ", GPU's share " << setup.offload.gpu_share;

@@ -112,7 +112,7 @@ void change(Config& c, const py::dict& given) {
   top("threads", o.threads)("timeout", o.timeout)("skip_limit", o.skip_limit)("missing_gradient", o.missing_gradient);
   top("overlap", o.overlap)("instruction_set", o.instruction_set)("seed", o.seed)("stochastic_sums", o.stochastic_sums);
   top("average_decay", o.average_decay)("fp32_matrices", o.fp32_matrices)("defer_update", o.defer_update);
-  top("ranks_per_node", o.ranks_per_node);
+  top("ranks_per_node", o.ranks_per_node)("gradient_bits", o.gradient_bits)("weight_bits", o.weight_bits);
 
   Keywords scale = top.within("scale");
   scale("initial", c.scale.initial)("growth", c.scale.growth)("backoff", c.scale.backoff)("interval", c.scale.interval);

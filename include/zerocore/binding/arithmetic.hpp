@@ -70,7 +70,8 @@ struct Addition {
   GradientStats* stats;
 };
 
-/// The kernels that sum and measure gradients. On a GPU each call is one launch. A null `stats` asks for none.
+/// The kernels that sum and measure gradients, and quantise them and the weights. On a GPU each call is one launch. A
+/// null `stats` asks for none.
 class GradientKernels {
  public:
   virtual ~GradientKernels() = default;
@@ -81,6 +82,10 @@ class GradientKernels {
                    std::span<const Row> rows, GradientStats* stats) = 0;
   virtual void measure(Launch launch, const std::byte* sum, bool narrow, std::span<const Row> rows,
                        GradientStats* stats) = 0;
+  /// The plain values have the weights' type, or the sum's if `of_sums`. See PackKernel and UnpackKernel.
+  virtual void pack(Launch launch, const PackJob& job, bool of_sums, std::span<const Row> rows) = 0;
+  virtual void unpack(Launch launch, Packing packing, const std::byte* packed, std::byte* values, bool of_sums,
+                      bool keep, std::span<const Row> rows) = 0;
 };
 
 /// The kernels that work on masters and moments.

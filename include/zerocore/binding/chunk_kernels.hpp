@@ -45,27 +45,44 @@ class BoundGradientKernels final : public GradientKernels {
            GradientStats* stats) override {
     const bool non_temporal = launch.stream == StreamRole::host && !keep && !rows.empty() &&
                               is_worth_streaming((rows.back().offset + rows.back().size) * size_or_zero<Sum>);
-    // NOLINTNEXTLINE(bugprone-branch-clone): they are the same only where the sum has the weights' type
-    of_sums ? run_measured(launch, SumKernel<Sum, Sum>(terms, sum, keep), rows, stats)
-            : run_measured(launch, SumKernel<Weight, Sum>(terms, sum, keep, non_temporal), rows, stats);
+    with_type(of_sums, [&]<class T>(T) {
+      run<true>(launch, SumKernel<T, Sum>(terms, sum, keep, non_temporal && !of_sums), rows, stats);
+    });
   }
 
   void measure(Launch launch, const std::byte* sum, bool narrow, std::span<const Row> rows,
                GradientStats* stats) override {
-    // NOLINTNEXTLINE(bugprone-branch-clone): as above
-    narrow ? run_measured(launch, reader<Weight>(sum), rows, stats)
-           : run_measured(launch, reader<Sum>(sum), rows, stats);
+    with_type(!narrow, [&]<class T>(T) {
+      run<true>(launch, AddKernel<T>{reinterpret_cast<const T*>(sum), nullptr, false, false}, rows, stats);
+    });
+  }
+
+  void pack(Launch launch, const PackJob& job, bool of_sums, std::span<const Row> rows) override {
+    with_type(of_sums, [&]<class T>(T) {
+      std::vector<typename PackKernel<T>::Row> blocks;
+      for (const Row& row : rows) blocks.push_back(PackKernel<T>::Row::of(row));
+      run<false>(launch, PackKernel<T>{job}, blocks);
+    });
+  }
+
+  void unpack(Launch launch, Packing packing, const std::byte* packed, std::byte* values, bool of_sums, bool keep,
+              std::span<const Row> rows) override {
+    with_type(of_sums, [&]<class T>(T) {
+      run<false>(launch, UnpackKernel<T>{packing, packed, reinterpret_cast<T*>(values), keep}, rows);
+    });
   }
 
  private:
-  template <class T>
-  static AddKernel<T> reader(const std::byte* sum) {
-    return {reinterpret_cast<const T*>(sum), nullptr, false, false};
+  template <class Work>
+  static void with_type(bool of_sums, const Work& work) {
+    // NOLINTNEXTLINE(bugprone-branch-clone): they are the same only where the sum has the weights' type
+    of_sums ? work(Sum{}) : work(Weight{});
   }
 
-  template <class Kernel>
-  void run_measured(Launch launch, const Kernel& kernel, std::span<const Row> rows, GradientStats* stats) {
-    KernelBatch<Gpu, Kernel, true> batch(gpu_, launch);
+  template <bool Measured, class Kernel>
+  void run(Launch launch, const Kernel& kernel, std::span<const typename Kernel::Row> rows,
+           GradientStats* stats = nullptr) {
+    KernelBatch<Gpu, Kernel, Measured> batch(gpu_, launch);
     batch.add(kernel, rows, stats);
     batch.finish();
   }

@@ -56,6 +56,7 @@ struct SavedParameter {
   Interleaving cut{};  ///< If it has several parts, the runs give those one after the other.
   std::vector<LateRows> late{};
   WeightChecksums checksums{};  ///< If it has any, it has no runs. See base_weights.hpp.
+  std::string working{};        ///< The dtype of its working weights, if the files hold any.
 
   void add_slice(std::int64_t rank, std::int64_t count) {
     if (!runs.empty() && runs.back().count == count && runs.back().rank < rank) {
@@ -154,6 +155,7 @@ inline Json encode_parameter(const SavedParameter& parameter) {
   for (const LateRows& rows : parameter.late)
     json["later_rows"].push_back({rows.first_row, parameter.steps - rows.lag});
   if (!parameter.checksums.empty()) json["checksums"] = parameter.checksums;
+  if (!parameter.working.empty()) json["working"] = parameter.working;
   return json;
 }
 
@@ -171,6 +173,7 @@ inline SavedParameter decode_parameter(const std::string& name, const Json& json
                            .steps = as_tally(json.at("steps")),
                            .runs = {}};
   if (json.contains("moments")) parameter.moments = json.at("moments").get<std::vector<std::string>>();
+  if (json.contains("working")) parameter.working = json.at("working").get<std::string>();
   std::int64_t uncovered = element_count(parameter.shape);
   if (json.contains("checksums")) {
     parameter.checksums = json.at("checksums").get<WeightChecksums>();

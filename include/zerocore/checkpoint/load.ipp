@@ -80,8 +80,23 @@ class Load {
   [[nodiscard]] const Index& index() const { return index_; }
   [[nodiscard]] const LoadRecord& record() const { return fit_.record; }
 
+  /// The same on all ranks.
+  [[nodiscard]] bool has_working_weights() const {
+    for (std::size_t p = 0; p < core_.manifest().parameter_count(); ++p) {
+      if (has_working_weights(p)) return true;
+    }
+    return false;
+  }
+
+  /// Either the working weights, or all else.
+  void write_tensors(bool working) {
+    for_each_field([&](const Piece& piece, StateField field, const auto& fill) {
+      if (field.is_working() == working) own_.write(piece, field, fill);
+    });
+  }
+
   void apply() {
-    for_each_field([&](const Piece& piece, StateField field, const auto& fill) { own_.write(piece, field, fill); });
+    write_tensors(false);
     for (std::size_t i = 0; i < buffers_.size(); ++i)
       buffers_[i].write(saved_buffers_[i].first, saved_buffers_[i].second);
     fit_.restore_rest();
@@ -97,6 +112,14 @@ class Load {
       fail<CheckpointError>(error.what(), ". load() takes a folder that save() wrote: for a folder of several, ",
                             "see load_newest() or newest_checkpoint(), and for safetensors weights, import_weights()");
     }
+  }
+
+  /// Where they do not fit, they start from the masters.
+  [[nodiscard]] bool has_working_weights(std::size_t param) const {
+    const Chunk& chunk = core_.layout().chunk_of(ParamId(param));
+    const SavedParameter* const saved = fit_.source(param);
+    return chunk.has_working_weights() && saved != nullptr && saved->working == dtype_of(chunk.type) &&
+           saved->shape == core_.manifest().spec(ParamId(param)).shape;
   }
 
   void read_own_extras(std::int64_t rank) {
@@ -126,7 +149,9 @@ class Load {
       if (fit_.source(p) == nullptr || !fit_.source(p)->checksums.empty()) continue;
       const SavedParameter& saved = *fit_.source(p);
       const Chunk& chunk = core_.layout().chunk_of(ParamId(p));
-      for (const StateField field : fields_in(core_.formats().of(chunk))) {
+      std::vector<StateField> fields = fields_in(core_.formats().of(chunk));
+      if (has_working_weights(p)) fields.push_back(StateField::working());
+      for (const StateField field : fields) {
         // An average that was not saved starts from the weights.
         const bool from_master = field.is_master() || (field.is_average() && !(index_.has_average && saved.trainable));
         const std::string name = tensor_name(core_.moments(chunk), from_master ? StateField{} : field, saved.name);
@@ -234,7 +259,9 @@ inline LoadResult load(Core& core, Disk& disk, const Path& folder, const LoadOpt
       bad = job->verify();
       if (resuming && !bad.first.empty()) refuse(folder, "cannot be resumed from: ", bad.first);
     });
-    core.replace(call, [&] { job->apply(); });
+    const auto write_working = [&] { job->write_tensors(true); };
+    core.replace(
+        call, [&] { job->apply(); }, job->has_working_weights() ? Core::Work(write_working) : Core::Work());
     if (!bad.first.empty()) warn(text(bad.first, " in the checkpoint ", folder, ", so training cannot go on from it"));
     if (bad.first.empty() && !bad.second.empty())
       warn(text(bad.second, " in the checkpoint ", folder, ": read() and write() that parameter to mend it"));

@@ -63,6 +63,7 @@ inline void require_shared(Peers& peers, const Path& path) {
 /// For a message. A master needs no name.
 inline std::string_view field_name(const Core& core, ParamId param, StateField field) {
   if (field.is_master()) return {};
+  if (field.is_working()) return "the working weights";
   return field.is_average() ? "the average" : core.moments(core.layout().chunk_of(param))[to_size(field.moment)].name;
 }
 

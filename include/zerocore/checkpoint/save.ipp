@@ -74,6 +74,7 @@ class StateContents {
         const Piece slice = own_.written(param);
         if (slice.size == 0 || !named_[param.index()].empty()) continue;
         for (const StateField field : fields) visit(slice, field, chunk.trainable ? DataType::f32 : chunk.type);
+        if (chunk.has_working_weights()) visit(slice, StateField::working(), chunk.type);
       }
     }
   }
@@ -119,6 +120,7 @@ inline Index describe_state(Core& core, const std::vector<WeightChecksums>& name
     const Chunk& chunk = core.layout().chunk_of(param);
     const std::vector<std::string> moments = names_of(core.moments(chunk));
     if (spec.trainable && moments != index.moments) saved.moments = moments;
+    if (chunk.has_working_weights()) saved.working = dtype_of(chunk.type);
     for (int part = 0; part < chunk.holders->parts; ++part) {
       for_each_slice(core.layout(), param, part,
                      [&](std::int64_t rank, const Piece& slice) { saved.add_slice(rank, slice.size); });

@@ -110,6 +110,7 @@ inline std::string rule_name(const Composition& policies, std::size_t group) {
 inline std::string tensor_name(std::span<const Moment> moments, StateField field, const std::string& parameter) {
   const std::string_view prefix = field.is_master()    ? "weight"
                                   : field.is_average() ? "weight_average"
+                                  : field.is_working() ? "weight_working"
                                                        : moments[to_size(field.moment)].name;
   return std::string(prefix) + "/" + parameter;
 }

@@ -141,7 +141,8 @@ class Core : public std::enable_shared_from_this<Core> {
   /// Throws if this rank's disk has failed, so that what was read is wrong; with `on_all_ranks`, if any rank's has.
   void require_sound(bool on_all_ranks);
   /// Has every rank overwrite its shards, and spreads the new weights. If any rank fails, all are partly loaded.
-  void replace(const std::string& call, Work overwrite);
+  /// That makes working weights exact. `overwrite_working` may then write others, on all ranks or none.
+  void replace(const std::string& call, Work overwrite, Work overwrite_working = {});
   /// These two are for use in `replace`. The second is for masters that have no history: see Windows::start_from.
   void write_state(const Piece& piece, StateField field, std::int64_t first, std::span<float> values);
   void start_from(const Piece& piece, std::int64_t first, std::span<float> values);

@@ -65,17 +65,21 @@ ZEROCORE_DETAIL_CORE void Core::require_sound(bool on_all_ranks) {
   on_all_ranks ? engine_->homes.require_sound() : engine_->homes.require_sound_here();
 }
 
-ZEROCORE_DETAIL_RARE_CORE void Core::replace(const std::string& call, Work overwrite) {
+ZEROCORE_DETAIL_RARE_CORE void Core::replace(const std::string& call, Work overwrite, Work overwrite_working) {
   Engine& e = *engine_;
   e.weights.forget();
   e.context.life.enter(State::partly_loaded, call);
-  try {
-    peers().together("read its shards", overwrite);
-  } catch (const CheckpointError& error) {
-    fail<CheckpointError>(error.what(), ". The optimizer's state is partly replaced: load a checkpoint to go on");
-  }
-  for (const Shard& shard : e.shards) e.weights.publish(shard);
-  e.context.transfers.finish_all();
+  const auto read = [&](Work work, void (WeightFlow::*send)(const Shard&)) {
+    try {
+      peers().together("read its shards", work);
+    } catch (const CheckpointError& error) {
+      fail<CheckpointError>(error.what(), ". The optimizer's state is partly replaced: load a checkpoint to go on");
+    }
+    for (const Shard& shard : e.shards) (e.weights.*send)(shard);
+    e.context.transfers.finish_all();
+  };
+  read(overwrite, &WeightFlow::publish);
+  if (overwrite_working) read(overwrite_working, &WeightFlow::spread);
   e.homes.require_sound();
   e.context.life.enter(State::at_rest);
 }

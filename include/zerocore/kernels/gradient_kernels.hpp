@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstdint>
 
+#include <zerocore/kernels/packing_kernels.hpp>
 #include <zerocore/numeric/kernel.hpp>
 #include <zerocore/numeric/random_bits.hpp>
 #include <zerocore/numeric/streaming.hpp>
@@ -68,7 +69,7 @@ struct AddKernel {
 
 /// The gradients that meet in one sum, in rank order.
 struct Terms {
-  const void* own = nullptr;  ///< Indexed by Row::source.
+  const void* own = nullptr;  ///< Indexed by Row::source, or by Row::offset if `own_is_share`.
   int own_position = -1;      ///< Its place in the order, or -1 where this rank gives nothing.
   const void* received = nullptr;
   std::int64_t stride = 0;  ///< Elements from one received term to the next.
@@ -76,6 +77,8 @@ struct Terms {
   int divisor = 1;
   bool stochastic = false;    ///< How a 16-bit result is rounded.
   std::uint32_t counter = 0;  ///< For the random bits of the sum's first element.
+  bool own_is_share = false;
+  Packing packing{};  ///< Of the received terms.
 };
 
 /// Adds terms in fp32, divides by the number of ranks, and stores the mean or adds it to the sum.
@@ -94,12 +97,19 @@ class SumKernel {
 
   template <class V>
   ZEROCORE_KERNEL V apply(const Row& row, std::int64_t at) const {
-    const From* received = static_cast<const From*>(terms_.received);
+    const From* const own = static_cast<const From*>(terms_.own);
+    const From* const received = static_cast<const From*>(terms_.received);
     V total = 0.0F;
     ZEROCORE_DETAIL_KEEP_ROLLED for (int position = 0, others = 0; position < terms_.count; ++position) {
-      const From* term = position == terms_.own_position ? static_cast<const From*>(terms_.own) + row.source
-                                                         : received + others++ * terms_.stride + row.offset;
-      total = total + V::load(in_global_memory(term) + at) * shrink_;
+      const bool is_own = position == terms_.own_position;
+      const std::int64_t first = !is_own               ? others++ * terms_.stride + row.offset
+                                 : terms_.own_is_share ? row.offset
+                                                       : row.source;
+      if (__builtin_expect(terms_.packing.bits > 0 && !is_own, 0)) {
+        total = total + unpacked<V>(terms_.packing, terms_.received, first + at) * shrink_;
+      } else {
+        total = total + V::load(in_global_memory(is_own ? own : received) + first + at) * shrink_;
+      }
     }
     if (divisor_ != 1) total = total / divisor_;
     if (keep_) total = result<V>(row, at) + total;

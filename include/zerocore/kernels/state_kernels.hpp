@@ -280,14 +280,17 @@ struct CastKernel {
   }
 };
 
-/// Names one of a parameter's arrays: its master, one of its moments, or the moving average of its master.
+/// Names one of a parameter's arrays: its master, one of its moments, the moving average of its master, or its working
+/// weights.
 struct StateField {
   int moment = -1;
 
   static constexpr StateField average() { return {-2}; }
+  static constexpr StateField working() { return {-3}; }  ///< See Chunk::has_working_weights.
 
   [[nodiscard]] bool is_master() const { return moment == -1; }
   [[nodiscard]] bool is_average() const { return moment == average().moment; }
+  [[nodiscard]] bool is_working() const { return moment == working().moment; }
 };
 
 /// Moves a master or a moment between a shard's state and plain floats, which are not padded. It runs on the host only.

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include <zerocore/layout/packing.hpp>
 #include <zerocore/model/ids.hpp>
 #include <zerocore/numeric/half.hpp>
 #include <zerocore/numeric/kernel.hpp>
@@ -48,6 +49,11 @@ struct Chunk {
   /// The nodes of a reduction in two levels, among this rank's fellow shards and among its replicas. 1 for one level.
   int shard_nodes = 1;
   int replica_nodes = 1;
+  bool may_pack = false;  ///< It holds only parameters that the options let travel quantised.
+  /// How its weights travel, and its gradients among its shards and among its replicas.
+  Packing weight_packing;
+  Packing shard_packing;
+  Packing replica_packing;
   std::vector<Stripe> stripes;
   std::int64_t shard_size = 0;
   /// Turns the mean over its members into the gradient. It is not 1 for an expert, or for a sum over parts.
@@ -66,6 +72,8 @@ struct Chunk {
   [[nodiscard]] bool reduces_at_step() const { return trainable && ((stage < 2 && shards > 1) || replicas > 1); }
   [[nodiscard]] std::int64_t size() const { return shard_size * shards; }
   [[nodiscard]] bool weights_resident() const { return stage < 3; }
+  /// Its resident weights are *working weights*: they follow the masters by quantised differences, and so are state.
+  [[nodiscard]] bool has_working_weights() const { return weights_resident() && weight_packing.bits > 0; }
   [[nodiscard]] bool reduces_at_commit() const { return trainable && stage >= 2 && shards > 1; }
   [[nodiscard]] std::int64_t sum_size() const { return !trainable ? 0 : stage >= 2 ? shard_size : size(); }
   /// The replicas of a shard each reduce and measure this much of it; the last ones may get less.

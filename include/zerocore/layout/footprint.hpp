@@ -68,9 +68,11 @@ struct PlacedChunk {
   [[nodiscard]] bool keeps_weights() const { return chunk.weights_resident() || format.keeps_weights; }
   [[nodiscard]] bool on_disk() const { return residence.memory == Memory::disk; }
 
-  /// Its weights are whole on the GPU, so the host needs a copy of its shard to update.
+  /// The update writes its shard's weights apart from the resident ones: those are on a GPU that does not update them,
+  /// or are working weights.
   [[nodiscard]] bool has_copy_of_weights() const {
-    return chunk.weights_resident() && chunk.trainable && residence.behind_bus() && !residence.gpu_updates;
+    return chunk.has_working_weights() ||
+           (chunk.weights_resident() && chunk.trainable && residence.behind_bus() && !residence.gpu_updates);
   }
 
   /// Of the weights that are always whole, where the model computes.

@@ -27,6 +27,19 @@ struct Location {
 
 using Planner = FunctionRef<ShardPlan(const ShardContext&)>;
 
+/// See Options.
+struct Quantisation {
+  int gradient_bits = 0;
+  int weight_bits = 0;
+
+  /// An error in a norm's gain or a bias shifts a whole layer, and they are few. An untrainable parameter may be a mask
+  /// with infinities, which would spread over their blocks.
+  [[nodiscard]] bool applies_to(const ParamSpec& spec) const {
+    const auto sides = std::ranges::count_if(spec.shape, [](std::int64_t extent) { return extent > 1; });
+    return gradient_bits + weight_bits > 0 && spec.trainable && !spec.keep_fp32 && sides > 1;
+  }
+};
+
 /// The one immutable layout that weights, gradients, masters and moments share. It is the same on every rank, but for
 /// the rank's position in each rank group.
 class Layout {
@@ -34,8 +47,9 @@ class Layout {
   /// `rule_of_group` may be empty where there is only one rule.
   ZEROCORE_DETAIL_RARE Layout(const Manifest& manifest, DataType precision, int ranks, std::int64_t chunk_bytes,
                               const Planner& planner, std::span<const std::size_t> rule_of_group = {},
-                              const RankCoordinates& coordinates = {})
+                              const RankCoordinates& coordinates = {}, Quantisation quantisation = {})
       : ranks_(ranks),
+        quantisation_(ranks > 1 ? quantisation : Quantisation{}),
         ranks_per_node_(coordinates.ranks_per_node > 0 ? std::min(coordinates.ranks_per_node, ranks) : ranks),
         locations_(manifest.parameter_count()),
         sizes_(manifest.parameter_count()) {
@@ -61,6 +75,7 @@ class Layout {
                           static_cast<double>(chunk.holders->ranks.size()) / ranks;
       cut(chunk, planner, manifest);
       if (chunk.held()) count_nodes(chunk);
+      if (chunk.may_pack) choose_packing(chunk);
     }
   }
 
@@ -117,8 +132,9 @@ class Layout {
       const DataType type = spec.keep_fp32 ? DataType::f32 : precision;
       const std::int64_t bytes = round_up(size(param), element_alignment) * bytes_of(type);
       const std::size_t rule = spec.trainable && !rule_of_group.empty() ? rule_of_group[to_size(spec.group)] : 0;
-      const std::size_t kind =
-          number_of(kinds, type, spec.trainable, rule, holders_of(manifest, param), summed_parts[param.index()]);
+      const bool may_pack = quantisation_.applies_to(spec);
+      const std::size_t kind = number_of(kinds, type, spec.trainable, rule, holders_of(manifest, param),
+                                         summed_parts[param.index()], may_pack);
       if (kind == open.size() || (bytes > 0 && filled[kind] > 0 && filled[kind] + bytes > chunk_bytes)) {
         open.resize(kinds.size());
         filled.resize(kinds.size());
@@ -129,6 +145,7 @@ class Layout {
         chunk.type = type;
         chunk.trainable = spec.trainable;
         chunk.rule = rule;
+        chunk.may_pack = may_pack;
         chunk.mean_factor = summed_parts[param.index()];
       }
       filled[kind] += bytes;
@@ -172,6 +189,22 @@ class Layout {
     chunk.replica_nodes = nodes_to_reduce_over(chunk.replicas, with_replica, ranks_per_node_);
   }
 
+  /// If one copy of a chunk spans nodes, all are quantised, so that they stay identical.
+  ZEROCORE_DETAIL_RARE void choose_packing(Chunk& chunk) const {
+    const int node = ranks_per_node_ < ranks_ ? ranks_per_node_ : 1;
+    for (int part = 0; part < chunk.holders->parts; ++part) {
+      for (int member = 0; member < chunk.holders->members(); ++member) {
+        const int replica = member / chunk.shards, shard = member % chunk.shards;
+        const int own = chunk.rank_of(part, replica, shard) / node;
+        if (own != chunk.rank_of(part, 0, shard) / node) chunk.replica_packing = {quantisation_.gradient_bits};
+        if (own == chunk.rank_of(part, replica, 0) / node) continue;
+        chunk.shard_packing = {quantisation_.gradient_bits};
+        chunk.weight_packing = {chunk.weights_resident() || quantisation_.weight_bits == 0 ? quantisation_.weight_bits
+                                                                                           : 8};
+      }
+    }
+  }
+
   ZEROCORE_DETAIL_RARE static void check(const ShardPlan& plan, const std::string& unit, int ranks) {
     const auto refuse = [&](const auto&... cause) {
       fail<UsageError>("the shard strategy's plan for unit ", in_quotes(unit), " has ", cause...);
@@ -186,6 +219,7 @@ class Layout {
   }
 
   int ranks_;
+  Quantisation quantisation_;
   int ranks_per_node_;
   std::vector<RankGroup> rank_groups_;
   std::vector<Chunk> chunks_;

@@ -8,7 +8,7 @@
 #include <span>
 #include <utility>
 
-#include <zerocore/layout/footprint.hpp>
+#include <zerocore/layout/reduction.hpp>
 
 namespace zerocore::detail {
 
@@ -86,6 +86,7 @@ struct Reserves {
   SlotSizes received;            ///< Where the model computes, for other ranks' gradients.
   SlotSizes sum;                 ///< There too, for an offloaded sum that ranks reduce.
   SlotSizes weights;             ///< There too, for a shard that is offloaded or has to be cast.
+  SlotSizes packed_weights;      ///< There too, for all the shards of a quantised all-gather.
   SlotSizes cast_on_host;        ///< For a shard that is cast before it crosses the bus.
   SlotSizes gradients_on_host;   ///< For a unit's gradients, from their download until the host adds them.
   std::int64_t downloading = 0;  ///< What the pool lends to the unit whose gradients are being downloaded.
@@ -138,7 +139,8 @@ struct Reserves {
 
   /// All but what the pool lends.
   [[nodiscard]] std::int64_t where_the_model_computes() const {
-    return received.total() + sum.total() + weights.total() + device_window_count * device_windows.bytes.total();
+    return received.total() + sum.total() + weights.total() + packed_weights.total() +
+           device_window_count * device_windows.bytes.total();
   }
 
  private:
@@ -147,15 +149,11 @@ struct Reserves {
     const std::int64_t sum_bytes = bytes_of(format.sum_type);
     const std::int64_t shard_bytes = chunk.shard_size * bytes_of(chunk.type);
     if (chunk.trainable) {
-      // In two levels it also holds the node's means: those that it sends, and those of its own share.
-      const auto staged = [&](int members, int nodes, std::int64_t term_bytes) {
-        return (members - nodes) * term_bytes + (nodes > 1 ? (2 * nodes - 1) * sum_bytes : 0);
-      };
-      const std::int64_t term_bytes = chunk.reduces_at_commit() ? bytes_of(chunk.type) : sum_bytes;
-      received.fit(std::max(chunk.shard_size * staged(chunk.shards, chunk.shard_nodes, term_bytes),
-                            chunk.replica_slice() * staged(chunk.replicas, chunk.replica_nodes, sum_bytes)));
+      received.fit(std::max(Reduction::among_shards(placed).staged(), Reduction::among_replicas(placed).staged()));
       if (residence.offloaded() && !chunk.alone()) sum.fit(chunk.sum_size() * sum_bytes);
     }
+    if (chunk.weight_packing.bits > 0) packed_weights.fit(chunk.shards * chunk.weight_packing.bytes(chunk.shard_size));
+    if (chunk.has_working_weights() && residence.offloaded()) weights.fit(shard_bytes);
     if (chunk.weights_resident()) return;
     const bool always_into_gathered = chunk.shards == 1 && chunk.stripes.size() == 1;
     if ((residence.offloaded() || !format.keeps_weights) && !always_into_gathered) weights.fit(shard_bytes);

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cstdint>
 
-#include <zerocore/layout/footprint.hpp>
 #include <zerocore/layout/plan_result.hpp>
+#include <zerocore/layout/reduction.hpp>
 
 namespace zerocore::detail {
 
@@ -20,19 +20,29 @@ inline Traffic update_traffic(const PlacedChunk& placed, std::int64_t sum_bytes)
   const std::int64_t stored = placed.bytes_for(size).total() - size * placed.sum_bytes();
   Traffic traffic = at_home(placed, sum + 2 * placed.state_bytes(size), sum + 2 * stored);
   if (placed.residence.windowed())
-    return {.gpu = traffic.host, .up = sum + stored, .down = stored, .disk = traffic.disk};
-  if (placed.has_copy_of_weights()) traffic.up = size * placed.weight_bytes();
+    traffic = {.gpu = traffic.host, .up = sum + stored, .down = stored, .disk = traffic.disk};
+  if (placed.has_copy_of_weights() && placed.residence.behind_bus()) traffic.up += size * placed.weight_bytes();
   return traffic;
+}
+
+/// What a rank sends in an all-gather of a chunk's weights.
+inline std::int64_t weights_sent(const PlacedChunk& placed) {
+  const Chunk& chunk = placed.chunk;
+  return (chunk.shards - 1) * (chunk.weight_packing.bits > 0 ? chunk.weight_packing.bytes(chunk.shard_size)
+                                                             : chunk.shard_size * placed.weight_bytes());
 }
 
 /// The reductions at the step, and the all-gather of the new weights.
 inline Traffic between_ranks(const PlacedChunk& placed) {
   const Chunk& chunk = placed.chunk;
-  const std::int64_t others = (chunk.shards - 1) * chunk.shard_size;
+  const Reduction replicas = Reduction::among_replicas(placed);
   const std::int64_t own = std::min(chunk.replica_slice(), chunk.shard_size);
-  const std::int64_t reduced = (chunk.stage < 2 ? others : 0) + chunk.shard_size - own + (chunk.replicas - 1) * own;
-  Traffic traffic{.sent =
-                      reduced * placed.sum_bytes() + (chunk.weights_resident() ? others * placed.weight_bytes() : 0)};
+  // The last replicas' shares may be short, which only unpacked transfers take advantage of.
+  Traffic traffic{.sent = replicas.packing.bits > 0
+                              ? replicas.sent() + (chunk.replicas - 1) * replicas.packed
+                              : (chunk.shard_size - own + (chunk.replicas - 1) * own) * placed.sum_bytes()};
+  if (chunk.stage < 2) traffic.sent += Reduction::among_shards(placed).sent();
+  if (chunk.weights_resident()) traffic.sent += weights_sent(placed);
   const int trips = (chunk.stage < 2 && chunk.shards > 1 ? 1 : 0) + (chunk.replicas > 1 ? 2 : 0);
   const std::int64_t out = trips * chunk.sum_size() * placed.sum_bytes();
   const std::int64_t back = trips * chunk.shard_size * placed.sum_bytes();
@@ -43,21 +53,18 @@ inline Traffic between_ranks(const PlacedChunk& placed) {
 
 inline void add_costs(StepCosts& costs, const PlacedChunk& placed) {
   const Chunk& chunk = placed.chunk;
-  const std::int64_t others = (chunk.shards - 1) * chunk.shard_size;
   if (!chunk.weights_resident()) {
     const std::int64_t own = chunk.shard_size * placed.weight_bytes();
     const std::int64_t stored = placed.format.keeps_weights ? own : chunk.shard_size * placed.format.master_bytes;
     costs.gathers = costs.gathers + Traffic{.up = placed.residence.behind_bus() ? own : 0,
                                             .disk = placed.on_disk() ? stored : 0,
-                                            .sent = others * placed.weight_bytes()};
+                                            .sent = weights_sent(placed)};
   }
   if (!chunk.trainable) return;
   const bool alone = chunk.alone();
   const std::int64_t given = placed.downloaded_bytes(), sum = chunk.sum_size() * placed.sum_bytes();
-  const std::int64_t at_commit = chunk.shard_size * ((chunk.shards - chunk.shard_nodes) * placed.weight_bytes() +
-                                                     (chunk.shard_nodes - 1) * placed.sum_bytes());
   const Traffic commit{.down = placed.residence.behind_bus() ? given : 0,
-                       .sent = chunk.reduces_at_commit() ? at_commit : 0};
+                       .sent = chunk.reduces_at_commit() ? Reduction::among_shards(placed).sent() : 0};
   costs.first_commits = costs.first_commits + commit + Traffic{.disk = placed.on_disk() ? (alone ? given : sum) : 0};
   costs.later_commits = costs.later_commits + commit + at_home(placed, given + 2 * sum, 2 * sum);
   const Traffic shared = between_ranks(placed);

@@ -8,7 +8,7 @@
 namespace zerocore::detail {
 
 /// Puts the moving average of the weights in their place, and takes it out again. Masters that have all 32 bits are
-/// swapped with it. Others would round it, so they wait in host memory.
+/// swapped with it. Others would round it, so they wait in host memory, as working weights do.
 class Average {
  public:
   Average(Context& context, Shards& shards, Windows& windows, WeightFlow& weights)
@@ -25,7 +25,16 @@ class Average {
       for (const Piece& piece : shard.pieces)
         swap_with_average(context_, windows_, shard, piece, shard.format.is_exact ? nullptr : aside, using_average);
       if (!shard.format.is_exact) aside += shard.chunk.shard_size;
-      weights_.publish(shard);
+      if (!shard.chunk.has_working_weights()) {
+        weights_.publish(shard);
+        continue;
+      }
+      const Place kept{masters_, reinterpret_cast<std::byte*>(aside) - masters_->data};
+      const std::int64_t bytes = working_bytes(shard);
+      using_average ? context_.streams.copy(kept, shard.in_whole(), bytes)
+                    : context_.streams.copy(shard.in_whole(), kept, bytes);
+      using_average ? weights_.publish(shard) : weights_.spread(shard);
+      aside += bytes / std::int64_t{sizeof(float)};
     }
     context_.transfers.finish_all();
     if (!using_average) masters_ = nullptr;
@@ -33,10 +42,15 @@ class Average {
   }
 
  private:
+  static std::int64_t working_bytes(const Shard& shard) {
+    return shard.chunk.held() && shard.chunk.has_working_weights() ? shard.chunk.shard_size * shard.weight_bytes() : 0;
+  }
+
   Buffer reserve() {
     std::int64_t bytes = 0;
     for (const Shard& shard : shards_) {
       if (shard.chunk.held() && !shard.format.is_exact) bytes += shard.format.average_bytes(shard.chunk.shard_size);
+      bytes += working_bytes(shard);
     }
     Buffer buffer;
     context_.peers.together("set its masters aside", [&] {

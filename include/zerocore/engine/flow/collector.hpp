@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
+#include <zerocore/engine/flow/packed_gather.hpp>
 #include <zerocore/engine/flow/staging.hpp>
 #include <zerocore/engine/ranks/two_levels.hpp>
 #include <zerocore/engine/state/shards.hpp>
@@ -29,7 +31,7 @@ inline std::int64_t unpadded_bytes(const Context& context, const Chunk& chunk) {
 }
 
 /// Chooses how ranks' gradients reach the owner of each share: as they are, summed inside each node first, or summed on
-/// the way by the communicator.
+/// the way by the communicator. What crosses the outer link may be quantised; a rank's own term never is.
 class Collector {
  public:
   Collector(Context& context, Shards& shards)
@@ -38,21 +40,31 @@ class Collector {
                  "receiving gradients") {}
 
   /// `whole` is this rank's array, with no buffer unless it is among `giving`. `own_term` is where rows find its share.
+  /// `counter` is for the random bits of quantising.
   Collection collect(const Shard& shard, const Partition& partition, const Place& whole, std::int64_t own_term,
-                     bool of_sums, const RankSet& giving) {
+                     bool of_sums, const RankSet& giving, std::uint32_t counter) {
     if (summed_on_the_way(shard, partition)) return reduce_scatter(shard, partition, whole, of_sums);
-    if (partition.nodes() > 1) return in_two_levels(shard, partition, whole, of_sums, giving);
-    const std::int64_t bytes = of_sums ? shard.sum_bytes() : shard.weight_bytes();
-    const Buffer received = staging_.take((partition.members() - 1) * partition.share() * bytes);
-    Terms terms{.own = whole.buffer ? whole.buffer->data + own_term : nullptr,
-                .received = received->data,
-                .stride = partition.share(),
-                .divisor = partition.members()};
-    for (int member = 0; member < partition.members(); ++member) {
-      if (!partition.includes(giving, member)) continue;
-      if (member == partition.own()) terms.own_position = terms.count;
-      ++terms.count;
+    const Reduction sizes = sizes_of(shard, partition);
+    const Buffer received = staging_.take(sizes.staged());
+    if (sizes.nodes > 1) return in_two_levels(shard, partition, whole, of_sums, giving, received, counter);
+    Terms terms =
+        terms_of(partition.members(), partition.own(), [&](int member) { return partition.includes(giving, member); });
+    terms.own = whole.buffer ? whole.buffer->data + own_term : nullptr;
+    terms.received = received->data;
+    terms.stride = partition.share();
+    if (sizes.packing.bits > 0) {
+      std::byte* const to_send = received->data + (sizes.members - 1) * sizes.packed;
+      std::vector<Row> rows;
+      for (int member = 0; member < sizes.members && whole.buffer; ++member) {
+        if (member == partition.own()) continue;
+        for (const Piece& piece : shard.pieces_of(context_.layout, partition, member))
+          rows.push_back({member * Packing::stride(partition.share()) + piece.in_shard, piece.size, piece.in_chunk});
+      }
+      pack(shard, {sizes.packing, to_send, nullptr, nullptr, true, counter}, whole, received, of_sums, rows);
+      return {partition.packed(sizes.packing).scatter(to_send, received->data, 1, giving), whole.buffer, received,
+              packed(terms, sizes.packing), of_sums};
     }
+    const std::int64_t bytes = of_sums ? shard.sum_bytes() : shard.weight_bytes();
     Exchange exchange = partition.scatter(whole.buffer ? whole.data() : nullptr, received->data, bytes, giving);
     if (const std::int64_t unpadded = of_sums ? 0 : unpadded_bytes(context_, shard.chunk); unpadded > 0) {
       const int last = partition.members() - 1;
@@ -63,10 +75,34 @@ class Collector {
     return {std::move(exchange), whole.buffer, received, terms, of_sums};
   }
 
+  void start(const PackedGather& gather, std::function<void()> then) {
+    gather.start(context_, staging_, std::move(then));
+  }
+
  private:
+  static Reduction sizes_of(const Shard& shard, const Partition& partition) {
+    return &partition == &shard.among_shards ? Reduction::among_shards(shard) : Reduction::among_replicas(shard);
+  }
+
+  static Terms packed(Terms terms, Packing packing) {
+    terms.packing = packing;
+    terms.stride = Packing::stride(terms.stride);
+    return terms;
+  }
+
+  void pack(const Shard& shard, PackJob job, const Place& values, const Buffer& slot, bool of_sums,
+            std::span<const Row> rows) {
+    if (rows.empty()) return;
+    job.values = values.data();
+    context_.streams.submit(StreamRole::network, {values.buffer.get(), slot.get()}, [&](Launch launch) {
+      context_.code(shard.chunk).gradients->pack(launch, job, of_sums, rows);
+    });
+  }
+
   [[nodiscard]] bool summed_on_the_way(const Shard& shard, const Partition& partition) const {
     return context_.policies.transport->sums() && shard.chunk.held() && shard.chunk.trainable &&
-           shard.format.sum_type == DataType::f32 && partition.has_collectives();
+           shard.format.sum_type == DataType::f32 && partition.has_collectives() &&
+           sizes_of(shard, partition).packing.bits == 0;
   }
 
   [[nodiscard]] SlotSizes staging_sizes(Shards& shards) const {
@@ -82,35 +118,41 @@ class Collector {
 
   /// Takes the mean over this node, and leaves the exchange between the nodes.
   Collection in_two_levels(const Shard& shard, const Partition& partition, const Place& whole, bool of_sums,
-                           const RankSet& giving) {
+                           const RankSet& giving, const Buffer& slot, std::uint32_t counter) {
     const TwoLevels levels(partition, giving);
-    const std::int64_t bytes = of_sums ? shard.sum_bytes() : shard.weight_bytes();
-    const std::int64_t share_bytes = partition.share() * shard.sum_bytes();
-    const std::int64_t inside_bytes = levels.most_received_inside_node() * bytes;
-    const Buffer slot = staging_.take(inside_bytes + (2 * partition.nodes() - 1) * share_bytes);
-    std::byte* const to_send = slot->data + inside_bytes;
-    std::byte* const means = to_send + (partition.nodes() - 1) * share_bytes;
+    const Reduction sizes = sizes_of(shard, partition);
+    const Place means{slot, sizes.inside_node()};
+    std::byte* const received = means.data() + sizes.nodes * sizes.mean;
     std::byte* const own = whole.buffer ? whole.data() : nullptr;
 
-    if (const Terms terms = levels.node_terms(own, slot->data); terms.count > 0) {
+    const Terms inside = levels.node_terms(own, slot->data);
+    if (inside.count > 0) {
+      const std::int64_t bytes = of_sums ? shard.sum_bytes() : shard.weight_bytes();
       const Transfers::Ticket ticket =
           context_.transfers.start({Activity::reduce, context_.unit_name(shard.chunk),
                                     levels.inside_node(own, slot->data, bytes), whole.buffer, slot});
       // All ranks must start their transfers in one order, so the next cannot be left until this one happens to end.
       if (!context_.streams.accelerated()) context_.transfers.finish(ticket);
-      // The rows of the own slot start as far from `to_send` as `means` does.
-      std::byte* const into_means = to_send + levels.giving_nodes(levels.own_node()) * share_bytes;
       context_.streams.submit(StreamRole::network, {whole.buffer.get(), slot.get()}, [&](Launch launch) {
-        GradientKernels& kernels = *context_.code(shard.chunk).gradients;
-        kernels.sum(launch, to_send, terms, of_sums, false, levels.rows(false), nullptr);
-        kernels.sum(launch, into_means, terms, of_sums, false, levels.rows(true), nullptr);
+        context_.code(shard.chunk).gradients->sum(launch, means.data(), inside, of_sums, false, levels.rows(), nullptr);
       });
     }
-    const Terms terms{.received = means,
-                      .stride = partition.share(),
-                      .count = levels.giving_nodes(partition.nodes()),
-                      .divisor = partition.nodes()};
-    return {levels.between_nodes(to_send, means, shard.sum_bytes()), nullptr, slot, terms, true};
+    const Terms terms = levels.all_terms(means.data(), received, shard.sum_bytes());
+    if (sizes.packing.bits == 0)
+      return {levels.between_nodes(means.data(), received, shard.sum_bytes()), nullptr, slot, terms, true};
+
+    std::byte* const to_send = received + (sizes.nodes - 1) * sizes.packed;
+    std::vector<Row> rows;
+    for (int other = 0; other + 1 < sizes.nodes && inside.count > 0; ++other) {
+      for (const Piece& piece : shard.pieces_of(context_.layout, partition, levels.owner_of(other))) {
+        rows.push_back({other * Packing::stride(partition.share()) + piece.in_shard, piece.size,
+                        other * partition.share() + piece.in_shard});
+      }
+    }
+    pack(shard, {sizes.packing, to_send, nullptr, nullptr, true, counter}, means, slot, true, rows);
+    const Partition between = partition.packed(sizes.packing);
+    return {TwoLevels(between, giving).between_nodes(to_send, received, 1), nullptr, slot, packed(terms, sizes.packing),
+            true};
   }
 
   /// Each rank widens its gradients and divides them by the number of ranks first, so that the sum cannot overflow.

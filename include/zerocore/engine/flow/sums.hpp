@@ -92,7 +92,7 @@ class Sums {
       const bool keep = std::exchange(step_.sums[chunk].filled, true);
       const std::int64_t number = ++step_.sums[chunk].additions;
       last_reduction_ =
-          start(shard, collector_.collect(shard, partition, {opened}, 0, false, giving),
+          start(shard, collector_.collect(shard, partition, {opened}, 0, false, giving, packing_counter(shard)),
                 [this, &shard, keep, number](const Collection& got) { add_mean(shard, got, keep, number); });
     }
     if (shard.chunk.replicas > 1 && std::ranges::count(giving, true) > 0) reduce_replicas_if_last(shard);
@@ -128,9 +128,11 @@ class Sums {
     context_.transfers.finish_all();
     for (const std::size_t chunk : chunks) {
       if (differs(chunk)) all_gather_among_replicas(shards_[chunk]);
-      if (!std::exchange(step_.sums[chunk].measured, true)) measure(shards_[chunk]);
     }
     context_.transfers.finish_all();
+    for (const std::size_t chunk : chunks) {
+      if (!std::exchange(step_.sums[chunk].measured, true)) measure(shards_[chunk]);
+    }
     context_.streams.order(StreamRole::host, *stats_);
   }
 
@@ -173,17 +175,22 @@ class Sums {
   }
 
   /// Keys the random bits by the chunk, by how far it has trained, and by which of the step's roundings this is.
-  Terms rounded(const Shard& shard, Terms terms) {
-    terms.stochastic = context_.settings.stochastic_sums;
-    if (!terms.stochastic) return terms;
-    const ParamId first = shard.chunk.params.front();
+  [[nodiscard]] std::uint32_t counter_for(const Shard& shard, std::uint64_t rounding) const {
     std::int64_t steps = 0;
     for (const ParamId param : shard.chunk.params) steps += progress_.steps[param.index()];
-    const std::uint64_t rounding =
-        ++step_.sums[context_.layout.locate(first).chunk].roundings << 32 | to_size(context_.peers.rank());
-    terms.counter =
-        counter_of(mix_bits(parameter_key(progress_.seed, context_.manifest.name(first)) + rounding), steps, 0);
+    const std::uint64_t key = parameter_key(progress_.seed, context_.manifest.name(shard.chunk.params.front()));
+    return counter_of(mix_bits(key + (rounding << 32 | to_size(context_.peers.rank()))), steps, 0);
+  }
+
+  Terms rounded(const Shard& shard, Terms terms) {
+    terms.stochastic = context_.settings.stochastic_sums;
+    if (terms.stochastic) terms.counter = counter_for(shard, ++step_.sums[shard.index].roundings);
     return terms;
+  }
+
+  /// It has a count of its own, since the order of packing and rounding depends on Options::overlap.
+  std::uint32_t packing_counter(const Shard& shard) {
+    return shard.chunk.may_pack ? counter_for(shard, ~step_.sums[shard.index].packings++) : 0;
   }
 
   /// Calls `then(collection)` once it can submit work that sees what has arrived.
@@ -273,26 +280,33 @@ class Sums {
     const std::int64_t own = first + partition.own_offset() * shard.sum_bytes();
     const bool complete = step_.sums[chunk].measured = among_replicas || shard.chunk.replicas == 1;
     const Buffer sum = bring(shard, true);
-    start(shard, collector_.collect(shard, partition, {sum, first}, among_replicas ? own : 0, true, {}),
-          [this, &shard, &partition, sum, own, among_replicas, complete](const Collection& got) {
-            submit(shard, sum, nullptr, got.received, complete, [&](Launch launch, GradientStats* stats) {
-              kernels(shard).sum(launch, sum->data + own, rounded(shard, got.terms), true, false,
-                                 among_replicas ? shard.measured_rows : shard.rows, stats);
-            });
-            partition.for_each_slice(partition.own(), [&](std::int64_t, std::int64_t, std::int64_t size) {
-              put_back(shard, sum, own, size * shard.sum_bytes());
-            });
+    start(
+        shard,
+        collector_.collect(shard, partition, {sum, first}, among_replicas ? own : 0, true, {}, packing_counter(shard)),
+        [this, &shard, &partition, sum, own, among_replicas, complete](const Collection& got) {
+          submit(shard, sum, nullptr, got.received, complete, [&](Launch launch, GradientStats* stats) {
+            kernels(shard).sum(launch, sum->data + own, rounded(shard, got.terms), true, false,
+                               among_replicas ? shard.measured_rows : shard.rows, stats);
           });
+          partition.for_each_slice(partition.own(), [&](std::int64_t, std::int64_t, std::int64_t size) {
+            put_back(shard, sum, own, size * shard.sum_bytes());
+          });
+        });
   }
 
   void all_gather_among_replicas(const Shard& shard) {
     const Buffer sum = bring(shard, true);
+    const Place whole{sum, shard.sum_offset()}, own{sum, shard.measured_offset()};
+    const auto keep = [this, &shard, sum] {
+      put_back(shard, sum, shard.sum_offset(), shard.chunk.shard_size * shard.sum_bytes());
+    };
+    if (const Packing packing = shard.chunk.replica_packing; packing.bits > 0) {
+      step_.sums[shard.index].measured = false;  // The norm is that of what the update will read.
+      return collector_.start({shard, shard.among_replicas, packing, own, whole, true, packing_counter(shard)}, keep);
+    }
     context_.transfers.start({Activity::reduce, context_.unit_name(shard.chunk),
-                              shard.among_replicas.gather(sum->data + shard.sum_offset(),
-                                                          sum->data + shard.measured_offset(), shard.sum_bytes(), {}),
-                              nullptr, sum, [this, &shard, sum] {
-                                put_back(shard, sum, shard.sum_offset(), shard.chunk.shard_size * shard.sum_bytes());
-                              }});
+                              shard.among_replicas.gather(whole.data(), own.data(), shard.sum_bytes(), {}), nullptr,
+                              sum, keep});
   }
 
   void measure(const Shard& shard) {

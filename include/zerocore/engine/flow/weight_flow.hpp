@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <zerocore/engine/flow/mover.hpp>
+#include <zerocore/engine/flow/packed_gather.hpp>
 #include <zerocore/engine/flow/staging.hpp>
 #include <zerocore/engine/flow/use_order.hpp>
 #include <zerocore/engine/state/homes.hpp>
@@ -29,7 +30,12 @@ class WeightFlow {
         staging_(context.allocator, context.transfers, context.streams.device_memory(), shards.reserves().weights,
                  "staging weights"),
         host_staging_(context.allocator, context.transfers, Memory::host, shards.reserves().cast_on_host,
-                      "rounding weights") {}
+                      "rounding weights"),
+        packed_staging_(context.allocator, context.transfers, context.streams.device_memory(),
+                        shards.reserves().packed_weights, "quantising weights") {}
+
+  /// The parameters that the last update changed. The working weights of the others stay as they are.
+  const BitSet* updated = nullptr;
 
   /// Whether gathering it concerns other ranks. That depends on the layout alone.
   [[nodiscard]] bool is_sharded(UnitId unit) const {
@@ -136,11 +142,20 @@ class WeightFlow {
   void publish(const Shard& shard) {
     if (!shard.chunk.held()) return;
     homes_.upload_weights(shard, 0, shard.chunk.shard_size);
-    all_gather(shard);
+    spread(shard);
   }
 
-  /// The same, once they are in this rank's copy.
+  /// The same after an update, which has written this rank's copy unless that holds working weights.
   void all_gather(const Shard& shard) {
+    if (!shard.chunk.held() || !shard.chunk.has_working_weights()) return spread(shard);
+    Place own = shard.weights();
+    if (shard.offloaded()) produce_weights(shard, own = {staging_.take(shard.chunk.shard_size * shard.weight_bytes())});
+    PackedGather{shard, shard.among_shards, shard.chunk.weight_packing, own, {shard.whole}, false, 0, updated}.start(
+        context_, packed_staging_);
+  }
+
+  /// Sends this rank's slice of the resident weights to the others, as it is.
+  void spread(const Shard& shard) {
     if (!shard.chunk.held() || !shard.chunk.weights_resident() || shard.chunk.shards == 1) return;
     context_.transfers.start(
         {Activity::gather, context_.unit_name(shard.chunk),
@@ -155,6 +170,7 @@ class WeightFlow {
 
   ZEROCORE_DETAIL_RARE void for_each_needed_to_gather(FunctionRef<void(const Buffer&)> see) const {
     for (const Buffer& slot : staging_.slots()) see(slot);
+    for (const Buffer& slot : packed_staging_.slots()) see(slot);
     for (const Shard& shard : shards_)
       see(shard.chunk.weights_resident() ? shard.whole
           : shard.format.keeps_weights   ? shard.home.weights
@@ -222,6 +238,9 @@ class WeightFlow {
                                                : Place{staging_.take(partition.share() * bytes)};
       produce_weights(shard, own);
     }
+    if (const Packing packing = shard.chunk.weight_packing; packing.bits > 0)
+      return PackedGather{shard, partition, packing, own, {gathered}, false, 0, nullptr, wanting}.start(
+          context_, packed_staging_);
     if (partition.members() > 1) {
       context_.transfers.start({Activity::gather, context_.unit_name(shard.chunk),
                                 partition.gather(gathered ? gathered->data : nullptr, own.data(), bytes, wanting),
@@ -244,7 +263,7 @@ class WeightFlow {
   /// GPU the all-gather makes that copy anyway, and a placement may move the shard.
   [[nodiscard]] bool shows_own_shard(const Shard& shard) const {
     return !context_.streams.accelerated() && !shard.on_disk() && !shard.chunk.weights_resident() &&
-           shard.format.keeps_weights;
+           shard.format.keeps_weights && shard.chunk.weight_packing.bits == 0;
   }
 
   /// Null if the parameter is seen in the gathered buffer.
@@ -258,7 +277,7 @@ class WeightFlow {
   /// Puts a shard's weights where the model computes.
   void produce_weights(const Shard& shard, const Place& to) {
     const std::int64_t size = shard.chunk.shard_size, bytes = shard.weight_bytes();
-    if (shard.format.keeps_weights) {
+    if (shard.keeps_weights()) {
       return homes_.visit(shard, {{{Use::read}}}, 0, size, [&](const Span& span) {
         context_.copy(shard.chunk, to + span.begin * bytes, span.weights_at(span.begin),
                       (span.end - span.begin) * bytes);
@@ -291,6 +310,7 @@ class WeightFlow {
   std::int64_t handles_ = 0;
   Staging staging_;
   Staging host_staging_;
+  Staging packed_staging_;
 };
 
 }  // namespace zerocore::detail

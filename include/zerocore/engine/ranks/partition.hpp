@@ -46,6 +46,15 @@ class Partition {
             slice,        chunk.shard_size};
   }
 
+  /// The same ranks, with quantised shares that lie end to end. Its elements are bytes.
+  [[nodiscard]] Partition packed(Packing packing) const {
+    Partition result = *this;
+    result.share_ = packing.bytes(share_);
+    result.total_ = result.share_ * members_;
+    result.stripes_ = {{0, 0, result.share_}};
+    return result;
+  }
+
   /// Nothing unless these ranks have collectives, and the shares lie end to end.
   [[nodiscard]] std::optional<Collective> collective(Collective::Kind kind, std::byte* whole, std::byte* own_share,
                                                      std::int64_t element_bytes) const {

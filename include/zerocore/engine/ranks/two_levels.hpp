@@ -8,6 +8,18 @@
 
 namespace zerocore::detail {
 
+/// The order and the divisor of a mean over `count` givers, of which some may give nothing.
+template <class Gives>
+Terms terms_of(int count, int own, const Gives& gives) {
+  Terms terms{.divisor = count};
+  for (int giver = 0; giver < count; ++giver) {
+    if (!gives(giver)) continue;
+    if (giver == own) terms.own_position = terms.count;
+    ++terms.count;
+  }
+  return terms;
+}
+
 /// The two all-to-alls that reduce a partition whose members are spread evenly over several nodes.
 ///
 /// The members at the same position in each node form a *column*. Inside a node, each member receives the shares of its
@@ -46,58 +58,61 @@ class TwoLevels {
 
   /// For the mean over this node, once `inside_node` has ended. It has no terms if no rank of the node gives any.
   [[nodiscard]] Terms node_terms(const std::byte* whole, const std::byte* received) const {
-    Terms terms{.own = whole, .received = received, .stride = slots_size(), .divisor = width_};
-    for (int position = 0; position < width_; ++position) {
-      if (!gives(node_, position)) continue;
-      if (position == position_) terms.own_position = terms.count;
-      ++terms.count;
-    }
+    Terms terms = terms_of(width_, position_, [&](int position) { return gives(node_, position); });
+    terms.own = whole;
+    terms.received = received;
+    terms.stride = slots_size();
     return terms;
   }
 
-  /// The rows of that mean, in this rank's own slot or in all the others.
-  [[nodiscard]] std::vector<Row> rows(bool own_slot) const {
+  /// The rows of that mean, in the slots.
+  [[nodiscard]] std::vector<Row> rows() const {
     std::vector<Row> rows;
     for_each_slice(position_, [&](std::int64_t in_whole, std::int64_t in_slots, std::int64_t size) {
-      if ((in_slots >= own_slot_offset()) == own_slot) rows.push_back({in_slots, size, in_whole});
+      rows.push_back({in_slots, size, in_whole});
     });
     return rows;
   }
 
-  /// Sends the other slots of `means`. The means of this rank's share arrive in `received`, end to end in the order of
-  /// their nodes. The place of its own node's is left alone.
+  /// Sends the other slots of `means`. The other nodes' means of this rank's share arrive in `received`, end to end in
+  /// the order of their nodes.
   [[nodiscard]] Exchange between_nodes(std::byte* means, std::byte* received, std::int64_t element_bytes) const {
     Exchange exchange;
     for (int node = 0; node < partition_.nodes(); ++node) {
+      if (node == node_) continue;
       const int peer = partition_.rank_of(member(node, position_));
       const auto add = [&](std::vector<Message>& messages, int owner, std::byte* share) {
         partition_.for_each_slice(owner, [&](std::int64_t, std::int64_t in_share, std::int64_t size) {
           messages.push_back({peer, share + in_share * element_bytes, size * element_bytes});
         });
       };
-      if (node != node_ && any_gives(node_))
+      if (any_gives(node_))
         add(exchange.sends, member(node, position_), means + slot_of(node) * partition_.share() * element_bytes);
       if (!any_gives(node)) continue;
-      if (node != node_) add(exchange.receives, partition_.own(), received);
+      add(exchange.receives, partition_.own(), received);
       received += partition_.share() * element_bytes;
     }
     return exchange;
   }
 
-  /// How many of the first `end` nodes have a mean to give.
-  [[nodiscard]] int giving_nodes(int end) const {
-    int count = 0;
-    for (int node = 0; node < end; ++node) count += any_gives(node) ? 1 : 0;
-    return count;
+  /// For the mean over the nodes, once `between_nodes` has ended.
+  [[nodiscard]] Terms all_terms(const std::byte* means, const std::byte* received, std::int64_t element_bytes) const {
+    Terms terms = terms_of(partition_.nodes(), node_, [&](int node) { return any_gives(node); });
+    terms.own = means + slot_of(node_) * partition_.share() * element_bytes;
+    terms.own_is_share = true;
+    terms.received = received;
+    terms.stride = partition_.share();
+    return terms;
   }
 
-  [[nodiscard]] int own_node() const { return node_; }
-  [[nodiscard]] std::int64_t own_slot_offset() const { return slots_size() - partition_.share(); }
-  /// In elements, as the next is.
-  [[nodiscard]] std::int64_t slots_size() const { return partition_.nodes() * partition_.share(); }
-  [[nodiscard]] std::int64_t most_received_inside_node() const { return (width_ - 1) * slots_size(); }
+  /// The member whose share lies in a slot of this rank's column.
+  [[nodiscard]] int owner_of(int slot) const { return owner_of(slot, position_); }
 
  private:
+  [[nodiscard]] std::int64_t slots_size() const { return partition_.nodes() * partition_.share(); }
+  [[nodiscard]] int owner_of(int slot, int position) const {
+    return member((node_ + 1 + slot) % partition_.nodes(), position);
+  }
   [[nodiscard]] int member(int node, int position) const { return node * width_ + position; }
   [[nodiscard]] int slot_of(int node) const { return (node - node_ - 1 + partition_.nodes()) % partition_.nodes(); }
   [[nodiscard]] bool gives(int node, int position) const {
@@ -115,10 +130,10 @@ class TwoLevels {
   template <class Visit>
   void for_each_slice(int position, const Visit& visit) const {
     for (int slot = 0; slot < partition_.nodes(); ++slot) {
-      const int owner = member((node_ + 1 + slot) % partition_.nodes(), position);
-      partition_.for_each_slice(owner, [&](std::int64_t in_whole, std::int64_t in_share, std::int64_t size) {
-        visit(in_whole, slot * partition_.share() + in_share, size);
-      });
+      partition_.for_each_slice(owner_of(slot, position),
+                                [&](std::int64_t in_whole, std::int64_t in_share, std::int64_t size) {
+                                  visit(in_whole, slot * partition_.share() + in_share, size);
+                                });
     }
   }
 

@@ -64,6 +64,20 @@ struct Shard : PlacedChunk {
     for (const ParamId param : chunk.params) keys.push_back(parameter_key(seed, manifest.name(param)));
   }
 
+  /// What lies in a member's share of one of the two partitions above. `in_shard` counts from the start of the share,
+  /// and `in_chunk` from that of the partition's whole.
+  [[nodiscard]] std::vector<Piece> pieces_of(const Layout& layout, const Partition& partition, int member) const {
+    if (&partition == &among_shards) return layout.pieces(chunk, member);
+    std::vector<Piece> found;
+    const std::int64_t first = member * partition.share();
+    for (const Piece& piece : pieces) {
+      const std::int64_t shift = piece.in_param - piece.in_shard;
+      const Piece part = piece.within(first + shift, first + partition.share() + shift);
+      if (part.size > 0) found.push_back({part.param, part.in_param, part.in_shard, part.in_shard - first, part.size});
+    }
+    return found;
+  }
+
   [[nodiscard]] bool offloaded() const { return residence.offloaded(); }
 
   /// This shard's slice of the resident weights.

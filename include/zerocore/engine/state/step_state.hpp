@@ -29,6 +29,7 @@ struct SumState {
   std::int64_t reductions = 0;    ///< At commits, by any of its replicas.
   bool same_on_replicas = false;  ///< It is their mean already.
   std::uint64_t roundings = 0;    ///< How often it was rounded stochastically. Each time takes other random bits.
+  std::uint64_t packings = 0;     ///< The same for quantising.
 };
 
 /// All that builds up between two steps. However a step ends, this is replaced whole, so nothing leaks into the next.

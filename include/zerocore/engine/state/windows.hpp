@@ -35,6 +35,12 @@ class Windows {
   }
 
   void read(const Shard& shard, StateField field, std::int64_t in_shard, std::span<float> out) {
+    if (field.is_working()) {
+      return visit_working(shard, Use::read, in_shard, std::ssize(out),
+                           [&](std::byte* run, std::int64_t at, std::size_t count) {
+                             widen(run, shard.chunk.type, out.subspan(to_size(at), count));
+                           });
+    }
     visit(shard, field, Use::read, in_shard, std::ssize(out), [&](const Span& span) {
       const std::span run = out.subspan(to_size(span.begin - in_shard), to_size(span.end - span.begin));
       if (field.is_average()) return widen(span.average_at(span.begin).data(), DataType::f32, run);
@@ -44,6 +50,15 @@ class Windows {
 
   /// Writing masters also rounds this shard's weights. WeightFlow::publish then spreads them.
   void write(const Shard& shard, StateField field, std::int64_t in_shard, std::span<const float> in) {
+    if (field.is_working()) {
+      return visit_working(shard, Use::change, in_shard, std::ssize(in),
+                           [&](std::byte* run, std::int64_t at, std::size_t count) {
+                             with_type(shard.chunk.type, [&]<class T>(T) {
+                               std::ranges::transform(in.subspan(to_size(at), count), reinterpret_cast<T*>(run),
+                                                      [](float value) { return T(value); });
+                             });
+                           });
+    }
     visit(shard, field, Use::change, in_shard, std::ssize(in), [&](const Span& span) {
       const std::span run = in.subspan(to_size(span.begin - in_shard), to_size(span.end - span.begin));
       if (field.is_average()) return void(std::ranges::copy(std::as_bytes(run), span.average_at(span.begin).data()));
@@ -99,12 +114,31 @@ class Windows {
   }
 
  private:
+  template <class Work>
+  static void with_type(DataType type, const Work& work) {
+    type == DataType::f32 ? work(0.0F) : type == DataType::f16 ? work(f16{}) : work(bf16{});
+  }
+
   ZEROCORE_DETAIL_RARE static void widen(const std::byte* from, DataType type, std::span<float> out) {
-    const auto convert = [&]<class T>(T) {
+    with_type(type, [&]<class T>(T) {
       std::ranges::transform(std::span(reinterpret_cast<const T*>(from), out.size()), out.begin(),
                              [](T value) { return static_cast<float>(value); });
-    };
-    type == DataType::f32 ? convert(0.0F) : type == DataType::f16 ? convert(f16{}) : convert(bf16{});
+    });
+  }
+
+  /// Calls `convert(run in host memory, offset from in_shard, count)` on a range of this rank's working weights.
+  ZEROCORE_DETAIL_RARE void visit_working(const Shard& shard, Use use, std::int64_t in_shard, std::int64_t count,
+                                          FunctionRef<void(std::byte*, std::int64_t, std::size_t)> convert) {
+    const bool staged = context_.streams.accelerated();
+    for (std::int64_t at = 0; at < count; at += size) {
+      const Place there = shard.in_whole() + (in_shard + at) * shard.weight_bytes(),
+                  here = staged ? Place{buffer_} : there;
+      const std::int64_t run = std::min(size, count - at);
+      if (staged && use == Use::read) context_.streams.copy(here, there, run * shard.weight_bytes());
+      context_.streams.submit(StreamRole::host, {here.buffer.get()},
+                              [&](Launch) { convert(here.data(), at, to_size(run)); });
+      if (staged && use != Use::read) context_.streams.copy(there, here, run * shard.weight_bytes());
+    }
   }
 
   void visit(const Shard& shard, StateField field, Use use, std::int64_t in_shard, std::int64_t count,

@@ -36,7 +36,8 @@ class DeviceWindows {
                   at,
                   std::min(at + elements_, home.end),
                   windows_[turn_++ % windows_.size()]};
-      if (shard.chunk.weights_resident()) window.places[Array::weights] = home.weights_at(at);
+      if (shard.chunk.weights_resident() && !shard.has_copy_of_weights())
+        window.places[Array::weights] = home.weights_at(at);
       if (!shard.keeps_weights()) window.places[Array::weights] = {};
 
       context_.copy(shard.chunk, window.sum_at(at, sum_type), source.sum_at(at, sum_type),

@@ -45,6 +45,7 @@ class Executor {
         term_norms_(context, shards, progress) {
     if (MatrixPhaseFactory* factory = context.policies.arithmetic->matrices)
       matrices_ = factory->make(context, shards, weights);
+    weights.updated = &decision_.present;
     deferred.update = [this](const std::vector<std::size_t>& chunks) {
       std::vector<UpdateTarget> targets;
       targets.reserve(chunks.size());

@@ -58,7 +58,7 @@ ZEROCORE_DETAIL_RARE inline void update_by_age(Context& context, Homes& homes, W
         std::copy_n(after.begin() + at, end - begin, merged.begin() + at);
     });
     copy(block, merged, false);
-    homes.upload_weights(shard, block.in_shard, block.in_shard + block.size);
+    if (!shard.chunk.has_working_weights()) homes.upload_weights(shard, block.in_shard, block.in_shard + block.size);
   };
 
   std::int64_t done = piece.in_param;

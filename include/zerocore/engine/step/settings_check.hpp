@@ -101,6 +101,8 @@ ZEROCORE_DETAIL_RARE inline void add_construction(Fingerprint& fingerprint, cons
   fingerprint.add({"the communicator ", context.policies.transport->splits() ? "splits" : "does not split"});
   fingerprint.add({"chunk_bytes is ", settings.chunk_bytes});
   fingerprint.add({"ranks_per_node is ", context.layout.ranks_per_node()});
+  fingerprint.add({"gradient_bits is ", settings.gradient_bits});
+  fingerprint.add({"weight_bits is ", settings.weight_bits});
   fingerprint.add({"seed is ", text(settings.seed)});
   fingerprint.add({"stochastic_sums is ", settings.stochastic_sums ? "on" : "off"});
   settings.average_decay ? fingerprint.add({"average_decay is ", *settings.average_decay})

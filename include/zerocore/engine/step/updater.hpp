@@ -110,7 +110,7 @@ class Updater {
       } else {
         on(StreamRole::host, {target, span});
       }
-      if (phase == Phase::apply) homes_.upload_weights(span);
+      if (phase == Phase::apply && !shard.chunk.has_working_weights()) homes_.upload_weights(span);
     };
     const Use use = phase == Phase::apply ? Use::change : Use::read;
     homes_.visit(shard, {{{use, Use::read, use, phase == Phase::average ? Use::change : use}}}, pieces.front().in_shard,

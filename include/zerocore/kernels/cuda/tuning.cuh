@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include <zerocore/kernels/cuda/reduction_order.hpp>
+#include <zerocore/kernels/packing_kernels.hpp>
 #include <zerocore/kernels/rule_kernels.hpp>
 
 namespace zerocore::detail::gpu {
@@ -18,6 +19,8 @@ inline constexpr bool shares_granules<UpdateKernel<StateView<Weight, Master, Mom
     splits_across_threads<Master>&& splits_across_threads<Moments>&& splits_across_threads<Rule>;
 template <class View, class Rule>
 inline constexpr bool shares_granules<DirectionKernel<View, Rule>> = shares_granules<UpdateKernel<View, Rule>>;
+template <class T>
+inline constexpr bool shares_granules<PackKernel<T>> = true;
 
 template <class Kernel>
 inline constexpr bool is_update = false;

@@ -132,6 +132,10 @@ void read_zero(Ledger& ledger, Config& config) {
 
   Options<GroupConfig>& options = config.options;
   options.overlap = zero.flag("overlap_comm").value_or(config.stage == 3);
+  if (zero.as(Treatment::honoured, "as gradient_bits = 4").flag("zero_quantized_gradients") == true)
+    options.gradient_bits = 4;
+  if (zero.as(Treatment::honoured, "as weight_bits = 8").flag("zero_quantized_weights") == true)
+    options.weight_bits = 8;
   if (zero.flag("ignore_unused_parameters") == false) options.missing_gradient = MissingGradient::error;
   if (!zero.as(Treatment::needless, "chunk_bytes keeps its default").take_auto("reduce_bucket_size")) {
     const auto elements = zero.as(Treatment::honoured, "as chunk_bytes").integer("reduce_bucket_size", 1);
