@@ -128,11 +128,9 @@ class Sums {
     context_.transfers.finish_all();
     for (const std::size_t chunk : chunks) {
       if (differs(chunk)) all_gather_among_replicas(shards_[chunk]);
-    }
-    context_.transfers.finish_all();
-    for (const std::size_t chunk : chunks) {
       if (!std::exchange(step_.sums[chunk].measured, true)) measure(shards_[chunk]);
     }
+    context_.transfers.finish_all();
     context_.streams.order(StreamRole::host, *stats_);
   }
 
@@ -301,8 +299,11 @@ class Sums {
       put_back(shard, sum, shard.sum_offset(), shard.chunk.shard_size * shard.sum_bytes());
     };
     if (const Packing packing = shard.chunk.replica_packing; packing.bits > 0) {
-      step_.sums[shard.index].measured = false;  // The norm is that of what the update will read.
-      return collector_.start({shard, shard.among_replicas, packing, own, whole, true, packing_counter(shard)}, keep);
+      const auto then = [this, &shard, sum, keep] {
+        measure(shard, sum, shard.measured_offset(), false);  // The norm is that of what the update will read.
+        keep();
+      };
+      return collector_.start({shard, shard.among_replicas, packing, own, whole, true, packing_counter(shard)}, then);
     }
     context_.transfers.start({Activity::reduce, context_.unit_name(shard.chunk),
                               shard.among_replicas.gather(whole.data(), own.data(), shard.sum_bytes(), {}), nullptr,
