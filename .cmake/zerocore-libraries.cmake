@@ -4,7 +4,7 @@
 set(zerocore_all_PRECISIONS bf16 f16 f32)
 set(zerocore_all_MASTERS split f32 cast_on_gather split24 none)
 set(zerocore_all_MOMENTS f32 compact)
-set(zerocore_all_RULES adamw adam sgd lion lamb muon)
+set(zerocore_all_RULES adamw adam sgd lion lamb muon normuon)
 set(zerocore_all_LOSSY_RULES ${zerocore_all_RULES}) # those that have kernels for the storages that round, too
 foreach(list IN ITEMS PRECISIONS MASTERS MOMENTS RULES LOSSY_RULES)
   set(ZEROCORE_RUNTIME_${list} "" CACHE STRING "Those of ${zerocore_all_${list}} that zerocore::runtime has kernels for; empty for all")
@@ -91,7 +91,7 @@ function(zerocore_add_runtime)
   target_compile_definitions(zerocore_runtime PUBLIC ZEROCORE_DETAIL_COMPILED_CHECKPOINTS)
   target_link_libraries(zerocore_runtime PUBLIC zerocore_core zerocore::checkpoint)
 
-  if("muon" IN_LIST ZEROCORE_RUNTIME_RULES)
+  if(ZEROCORE_RUNTIME_RULES MATCHES "muon")
     zerocore_find_onednn()
     if(zerocore_onednn)
       target_include_directories(zerocore_runtime SYSTEM PRIVATE ${ZEROCORE_ONEDNN_INCLUDE_DIR})

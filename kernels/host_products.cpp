@@ -13,7 +13,8 @@ MatrixPhaseFactory* host_matrices(Composition& owner) {
 #else
   struct Refusal final : TransformPhaseFactory {
     std::unique_ptr<MatrixKernels> make_kernels() override {
-      throw UsageError("the rule 'muon' needs oneDNN on the host: install that, and build zerocore::runtime again");
+      throw UsageError(
+          "the rules 'muon' and 'normuon' need oneDNN on the host: install that, and build zerocore::runtime again");
     }
   };
   return owner.make<Refusal>();

@@ -69,6 +69,7 @@ ZEROCORE_DETAIL_RARE_CORE Plan make_plan(const Manifest& manifest, int ranks, co
   counter.add(MemoryKind::buffers, device,
               reserves.where_the_model_computes() + needs.slots * (needs.pieces + needs.matrices) + needs.scratch +
                   needs.stats);
+  counter.add(MemoryKind::moments, device, needs.row_moments);
   if (may_move && placement.budget()) {
     choose_first_homes(chunks, placement,
                        counter.usage().bytes(device) + reserves.pool_bytes(layout, settings.prefetch_depth));

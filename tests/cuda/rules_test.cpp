@@ -42,6 +42,53 @@ void upload(void* to, const void* from, std::size_t bytes) {
   zc::detail::check_cuda(cudaStreamSynchronize(cudaStreamLegacy), "uploading");
 }
 
+struct CutsEarly : zc::detail::Products<zc::CudaDevice> {
+  static constexpr std::int64_t least_block = 16;
+  using Products::Products;
+};
+
+TEST_CASE("a GPU computes a symmetric product in blocks, and mirrors them") {
+  gpus::launch(1, [](const zc::ThreadComm&) {
+    constexpr std::size_t side = 80, depth = 8, count = 2, factors = count * side * depth;
+    std::vector<zc::bf16> values(factors + count * side * side);
+    const auto factor = [](std::size_t i) { return static_cast<float>(harness::scramble(0, i) % 7) - 3; };
+    for (std::size_t i = 0; i < factors; ++i) values[i] = zc::bf16(factor(i));
+    const std::size_t bytes = 2 * values.size();
+    const std::unique_ptr<std::byte, zc::detail::CudaFree> memory(
+        static_cast<std::byte*>(zc::detail::cuda_allocate(zc::Memory::device, static_cast<std::int64_t>(bytes))),
+        {zc::Memory::device});
+    upload(memory.get(), values.data(), bytes);
+
+    zc::CudaDevice device;
+    static_cast<void>(device.open());
+    zc::detail::HostLoops unused(zc::InstructionSet::portable, 1);
+    zc::detail::BoundMatrixKernels<zc::CudaDevice, CutsEarly> kernels(&device);
+    kernels.multiply({zc::StreamRole::compute, unused},
+                     {zc::detail::DataType::bf16,
+                      side,
+                      side,
+                      depth,
+                      count,
+                      {memory.get() + 2 * factors, side, side * side},
+                      {memory.get(), depth, side * depth},
+                      {memory.get(), depth, side * depth, true},
+                      1,
+                      0},
+                     true, 100);
+    zc::detail::check_cuda(
+        cudaMemcpyAsync(values.data(), memory.get(), bytes, cudaMemcpyDeviceToHost, cudaStreamLegacy), "reading");
+    zc::detail::check_cuda(cudaStreamSynchronize(cudaStreamLegacy), "reading");
+    std::size_t wrong = 0;
+    for (std::size_t i = 0; i < count * side * side; ++i) {
+      const std::size_t row = i / side, column = row / side * side + i % side;
+      float expected = row == column ? 100 : 0;
+      for (std::size_t k = 0; k < depth; ++k) expected += factor(row * depth + k) * factor(column * depth + k);
+      if (static_cast<float>(values[factors + i]) != expected) ++wrong;
+    }
+    CHECK(wrong == 0);
+  });
+}
+
 TEST_CASE("on GPUs each group follows its rule's reference, wherever its chunks live") {
   struct Run {
     int ranks;

@@ -22,8 +22,9 @@ TEST_CASE("the moving average follows the reference, the model sees it on reques
   for (const Ranks& ranks : every_sharding) {
     const Reference reference(problem, averaging(), ranks.count, 4);
     on_ranks(ranks, problem, averaging(), [&](UsualOptimizer& opt) {
-      CHECK(opt.memory().state_bytes() ==
-            zc::plan<Usual>(opt.manifest(), ranks.count, averaging(), Cut{ranks.plan}).state_bytes());
+      if (opt.rank() == 0)
+        CHECK(opt.memory().state_bytes() ==
+              zc::plan<Usual>(opt.manifest(), ranks.count, averaging(), Cut{ranks.plan}).state_bytes());
       train(opt, problem, 1, 2);
       const std::vector<Values> masters = masters_of(opt);
       opt.use_average(true);

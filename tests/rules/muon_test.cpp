@@ -26,6 +26,31 @@ TEST_CASE("each group follows its own rule's reference in double, at every stage
   }
 }
 
+TEST_CASE("a matrix that tensor parallelism has cut gives the uncut result, along any axis") {
+  const Problem problem{
+      .specs =
+          {{.name = "rows", .shape = {18, 40}, .part = {.axis = 0, .parts = 2}},
+           {.name = "columns", .shape = {21, 30}, .group = nor_muon, .part = {.axis = 1, .parts = 2}},
+           {.name = "whole", .shape = {5, 30}},
+           {.name = "qkv", .shape = {36, 16}, .matrices = {{12, 16, 3}}, .part = {.parts = 2, .segments = 3}},
+           {.name = "heads", .shape = {48, 16}, .group = nor_muon, .matrices = {{16, 16, 3}}, .part = {.parts = 2}},
+           {.name = "gpt2",
+            .shape = {12, 36},
+            .matrices = {{12, 12, 3}},
+            .part = {.axis = 1, .parts = 2, .segments = 3},
+            .along_columns = true},
+           {.name = "experts", .shape = {3, 10, 26}, .matrices = {{10, 26, 3}}, .part = {.axis = 2, .parts = 2}}},
+      .ranks_differ = false};
+  const Reference reference(problem, usual_options(), 1, 3);
+  for (const Ranks& ranks :
+       {Ranks{2}, {4, {.stage = 0}}, {4, {.stage = 3}, true}, {6, {.stage = 1}}, {8, {.stage = 2, .shards = 2}}}) {
+    on_ranks(ranks, problem, usual_options(), [&](UsualOptimizer& opt) {
+      train(opt, problem, 1, 3);
+      reference.check(masters_of(opt), 1e-4);
+    });
+  }
+}
+
 TEST_CASE("each matrix is orthogonalised once in a step, on one rank, and not at all without a gradient") {
   struct Counter {
     std::atomic<int>* batches;
@@ -55,6 +80,8 @@ TEST_CASE("a parameter that Muon cannot take is refused by name, on every rank")
   CHECK_REFUSED(construct({.name = "qkv", .shape = {9, 3}, .matrices = {{3, 3, 2}}}), "'qkv' hold only 18 of its 27");
   CHECK_REFUSED(construct({.name = "qkv", .shape = {9, 3}, .matrices = {{INT64_MAX, 3, 2}}}), "more than its 27");
   CHECK_REFUSED(construct({.name = "qkv", .shape = {9, 3}, .matrices = {{-9, -3}}}), "need positive rows");
+  CHECK_REFUSED(construct({.name = "qkv", .shape = {9, 3}, .matrices = {{3, 3, 3}}, .along_columns = true}),
+                "each of them all its rows");
   CHECK_NOTHROW(construct({.name = "mask", .shape = {8}, .trainable = false}));
 }
 

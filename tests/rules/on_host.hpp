@@ -41,10 +41,12 @@ inline const std::vector<Ranks> every_sharding{{1, {.stage = 2}},
                                                {4, {.stage = 3, .shards = 2, .parameters_per_cut = 1}}};
 
 template <class P = Usual>
-void on_ranks(const Ranks& ranks, Problem problem, const zc::Options<typename P::Update::Hyper>& options,
+void on_ranks(const Ranks& ranks, const Problem& whole, const zc::Options<typename P::Update::Hyper>& options,
               const std::type_identity_t<std::function<void(zc::ShardedOptimizer<Problem, P>&)>>& body) {
   zc::run_on_threads(ranks.count, [&](const zc::ThreadComm& comm) {
     CAPTURE(ranks);
+    Problem problem = whole;
+    for (zc::ParamSpec& spec : problem.specs) spec.part.index = comm.rank() % spec.part.parts;
     zc::ShardedOptimizer<Problem, P> opt(problem, options, comm, Cut{ranks.plan},
                                          harness::ChosenHomes{{ranks.on_disk ? 1 : 0}});
     body(opt);

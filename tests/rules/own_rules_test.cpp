@@ -15,6 +15,7 @@ TEST_CASE("the built-in and the example rules conform") {
   CHECK_NOTHROW(zc::testing::check_layerwise_rule(zc::Lamb{}));
   CHECK_NOTHROW(zc::testing::check_layerwise_rule(StableAdamW{}));
   CHECK_NOTHROW(zc::testing::check_matrix_rule(zc::Muon{}));
+  CHECK_NOTHROW(zc::testing::check_matrix_rule(zc::NorMuon{}));
   CHECK_NOTHROW(zc::testing::check_matrix_rule(DampedSign{}));
 }
 
@@ -57,6 +58,7 @@ TEST_CASE("the checks find a layer-wise or matrix rule's faults") {
   CHECK_FAULT(check([](auto& work, const auto& x) { return work.scratch(x.rows(), x.columns()); }), "nan");
   CHECK_FAULT(check([](auto& work, const auto& x) { return static_cast<void>(work.scratch(x.rows(), x.rows())), x; }),
               "48 x 48");
+  CHECK_FAULT(check([](auto& work, const auto& x) { return work.normalize_rows(x, {0.5, 0}), x; }), "no row_moment");
   CHECK_FAULT(check([](auto& work, const auto& x) { return work.normalize(x, -1, 0), x; }), "did not descend");
   CHECK_FAULT(check([](auto& work, const auto& x) { return work.multiply(x, x, x, {}), x; }),
               "multiplies 16 x 24 by 16 x 24");
@@ -66,7 +68,7 @@ TEST_CASE("the checks find a layer-wise or matrix rule's faults") {
   CHECK_FAULT(check([](auto& work, const auto& x) -> zc::Matrices {
                 for (;;) static_cast<void>(work.scratch(1, x.rows()));
               }),
-              "more often than its scratch_count");
+              "more scratch than its scratch_count");
 }
 
 /// It counts in a field, as the example does not.

@@ -21,8 +21,16 @@ TEST_CASE("a group holds only its own rule's moments, and plan knows it") {
   CHECK_REFUSED(zc::plan<Usual>(manifest, 2, one_group), "'bias' is in the unknown group 1");
 }
 
+TEST_CASE("NorMuon keeps one more value for each row, on one rank") {
+  const Problem problem{{{"a", {64, 128}, nor_muon}, {"b", {64, 128}, nor_muon}}};
+  on_ranks({2}, problem, usual_options(), [&](UsualOptimizer& opt) {
+    CHECK(opt.memory().bytes(zc::MemoryKind::moments) == 4 * (64 * 128 + 64));
+    CHECK(zc::plan<Usual>(opt.manifest(), 2, usual_options()).state_bytes() == opt.memory().state_bytes());
+  });
+}
+
 TEST_CASE("Muon and Lamb follow their references in units that live on some ranks only") {
-  const Problem problem{.owners = {{1, 3}, {0, 1, 2}, {2}}};
+  const Problem problem{.owners = {{1, 3}, {0, 1, 2}, {2}, {0, 1, 2, 3}, {1, 2}}};
   const Reference reference(problem, usual_options(), 4, 3);
   for (const int stage : {1, 3}) {
     on_ranks({4, {.stage = stage}}, problem, usual_options(), [&](UsualOptimizer& opt) {
@@ -51,11 +59,11 @@ TEST_CASE("a group's settings can change between steps, but not its rule") {
   });
 }
 
-void check_near(const Values& found, const Exact& expected) {
+void check_near(const Values& found, const Exact& expected, double share = 1e-6) {
   REQUIRE(found.size() == expected.size());
   Exact error = expected;
   for (std::size_t i = 0; i < error.size(); ++i) error[i] -= double{found[i]};
-  CHECK(norm_of(error) <= 1e-6 * norm_of(expected));
+  CHECK(norm_of(error) <= share * norm_of(expected));
 }
 
 TEST_CASE("moments, reduced gradients and their norms can be read whole, at every stage") {
@@ -75,6 +83,8 @@ TEST_CASE("moments, reduced gradients and their norms can be read whole, at ever
       check_near(opt.read_moment(zc::ParamId(0), "momentum_buffer"), reference.params[0].mean);
       check_near(opt.read_moment(zc::ParamId(1), "exp_avg"), reference.params[1].mean);
       check_near(opt.read_moment(zc::ParamId(5), "exp_avg_sq"), reference.params[5].square);
+      for (const std::size_t p : {13U, 14U, 15U})
+        check_near(opt.read_moment(zc::ParamId(p), "second_momentum_buffer"), reference.params[p].rows, 1e-4);
       CHECK_REFUSED(opt.read_moment(zc::ParamId(0), "exp_avg"), "it has 'momentum_buffer'");
       CHECK_REFUSED(opt.read_moment(zc::ParamId(11), "exp_avg"), "it has none");
     });
@@ -128,10 +138,12 @@ TEST_CASE("a Config gives each group its rule, with the template's bits and plan
   zc::Config config{
       .rule = Rule::muon,
       .options = {.max_grad_norm = 20, .chunk_bytes = options.chunk_bytes, .threads = 1, .fp32_matrices = true}};
-  config.options.groups = {{.lr = 0.02},
-                           {.lr = 0.01, .eps = 1e-3, .rule = Rule::adamw},
-                           {.lr = 0.03, .rule = Rule::lamb},
-                           {.lr = 0.01, .momentum = 0.8, .nesterov = false, .ns_steps = 4, .match_rms_adamw = true}};
+  config.options.groups = {
+      {.lr = 0.02},
+      {.lr = 0.01, .eps = 1e-3, .rule = Rule::adamw},
+      {.lr = 0.03, .rule = Rule::lamb},
+      {.lr = 0.01, .momentum = 0.8, .nesterov = false, .ns_steps = 4, .match_rms_adamw = true, .polar_express = true},
+      {.lr = 0.02, .beta2 = 0.8, .rule = Rule::normuon}};
   zc::run_on_threads(2, [&](const zc::ThreadComm& comm) {
     UsualOptimizer composed(problem, options, comm);
     zc::AnyOptimizer chosen(problem, config, comm);

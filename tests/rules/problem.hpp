@@ -11,15 +11,15 @@
 
 #include <zerocore/zerocore.hpp>
 
-#include "support/doctest.hpp"
 #include "support/description.hpp"
+#include "support/doctest.hpp"
 
 namespace rules {
 
 namespace zc = zerocore;
 using Values = std::vector<float>;
 
-inline constexpr int muon = 0, adamw = 1, lamb = 2, rescaled_muon = 3;
+inline constexpr int muon = 0, adamw = 1, lamb = 2, rescaled_muon = 3, nor_muon = 4;
 
 /// Three parameters make a unit.
 struct Problem {
@@ -36,7 +36,14 @@ struct Problem {
       {.name = "rare", .shape = {12, 40}},
       {.name = "rare_table", .shape = {200}, .group = lamb},
       {.name = "fixed", .shape = {5}, .trainable = false},
-      {.name = "none", .shape = {0, 4}}};
+      {.name = "none", .shape = {0, 4}},
+      {.name = "rare_neurons", .shape = {9, 14}, .group = nor_muon},
+      {.name = "neurons", .shape = {2, 9, 14}, .group = nor_muon, .matrices = {{9, 14, 2}}},
+      {.name = "side_by_side",
+       .shape = {10, 49},
+       .group = nor_muon,
+       .matrices = {{10, 35}, {10, 7, 2}},
+       .along_columns = true}};
   int passes = 1;
   bool ranks_differ = true;
   std::vector<std::vector<int>> owners{};  ///< Of the first units.
@@ -96,7 +103,12 @@ inline void hand_over(zc::OptimizerBase& opt, const Problem& problem, int step, 
       zc::Gradients open = backward.open(zc::UnitId(unit));
       for (const zc::ParamId param : opt.manifest().parameters(open.unit())) {
         if (!problem.uses(param.index(), step, opt.rank())) continue;
-        const Values values = problem.gradient(param.index(), step, opt.rank(), pass);
+        const Values whole = problem.gradient(param.index(), step, opt.rank(), pass);
+        const zc::ParamSpec& spec = opt.manifest().spec(param);
+        const harness::Tensor cut{
+            .shape = spec.shape, .parts = spec.part.parts, .axis = spec.part.axis, .segments = spec.part.segments};
+        Values values;
+        for (const std::size_t at : cut.positions(spec.part.index)) values.push_back(whole[at]);
         give(open, param, values, zc::bf16{});
         give(open, param, values, 0.0F);
       }

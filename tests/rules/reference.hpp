@@ -1,4 +1,4 @@
-// Muon, LAMB and AdamW from their papers and PyTorch's documentation: unsharded, and in double.
+// Muon, NorMuon, LAMB and AdamW from their papers and PyTorch's documentation: unsharded, and in double.
 #pragma once
 
 #include <algorithm>
@@ -7,14 +7,15 @@
 #include <variant>
 #include <vector>
 
-#include <zerocore/update/muon.hpp>
+#include <zerocore/update/nor_muon.hpp>
 
+#include "rules/polar_express.hpp"
 #include "rules/problem.hpp"
 
 namespace rules {
 
 using Exact = std::vector<double>;
-using Rules = zc::PerGroup<zc::Muon, zc::AdamW, zc::Lamb>;
+using Rules = zc::PerGroup<zc::Muon, zc::AdamW, zc::Lamb, zc::NorMuon>;
 using Options = zc::Options<Rules::Hyper>;
 
 /// The chunks are small, so that the matrices take several waves. AdamW's eps is large, since a gradient that sums to
@@ -22,8 +23,13 @@ using Options = zc::Options<Rules::Hyper>;
 inline Options usual_options() {
   return {
       .groups = {zc::Muon::Hyper{.lr = 0.02}, zc::AdamW::Hyper{.lr = 0.01, .eps = 1e-3}, zc::Lamb::Hyper{.lr = 0.03},
-                 zc::Muon::Hyper{
-                     .lr = 0.01, .momentum = 0.8, .nesterov = false, .ns_steps = 4, .match_rms_adamw = true}},
+                 zc::Muon::Hyper{.lr = 0.01,
+                                 .momentum = 0.8,
+                                 .nesterov = false,
+                                 .ns_steps = 4,
+                                 .match_rms_adamw = true,
+                                 .polar_express = true},
+                 zc::NorMuon::Hyper{.lr = 0.02, .beta2 = 0.8}},
       .max_grad_norm = 20,
       .chunk_bytes = 1024,
       .threads = 1,
@@ -35,11 +41,46 @@ inline double norm_of(const Exact& values) {
   return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
 }
 
+struct Matrix {
+  std::size_t rows, columns;
+  Exact values = Exact(rows * columns);
+
+  [[nodiscard]] Matrix transposed() const {
+    Matrix result{columns, rows};
+    for (std::size_t i = 0; i < values.size(); ++i) result.values[i % columns * rows + i / columns] = values[i];
+    return result;
+  }
+  Matrix operator*(const Matrix& other) const {
+    Matrix result{rows, other.columns};
+    for (std::size_t i = 0; i < result.values.size(); ++i) {
+      for (std::size_t k = 0; k < columns; ++k)
+        result.values[i] +=
+            values[i / other.columns * columns + k] * other.values[k * other.columns + i % other.columns];
+    }
+    return result;
+  }
+};
+
+template <class Hyper>
+Matrix orthogonalised(const Hyper& h, Matrix x) {
+  const double norm = std::max(norm_of(x.values), h.eps) * (h.polar_express ? 1.01 : 1);
+  for (double& value : x.values) value /= norm;
+  for (const auto& [a, b, c] :
+       h.polar_express ? polar_express(h.ns_steps)
+                       : std::vector(static_cast<std::size_t>(h.ns_steps), Quintic{h.ns_a, h.ns_b, h.ns_c})) {
+    const Matrix gram = x * x.transposed(), cube = gram * x, fifth = gram * cube;
+    for (std::size_t i = 0; i < x.values.size(); ++i)
+      x.values[i] = a * x.values[i] + b * cube.values[i] + c * fifth.values[i];
+  }
+  return x;
+}
+
 class Reference {
  public:
   struct Param {
     Exact first, weight, mean, square, average, gradient;
     int steps = 0;
+    Exact rows{};  ///< NorMuon's mean squares.
   };
 
   Reference(const Problem& problem, Options options, int ranks, int steps) : options_(std::move(options)) {
@@ -66,26 +107,6 @@ class Reference {
   std::vector<Param> params;
 
  private:
-  struct Matrix {
-    std::size_t rows, columns;
-    Exact values = Exact(rows * columns);
-
-    [[nodiscard]] Matrix transposed() const {
-      Matrix result{columns, rows};
-      for (std::size_t i = 0; i < values.size(); ++i) result.values[i % columns * rows + i / columns] = values[i];
-      return result;
-    }
-    Matrix operator*(const Matrix& other) const {
-      Matrix result{rows, other.columns};
-      for (std::size_t i = 0; i < result.values.size(); ++i) {
-        for (std::size_t k = 0; k < columns; ++k)
-          result.values[i] +=
-              values[i / other.columns * columns + k] * other.values[k * other.columns + i % other.columns];
-      }
-      return result;
-    }
-  };
-
   void take_step(const Problem& problem, int ranks, int step) {
     double squares = 0;
     for (std::size_t p = 0; p < params.size(); ++p) {
@@ -131,8 +152,11 @@ class Reference {
     for (std::size_t i = 0; i < change.size(); ++i) param.weight[i] -= h.lr * trust * change[i];
   }
 
-  static void update(const zc::Muon::Hyper& h, const zc::ParamSpec& spec, Param& param, const Exact& gradient) {
-    std::size_t at = 0;
+  /// Muon, or NorMuon.
+  template <class Hyper>
+  requires requires(Hyper h) { h.ns_steps; }
+  static void update(const Hyper& h, const zc::ParamSpec& spec, Param& param, const Exact& gradient) {
+    std::size_t first = 0, first_row = 0;
     for (const auto& shape :
          spec.matrices.empty() ? std::vector<zc::MatrixShape>{{spec.shape[0], spec.shape[1]}} : spec.matrices) {
       const auto rows = static_cast<double>(shape.rows), columns = static_cast<double>(shape.columns);
@@ -140,28 +164,32 @@ class Reference {
                                                     : std::sqrt(std::max(1.0, rows / columns)));
       for (std::int64_t n = 0; n < shape.count; ++n) {
         Matrix x{static_cast<std::size_t>(shape.rows), static_cast<std::size_t>(shape.columns)};
+        const std::size_t pitch = spec.along_columns ? static_cast<std::size_t>(spec.shape[1]) : x.columns;
+        const auto at = [&](std::size_t i) { return first + i / x.columns * pitch + i % x.columns; };
         for (std::size_t i = 0; i < x.values.size(); ++i) {
-          double& mean = param.mean[at + i];
-          mean = h.momentum * mean + (1 - h.momentum) * gradient[at + i];
-          x.values[i] = h.nesterov ? h.momentum * mean + (1 - h.momentum) * gradient[at + i] : mean;
+          double& mean = param.mean[at(i)];
+          mean = h.momentum * mean + (1 - h.momentum) * gradient[at(i)];
+          x.values[i] = h.nesterov ? h.momentum * mean + (1 - h.momentum) * gradient[at(i)] : mean;
         }
-        for (const double value : orthogonalised(h, x).values) {
-          param.weight[at] = param.weight[at] * (1 - h.lr * h.weight_decay) - rate * value;
-          ++at;
-        }
+        x = orthogonalised(h, x);
+        if constexpr (requires { h.beta2; }) normalize_rows(x, h.beta2, param.rows, first_row);
+        for (std::size_t i = 0; i < x.values.size(); ++i)
+          param.weight[at(i)] = param.weight[at(i)] * (1 - h.lr * h.weight_decay) - rate * x.values[i];
+        first += spec.along_columns ? x.columns : x.values.size();
+        first_row += x.rows;
       }
     }
   }
 
-  static Matrix orthogonalised(const zc::Muon::Hyper& h, Matrix x) {
-    const double norm = std::max(norm_of(x.values), h.eps);
-    for (double& value : x.values) value /= norm;
-    for (int step = 0; step < h.ns_steps; ++step) {
-      const Matrix gram = x * x.transposed(), cube = gram * x, fifth = gram * cube;
-      for (std::size_t i = 0; i < x.values.size(); ++i)
-        x.values[i] = h.ns_a * x.values[i] + h.ns_b * cube.values[i] + h.ns_c * fifth.values[i];
-    }
-    return x;
+  static void normalize_rows(Matrix& x, double beta2, Exact& means, std::size_t first) {
+    means.resize(std::max(means.size(), first + x.rows));
+    const double before = norm_of(x.values);
+    for (std::size_t row = 0; row < x.rows; ++row) means[first + row] *= beta2;
+    for (std::size_t i = 0; i < x.values.size(); ++i)
+      means[first + i / x.columns] += (1 - beta2) * x.values[i] * x.values[i] / static_cast<double>(x.columns);
+    for (std::size_t i = 0; i < x.values.size(); ++i) x.values[i] /= std::sqrt(means[first + i / x.columns]) + 1e-10;
+    const double after = norm_of(x.values);
+    for (double& value : x.values) value *= before / after;
   }
 
   Options options_;

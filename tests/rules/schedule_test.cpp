@@ -30,10 +30,9 @@ TEST_CASE("on GPT-2's shapes, no rank has a tenth more than its share of the mul
       Exact work(static_cast<std::size_t>(ranks));
       std::size_t matrices = 0;
       for (const zc::detail::Wave& wave : schedule.waves()) {
-        for (const auto& matrix : wave.matrices) {
-          // Two products over the long side, and one over the short.
-          work[static_cast<std::size_t>(matrix.owner)] +=
-              2 * static_cast<double>(matrix.rows + matrix.columns - 768) + 768;
+        for (const auto& bundle : wave.bundles) {
+          // One product over the long side, and half of one over each side.
+          work[static_cast<std::size_t>(bundle.owner)] += 1.5 * static_cast<double>(bundle.size()) / 768 + 768 / 2.0;
           ++matrices;
         }
       }

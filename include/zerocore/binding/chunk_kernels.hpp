@@ -46,14 +46,14 @@ class BoundGradientKernels final : public GradientKernels {
     const bool non_temporal = launch.stream == StreamRole::host && !keep && !rows.empty() &&
                               is_worth_streaming((rows.back().offset + rows.back().size) * size_or_zero<Sum>);
     with_type(of_sums, [&]<class T>(T) {
-      run<true>(launch, SumKernel<T, Sum>(terms, sum, keep, non_temporal && !of_sums), rows, stats);
+      run_kernel<true>(gpu_, launch, SumKernel<T, Sum>(terms, sum, keep, non_temporal && !of_sums), rows, stats);
     });
   }
 
   void measure(Launch launch, const std::byte* sum, bool narrow, std::span<const Row> rows,
                GradientStats* stats) override {
     with_type(!narrow, [&]<class T>(T) {
-      run<true>(launch, AddKernel<T>{reinterpret_cast<const T*>(sum), nullptr, false, false}, rows, stats);
+      run_kernel<true>(gpu_, launch, AddKernel<T>{reinterpret_cast<const T*>(sum), nullptr, false, false}, rows, stats);
     });
   }
 
@@ -61,14 +61,14 @@ class BoundGradientKernels final : public GradientKernels {
     with_type(of_sums, [&]<class T>(T) {
       std::vector<typename PackKernel<T>::Row> blocks;
       for (const Row& row : rows) blocks.push_back(PackKernel<T>::Row::of(row));
-      run<false>(launch, PackKernel<T>{job}, blocks);
+      run_kernel<false>(gpu_, launch, PackKernel<T>{job}, blocks);
     });
   }
 
   void unpack(Launch launch, Packing packing, const std::byte* packed, std::byte* values, bool of_sums, bool keep,
               std::span<const Row> rows) override {
     with_type(of_sums, [&]<class T>(T) {
-      run<false>(launch, UnpackKernel<T>{packing, packed, reinterpret_cast<T*>(values), keep}, rows);
+      run_kernel<false>(gpu_, launch, UnpackKernel<T>{packing, packed, reinterpret_cast<T*>(values), keep}, rows);
     });
   }
 
@@ -77,14 +77,6 @@ class BoundGradientKernels final : public GradientKernels {
   static void with_type(bool of_sums, const Work& work) {
     // NOLINTNEXTLINE(bugprone-branch-clone): they are the same only where the sum has the weights' type
     of_sums ? work(Sum{}) : work(Weight{});
-  }
-
-  template <bool Measured, class Kernel>
-  void run(Launch launch, const Kernel& kernel, std::span<const typename Kernel::Row> rows,
-           GradientStats* stats = nullptr) {
-    KernelBatch<Gpu, Kernel, Measured> batch(gpu_, launch);
-    batch.add(kernel, rows, stats);
-    batch.finish();
   }
 
   Gpu* gpu_;
@@ -109,11 +101,11 @@ class BoundStateKernels final : public StateKernels {
   explicit BoundStateKernels(const BoundRule<Rule>& rule, Gpu* gpu = nullptr) : rule_(rule), gpu_(gpu) {}
 
   void run(Launch launch, const UpdatePass& pass) override {
-    if (pass.phase == Phase::apply) return run_kernel<Update>(launch, pass);
+    if (pass.phase == Phase::apply) return run_on_state<Update>(launch, pass);
     if (pass.phase == Phase::average)
       return move_averages<StateView<Weight, typename View::MasterType, Fp32Moments>>(gpu_, launch, pass);
     if constexpr (MatrixRule<Rule>) {
-      run_kernel<DirectionKernel<View, Rule>>(launch, pass);
+      run_on_state<DirectionKernel<View, typename KernelsOf<Rule>::Type>>(launch, pass);
     } else if constexpr (LayerwiseRule<Rule>) {
       measure_terms(launch, pass, std::make_index_sequence<Rule::norm_count>());
     }
@@ -122,24 +114,22 @@ class BoundStateKernels final : public StateKernels {
   void cast([[maybe_unused]] Launch launch, [[maybe_unused]] std::byte* weights,
             [[maybe_unused]] const StateArrays& state, [[maybe_unused]] std::span<const Row> rows) override {
     if constexpr (!keeps_weights<typename View::MasterType>) {
-      KernelBatch<Gpu, CastKernel<View, Weight>, false> batch(gpu_, launch);
-      batch.add({{state}, reinterpret_cast<Weight*>(weights)}, rows);
-      batch.finish();
+      run_kernel<false>(gpu_, launch, CastKernel<View, Weight>{{state}, reinterpret_cast<Weight*>(weights)}, rows);
     }
   }
 
  private:
   using Weight = typename View::WeightType;
-  using Update = UpdateKernel<View, Rule>;
+  using Update = UpdateKernel<View, typename KernelsOf<Rule>::Type>;
 
   template <std::size_t... Terms>
   void measure_terms(Launch launch, const UpdatePass& pass, std::index_sequence<Terms...>) {
-    (run_kernel<TermKernel<View, Rule, Terms>, true>(launch, pass, Terms), ...);
+    (run_on_state<TermKernel<View, Rule, Terms>, true>(launch, pass, Terms), ...);
   }
 
   /// `Kernel` is the UpdateKernel, or wraps it.
   template <class Kernel, bool Measured = false>
-  void run_kernel(Launch launch, const UpdatePass& pass, std::size_t term = 0) {
+  void run_on_state(Launch launch, const UpdatePass& pass, std::size_t term = 0) {
     KernelBatch<Gpu, Kernel, Measured> batch(gpu_, launch);
     for (const ShardUpdate& shard : pass.shards) {
       Update update{{shard.state},

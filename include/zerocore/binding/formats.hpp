@@ -40,6 +40,7 @@ void add_rule(Formats& formats, std::type_identity<Rule>) {
   if constexpr (MatrixRule<Rule>) {
     format.on_matrices = true;
     format.scratch_count = Rule::scratch_count;
+    if constexpr (requires { Rule::row_moment; }) format.row_moment = Rule::row_moment.name;
     constexpr bool included = requires { sizeof(MatrixPlanning<Rule>); };
     static_assert(
         included,

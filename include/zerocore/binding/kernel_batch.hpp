@@ -51,4 +51,13 @@ class KernelBatch {
   std::conditional_t<std::is_void_v<Gpu>, int, std::vector<Task<Kernel>>> tasks_{};
 };
 
+/// One kernel, on rows of one set of arrays.
+template <bool Measured, class Gpu, class Kernel>
+void run_kernel(Gpu* gpu, Launch launch, const Kernel& kernel, std::span<const typename Kernel::Row> rows,
+                GradientStats* stats = nullptr) {
+  KernelBatch<Gpu, Kernel, Measured> batch(gpu, launch);
+  batch.add(kernel, rows, stats);
+  batch.finish();
+}
+
 }  // namespace zerocore::detail

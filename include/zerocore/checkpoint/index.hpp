@@ -57,6 +57,9 @@ struct SavedParameter {
   std::vector<LateRows> late{};
   WeightChecksums checksums{};  ///< If it has any, it has no runs. See base_weights.hpp.
   std::string working{};        ///< The dtype of its working weights, if the files hold any.
+  std::int64_t matrices = 1;    ///< How many a MatrixRule took it for.
+  /// The rank whose file has its row moment, and its length. It is empty if there is none.
+  std::vector<std::int64_t> row_moment{};
 
   void add_slice(std::int64_t rank, std::int64_t count) {
     if (!runs.empty() && runs.back().count == count && runs.back().rank < rank) {
@@ -156,6 +159,8 @@ inline Json encode_parameter(const SavedParameter& parameter) {
     json["later_rows"].push_back({rows.first_row, parameter.steps - rows.lag});
   if (!parameter.checksums.empty()) json["checksums"] = parameter.checksums;
   if (!parameter.working.empty()) json["working"] = parameter.working;
+  if (parameter.matrices != 1) json["matrices"] = parameter.matrices;
+  if (!parameter.row_moment.empty()) json["row_moment"] = parameter.row_moment;
   return json;
 }
 
@@ -174,6 +179,11 @@ inline SavedParameter decode_parameter(const std::string& name, const Json& json
                            .runs = {}};
   if (json.contains("moments")) parameter.moments = json.at("moments").get<std::vector<std::string>>();
   if (json.contains("working")) parameter.working = json.at("working").get<std::string>();
+  if (json.contains("matrices")) parameter.matrices = as_tally(json.at("matrices"));
+  if (json.contains("row_moment")) {
+    parameter.row_moment = as_pair(json.at("row_moment"));
+    require(parameter.row_moment[0] < ranks, "its row moment is on a rank that has no file");
+  }
   std::int64_t uncovered = element_count(parameter.shape);
   if (json.contains("checksums")) {
     parameter.checksums = json.at("checksums").get<WeightChecksums>();

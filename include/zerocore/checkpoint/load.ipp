@@ -13,6 +13,7 @@
 #include <zerocore/checkpoint/elements.hpp>
 #include <zerocore/checkpoint/fit.hpp>
 #include <zerocore/checkpoint/folder.hpp>
+#include <zerocore/layout/bundle.hpp>
 #include <zerocore/model/adapter_hooks.hpp>
 
 namespace zerocore::detail::checkpoint {
@@ -64,6 +65,7 @@ class Load {
     }
     if (core_.peers().rank() < saved_ranks) read_own_extras(core_.peers().rank());
     read_buffers(core_.peers().rank() < saved_ranks ? core_.peers().rank() : 0);
+    read_row_moments();
     std::pair<std::string, std::string> bad;
     for_each_field([&](const Piece& piece, StateField field, const auto& fill) {
       own_.for_each_window(piece, [&](std::int64_t first, std::span<float> values) {
@@ -97,6 +99,7 @@ class Load {
 
   void apply() {
     write_tensors(false);
+    for (const auto& [param, rows] : row_moments_) core_.write_row_moment(param, rows);
     for (std::size_t i = 0; i < buffers_.size(); ++i)
       buffers_[i].write(saved_buffers_[i].first, saved_buffers_[i].second);
     fit_.restore_rest();
@@ -127,6 +130,26 @@ class Load {
     const std::vector<std::byte> bytes = read_whole(reader_, rank, policies_tensor);
     const Json json = parse_json(reader_.path(rank), {reinterpret_cast<const char*>(bytes.data()), bytes.size()});
     index_.policies.merge(interpret(reader_.path(rank), policies_tensor, [&] { return decode_policies(json); }));
+  }
+
+  /// One that was not saved, or was saved for other matrices, starts again from zero.
+  void read_row_moments() {
+    bool lost = false;
+    for (std::size_t p = 0; p < core_.manifest().parameter_count(); ++p) {
+      const ParamId param(p);
+      if (fit_.source(p) == nullptr || core_.row_moment(param).empty()) continue;
+      const SavedParameter& saved = *fit_.source(p);
+      const std::int64_t count = count_matrix_rows(core_.manifest().spec(param));
+      const bool fits = !saved.row_moment.empty() && saved.row_moment[1] == count;
+      lost = lost || (!fits && count > 0 && saved.steps > 0);
+      if (!core_.layout().chunk_of(param).held()) continue;
+      std::vector<float>& rows = row_moments_.emplace_back(param, to_size(count)).second;
+      if (!fits) continue;
+      SavedParameter whole;
+      whole.add_slice(saved.row_moment[0], count);
+      read(whole, row_moment_prefix + saved.name, 0, rows);
+    }
+    if (lost) fit_.record.unrestored_policies.emplace_back("row_moment");
   }
 
   /// Keeps only the buffers that were saved, in their present shape.
@@ -204,6 +227,7 @@ class Load {
   StateReader reader_;
   OwnState own_;
   Converter converter_;
+  std::vector<std::pair<ParamId, std::vector<float>>> row_moments_;
   std::vector<ModelBuffer> buffers_;
   std::vector<std::pair<std::string, std::vector<std::byte>>> saved_buffers_;  ///< For each, its type and its bytes.
 };

@@ -17,6 +17,7 @@
 #include <zerocore/checkpoint/own_state.hpp>
 #include <zerocore/checkpoint/settings.hpp>
 #include <zerocore/function_ref.hpp>
+#include <zerocore/layout/bundle.hpp>
 #include <zerocore/model/adapter_hooks.hpp>
 
 namespace zerocore::detail::checkpoint {
@@ -32,7 +33,13 @@ class StateContents {
         allow_non_finite_(options.allow_non_finite),
         policies_(
             encode_policies(values_of(core.policies(), false)).dump(-1, ' ', false, Json::error_handler_t::replace)),
-        named_(name_base_weights(core, options.base_weights)) {}
+        named_(name_base_weights(core, options.base_weights)) {
+    for (std::size_t p = 0; p < core.manifest().parameter_count(); ++p) {
+      if (core.row_moment(ParamId(p)).empty()) continue;
+      std::vector<float> rows = core.read_row_moment(ParamId(p), false);
+      if (!rows.empty()) row_moments_.emplace_back(ParamId(p), std::move(rows));
+    }
+  }
 
   [[nodiscard]] const std::vector<WeightChecksums>& named() const { return named_; }
 
@@ -42,6 +49,8 @@ class StateContents {
       const std::span<const Moment> moments = core_.moments(core_.layout().chunk_of(slice.param));
       header.add(tensor_name(moments, field, core_.manifest().name(slice.param)), dtype_of(type), {slice.size});
     });
+    for (const auto& [param, rows] : row_moments_)
+      header.add(row_moment_prefix + core_.manifest().name(param), "F32", {std::ssize(rows)});
     for (const ModelBuffer& buffer : buffers_) header.add(buffer_prefix + buffer.name, buffer.dtype, buffer.shape);
     header.add(policies_tensor, "U8", {std::ssize(policies_)});
     header.add(user_data_tensor, "U8", {std::ssize(user_data_)});
@@ -59,6 +68,10 @@ class StateContents {
         take(converter.narrow(values, type));
       });
     });
+    for (const auto& [param, rows] : row_moments_) {
+      if (!allow_non_finite_) require_finite(core_.manifest().spec(param), 0, rows, core_.row_moment(param));
+      take(std::as_bytes(std::span(rows)));
+    }
     for (const ModelBuffer& buffer : buffers_) take(text_bytes(buffer.read()));
     take(text_bytes(policies_));
     take(user_data_);
@@ -85,6 +98,7 @@ class StateContents {
   bool allow_non_finite_;
   std::string policies_;
   std::vector<WeightChecksums> named_;
+  std::vector<std::pair<ParamId, std::vector<float>>> row_moments_;
   std::vector<ModelBuffer> buffers_ = core_.model_buffers();
 };
 
@@ -121,6 +135,12 @@ inline Index describe_state(Core& core, const std::vector<WeightChecksums>& name
     const std::vector<std::string> moments = names_of(core.moments(chunk));
     if (spec.trainable && moments != index.moments) saved.moments = moments;
     if (chunk.has_working_weights()) saved.working = dtype_of(chunk.type);
+    if (spec.trainable && core.formats().rule_of(chunk).on_matrices && !spec.matrices.empty()) {
+      saved.matrices = 0;
+      for (const MatrixShape& shape : spec.matrices) saved.matrices += shape.count;
+    }
+    if (!core.row_moment(param).empty() && count_matrix_rows(spec) > 0)
+      saved.row_moment = {chunk.holders->ranks.front(), count_matrix_rows(spec)};
     for (int part = 0; part < chunk.holders->parts; ++part) {
       for_each_slice(core.layout(), param, part,
                      [&](std::int64_t rank, const Piece& slice) { saved.add_slice(rank, slice.size); });

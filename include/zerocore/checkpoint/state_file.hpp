@@ -24,6 +24,7 @@ inline constexpr const char* checksums_tensor = "checksums";
 inline constexpr const char* user_data_tensor = "user_data";
 inline constexpr const char* policies_tensor = "policies";
 inline constexpr const char* buffer_prefix = "buffer/";
+inline constexpr const char* row_moment_prefix = "row_moment/";
 
 inline std::int64_t block_count(const Tensor& tensor) { return (tensor.bytes() + block_bytes - 1) / block_bytes; }
 

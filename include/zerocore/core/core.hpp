@@ -138,6 +138,11 @@ class Core : public std::enable_shared_from_this<Core> {
   void proceed(const std::string& call, Work work);
   /// `first` counts from the start of the parameter. See Windows for the ranges that are allowed.
   void read_state(const Piece& piece, StateField field, std::int64_t first, std::span<float> values);
+  /// The name of the moment that a parameter's rule keeps for each row, or none.
+  [[nodiscard]] std::string_view row_moment(ParamId param) const;
+  /// See RowMoments.
+  std::vector<float> read_row_moment(ParamId param, bool on_all_ranks);
+  void write_row_moment(ParamId param, std::span<const float> rows);
   /// Throws if this rank's disk has failed, so that what was read is wrong; with `on_all_ranks`, if any rank's has.
   void require_sound(bool on_all_ranks);
   /// Has every rank overwrite its shards, and spreads the new weights. If any rank fails, all are partly loaded.

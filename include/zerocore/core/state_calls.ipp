@@ -61,6 +61,19 @@ ZEROCORE_DETAIL_CORE void Core::start_from(const Piece& piece, std::int64_t firs
   engine_->windows.mend(engine_->shards.of(piece.param), piece.to_shard(first), values);
 }
 
+ZEROCORE_DETAIL_CORE std::string_view Core::row_moment(ParamId param) const {
+  const Chunk& chunk = layout().chunk_of(param);
+  return chunk.trainable ? formats().rule_of(chunk).row_moment : "";
+}
+
+ZEROCORE_DETAIL_CORE std::vector<float> Core::read_row_moment(ParamId param, bool on_all_ranks) {
+  return engine_->executor.matrices().read_row_moment(param, on_all_ranks);
+}
+
+ZEROCORE_DETAIL_CORE void Core::write_row_moment(ParamId param, std::span<const float> rows) {
+  engine_->executor.matrices().write_row_moment(param, rows);
+}
+
 ZEROCORE_DETAIL_CORE void Core::require_sound(bool on_all_ranks) {
   on_all_ranks ? engine_->homes.require_sound() : engine_->homes.require_sound_here();
 }

@@ -109,6 +109,11 @@ ZEROCORE_DETAIL_RARE_CORE std::vector<float> Core::read_field(ParamId param, Sta
 
 ZEROCORE_DETAIL_RARE_CORE std::vector<float> Core::read_moment(ParamId param, std::string_view name) {
   const std::string call = text("read_moment(", Quoted{manifest().name(param)}, ", ", Quoted{name}, ")");
+  if (!name.empty() && name == row_moment(param)) {
+    std::vector<float> rows;
+    collectively(call, Purpose::other, [&] { rows = read_row_moment(param, true); });
+    return rows;
+  }
   std::string others;
   StateField field{0};
   for (const Moment& moment : engine_->context.moments(engine_->context.layout.chunk_of(param))) {
@@ -116,6 +121,7 @@ ZEROCORE_DETAIL_RARE_CORE std::vector<float> Core::read_moment(ParamId param, st
       return read_whole(*engine_, call, param, [&](const auto& all) { engine_->masters.read(param, all, field); });
     others += text(field.moment++ == 0 ? "" : ", ", Quoted{moment.name});
   }
+  if (!row_moment(param).empty()) others += text(others.empty() ? "" : ", ", Quoted{row_moment(param)});
   fail<UsageError>(call, " names no moment of that parameter: it has ", others.empty() ? "none" : others.c_str());
 }
 

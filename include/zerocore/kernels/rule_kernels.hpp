@@ -1,7 +1,6 @@
 // The passes that come before the update, for rules that need more than one element. They change no state.
 #pragma once
 
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 
@@ -43,28 +42,6 @@ struct DirectionKernel {
   ZEROCORE_KERNEL void apply(const Row& row, std::int64_t at) const {
     auto values = update.template load<V>(row, at);
     update.matrix.store(at, Rule::direction(row.coefficients, values));
-  }
-};
-
-/// Scales matrices that have been measured. It reads their statistics itself, so the host does not wait for a GPU.
-template <class T>
-struct NormalizeKernel {
-  struct Row {
-    std::int64_t offset;
-    std::int64_t size;
-    const GradientStats* stats;
-  };
-  static constexpr int granule = 1;
-
-  T* matrices;
-  double norm;
-  double eps;
-
-  template <class V>
-  ZEROCORE_KERNEL void apply(const Row& row, std::int64_t at) const {
-    const double found = std::sqrt(in_global_memory(row.stats)->squares), divisor = found < eps ? eps : found;
-    T* const values = in_global_memory(matrices) + row.offset + at;
-    (V::load(values) * static_cast<float>(divisor == 0 ? 0 : norm / divisor)).store(values);
   }
 };
 

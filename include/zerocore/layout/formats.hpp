@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
 #include <zerocore/layout/chunk.hpp>
@@ -41,6 +42,7 @@ struct RuleFormat {
   std::size_t norm_count = 0;  ///< See LayerwiseRule.
   bool on_matrices = false;    ///< See MatrixRule.
   int scratch_count = 0;
+  std::string_view row_moment{};  ///< Its name, if it has one.
 };
 
 /// The bytes that one rank needs for the whole matrices of MatrixRules.
@@ -51,6 +53,7 @@ struct MatrixNeeds {
   std::int64_t stats = 0;
   std::int64_t slots = 0;  ///< How many waves are under way at once.
   std::int64_t sent = 0;   ///< In a step.
+  std::int64_t row_moments = 0;
 };
 
 struct MatrixSettings;

@@ -8,10 +8,10 @@
 #include <numeric>
 #include <queue>
 #include <span>
-#include <tuple>
 #include <utility>
 #include <vector>
 
+#include <zerocore/layout/bundle.hpp>
 #include <zerocore/layout/footprint.hpp>
 
 namespace zerocore::detail {
@@ -23,46 +23,28 @@ struct Segment {
   std::int64_t staged = 0;  ///< Where that lies among the wave's pieces.
 };
 
-struct ScheduledMatrix {
-  ParamId param;
-  std::int64_t in_param = 0;
-  std::int64_t rows = 0;
-  std::int64_t columns = 0;
-  int group = 0;
-  std::size_t segment = 0;  ///< An index into its wave's.
-  int owner = 0;            ///< The rank group's member that transforms it.
-
-  [[nodiscard]] std::int64_t size() const { return rows * columns; }
-  [[nodiscard]] Piece overlap(const Piece& piece) const { return piece.within(in_param, in_param + size()); }
-  /// Matrices for which this is equal are transformed as one batch.
-  [[nodiscard]] auto kind() const { return std::tuple(group, rows, columns); }
-
-  /// In proportion to the multiplications of a Newton-Schulz iteration.
-  [[nodiscard]] double cost() const {
-    const auto shorter = static_cast<double>(std::min(rows, columns));
-    return shorter * (2 * static_cast<double>(size()) + shorter * shorter);
-  }
-};
-
 /// Matrices that are exchanged together, and that the ranks transform at the same time.
 struct Wave {
   std::vector<Segment> segments;
-  std::vector<ScheduledMatrix> matrices;  ///< Those of one kind are consecutive.
-  std::vector<std::size_t> completed;     ///< The chunks that have nothing in a later wave.
+  std::vector<Bundle> bundles;
+  std::vector<std::size_t> completed;  ///< The chunks that have nothing in a later wave.
 };
 
 /// One rank group's matrices are cut into waves, so that the buffers do not grow with the model and one wave's exchange
 /// can overlap another's products.
 class MatrixSchedule {
  public:
-  ZEROCORE_DETAIL_RARE MatrixSchedule(const MatrixSettings& settings, const RankGroup& holders)
-      : layout_(settings.layout),
+  ZEROCORE_DETAIL_RARE MatrixSchedule(const MatrixSettings& settings, const RankGroup& holders,
+                                      std::int64_t earlier_row_moments = 0)
+      : manifest_(settings.manifest),
+        layout_(settings.layout),
         formats_(settings.formats),
         holders_(holders),
-        rank_(holders.own_member()),
-        ranks_(holders.members()),
+        rank_(std::max(holders.position, 0)),
+        ranks_(static_cast<int>(holders.ranks.size())),
         type_(settings.in_bf16 ? DataType::bf16 : DataType::f32),
         least_per_rank_(settings.chunk_bytes / bytes_of(type_)) {
+    needs_.row_moments = earlier_row_moments;
     for (std::size_t index = 0; index < layout_.chunks().size(); ++index) {
       const Chunk& chunk = layout_.chunk(index);
       if (chunk.holders != &holders || !chunk.trainable || !formats_.rule_of(chunk).on_matrices) continue;
@@ -84,43 +66,49 @@ class MatrixSchedule {
   [[nodiscard]] std::size_t lag() const { return ranks_ > 1 ? 1 : 0; }
   [[nodiscard]] const MatrixNeeds& needs() const { return needs_; }
 
-  /// Whether this rank is among those whose pieces make up a matrix: the ranks that hold the owner's copy of the
-  /// chunk.
-  [[nodiscard]] bool supplies(const ScheduledMatrix& matrix) const {
-    const int shards = layout_.chunk_of(matrix.param).shards;
-    return matrix.owner / shards == rank_ / shards;
+  /// Whether the rank at this position sends its pieces of a bundle. Those do that hold the owner's copy of the chunk,
+  /// or the same copy of another part.
+  [[nodiscard]] bool supplies(const Bundle& bundle, int position) const {
+    const int shards = layout_.chunk_of(bundle.param).shards, members = holders_.members();
+    return bundle.owner % members / shards == position % members / shards;
+  }
+
+  /// What the rank at this position holds of a bundle.
+  [[nodiscard]] Piece piece_of(const Bundle& bundle, int position) const {
+    const int members = holders_.members();
+    return bundle.overlap(interleaving(manifest_, bundle.param), position / members,
+                          layout_.piece(bundle.param, position % members % layout_.chunk_of(bundle.param).shards));
   }
 
  private:
-  static std::vector<MatrixShape> matrices_of(const ParamSpec& spec) {
-    if (spec.part.parts > 1) {
-      fail<UsageError>("parameter ", in_quotes(spec.name), " is tensor-parallel, but the rule of its group, ",
-                       spec.group, ", works on whole matrices. Put it in a group with another rule");
-    }
-    if (!spec.matrices.empty()) return spec.matrices;
-    if (spec.shape.size() == 2) return {{spec.shape[0], spec.shape[1]}};
-    fail<UsageError>("parameter ", in_quotes(spec.name), " has ", spec.shape.size(),
-                     spec.shape.size() == 1 ? " dimension" : " dimensions", ", but the rule of its group, ", spec.group,
-                     ", works on matrices. Put it in a group with another rule",
-                     spec.shape.size() > 2 ? ", or declare the matrices that it holds with `matrices`" : "");
-  }
-
   void add(ParamId param, const ParamSpec& spec) {
-    const Piece held = layout_.piece(param, rank_ % layout_.chunk_of(param).shards);
-    std::int64_t at = 0, segment_start = 0;
-    for (const MatrixShape& shape : matrices_of(spec)) {
-      for (std::int64_t i = 0; i < shape.count && shape.rows * shape.columns > 0; ++i) {
-        if (at % element_alignment == 0) {
-          segment_start = at;
-          begin_segment();
-        }
-        Wave& wave = waves_.back();
-        wave.matrices.push_back({param, at, shape.rows, shape.columns, spec.group, wave.segments.size() - 1});
-        at += wave.matrices.back().size();
-        wave.segments.back().own = held.within(segment_start, at);
-        elements_ += wave.matrices.back().size();
-        largest_ = std::max(largest_, wave.matrices.back().size());
+    const Interleaving& cut = interleaving(manifest_, param);
+    const Piece held = layout_.piece(param, layout_.chunk_of(param).own_shard());
+    const bool has_row_moment = !formats_.rule_of(layout_.chunk_of(param)).row_moment.empty();
+    std::int64_t at = 0, segment_start = 0, rows = 0;
+    const auto add_bundle = [&](std::vector<MatrixShape> shapes) {
+      bool aligned = true;
+      for (int part = 0; part < cut.parts; ++part) aligned = aligned && cut.before(part, at) % element_alignment == 0;
+      if (aligned) {
+        segment_start = at;
+        begin_segment();
       }
+      Wave& wave = waves_.back();
+      Bundle bundle{param, at, at, std::move(shapes), spec.group, wave.segments.size() - 1, 0, 0, rows};
+      for (const MatrixShape& shape : bundle.shapes) {
+        bundle.end = at += shape.rows * shape.columns * shape.count;
+        if (has_row_moment) bundle.moment_rows += shape.rows * shape.count;
+      }
+      rows += bundle.moment_rows;
+      const int part = holders_.own_part();
+      wave.segments.back().own = held.within(cut.before(part, segment_start), cut.before(part, at));
+      elements_ += bundle.size();
+      largest_ = std::max(largest_, bundle.size());
+      wave.bundles.push_back(std::move(bundle));
+    };
+    if (spec.along_columns && !spec.matrices.empty()) return add_bundle(spec.matrices);
+    for (const MatrixShape& shape : matrices_of(spec)) {
+      for (std::int64_t i = 0; i < shape.count; ++i) add_bundle({{shape.rows, shape.columns}});
     }
   }
 
@@ -133,18 +121,17 @@ class MatrixSchedule {
     waves_.back().segments.emplace_back();
   }
 
-  /// From the costliest down, each matrix joins the cheapest lot. The costliest lot then goes to the rank that has had
+  /// From the costliest down, each bundle joins the cheapest lot. The costliest lot then goes to the rank that has had
   /// the least so far. That evens out both each wave and the step.
   void choose_owners(Wave& wave, std::vector<double>& loads) const {
-    std::ranges::stable_sort(wave.matrices, std::greater(),
-                             [](const ScheduledMatrix& matrix) { return std::pair(matrix.cost(), matrix.kind()); });
+    std::ranges::stable_sort(wave.bundles, std::greater(), &Bundle::order);
     using Lot = std::pair<double, int>;
     std::priority_queue<Lot, std::vector<Lot>, std::greater<>> lots;
     for (int lot = 0; lot < ranks_; ++lot) lots.emplace(0, lot);
-    for (ScheduledMatrix& matrix : wave.matrices) {
+    for (Bundle& bundle : wave.bundles) {
       const auto [cost, lot] = lots.top();
       lots.pop();
-      lots.emplace(cost + matrix.cost(), matrix.owner = lot);
+      lots.emplace(cost + bundle.cost(), bundle.owner = lot);
     }
 
     std::vector<int> idlest_first(loads.size()), rank_of(loads.size());
@@ -154,46 +141,54 @@ class MatrixSchedule {
       rank_of[to_size(lots.top().second)] = idlest_first.back();
       loads[to_size(idlest_first.back())] += lots.top().first;
     }
-    for (ScheduledMatrix& matrix : wave.matrices) matrix.owner = rank_of[to_size(matrix.owner)];
+    for (Bundle& bundle : wave.bundles) bundle.owner = rank_of[to_size(bundle.owner)];
   }
 
   void count(Wave& wave) {
     const std::int64_t bytes = bytes_of(type_);
-    std::int64_t staged = 0, owned = 0, batch = 0;
+    std::int64_t staged = 0, room = 0;
     for (Segment& segment : wave.segments) {
       segment.staged = staged;
       staged += round_up(segment.own.size, element_alignment);
     }
-    const ScheduledMatrix* last = nullptr;
-    for (const ScheduledMatrix& matrix : wave.matrices) {
-      const Chunk& chunk = layout_.chunk_of(matrix.param);
-      const std::int64_t held = matrix.overlap(wave.segments[matrix.segment].own).size;
-      if (matrix.owner != rank_) {
-        needs_.sent += supplies(matrix) ? held * bytes : 0;
+    std::vector<const Bundle*> owned;
+    for (Bundle& bundle : wave.bundles) {
+      const std::int64_t held = piece_of(bundle, rank_).size;
+      if (bundle.owner != rank_) {
+        needs_.sent += supplies(bundle, rank_) ? held * bytes : 0;
         continue;
       }
-      needs_.sent += (matrix.size() * chunk.replicas - held) * bytes;
-      batch = last != nullptr && last->kind() == matrix.kind() ? batch + 1 : 1;
-      last = &matrix;
-      const std::int64_t stride = round_up(matrix.size(), element_alignment) * bytes;
-      owned += stride;
-      needs_.scratch = std::max(needs_.scratch, formats_.rule_of(chunk).scratch_count * batch * stride);
-      needs_.stats = std::max(needs_.stats, batch * std::int64_t{sizeof(GradientStats)});
+      owned.push_back(&bundle);
+      room += bundle.room();
+      needs_.sent += (bundle.size() * layout_.chunk_of(bundle.param).replicas - held) * bytes;
+      if (bundle.needs_rearranging(interleaving(manifest_, bundle.param)))
+        needs_.scratch = std::max(needs_.scratch, bundle.size() * bytes);
+      bundle.in_moments = needs_.row_moments / std::int64_t{sizeof(float)};
+      needs_.row_moments += bundle.moment_rows * std::int64_t{sizeof(float)};
+    }
+    for (const BatchOfBundles& batch : batches_of(owned)) {
+      const auto& [rows, columns, matrices] = batch.shape;
+      const int scratch_count = formats_.rule_of(layout_.chunk_of(batch.param)).scratch_count;
+      needs_.scratch =
+          std::max(needs_.scratch, scratch_count * matrices * round_up(rows * columns, element_alignment) * bytes);
+      needs_.stats = std::max(needs_.stats,
+                              matrices * (batch.in_moments < 0 ? 1 : rows + 2) * std::int64_t{sizeof(GradientStats)});
     }
     needs_.pieces = std::max(needs_.pieces, staged * bytes);
-    needs_.matrices = std::max(needs_.matrices, owned);
+    needs_.matrices = std::max(needs_.matrices, room * bytes);
   }
 
+  const Manifest& manifest_;
   const Layout& layout_;
   const Formats& formats_;
   const RankGroup& holders_;
-  int rank_;
+  int rank_;  ///< Its position in the rank group.
   int ranks_;
   DataType type_;
   std::int64_t least_per_rank_;  ///< In elements.
   std::vector<Wave> waves_;
   std::int64_t elements_ = 0;  ///< Of the last wave,
-  std::int64_t largest_ = 0;   ///< and of its largest matrix.
+  std::int64_t largest_ = 0;   ///< and of its largest bundle.
   MatrixNeeds needs_;
 };
 
@@ -205,10 +200,14 @@ struct MatrixSchedules {
   ZEROCORE_DETAIL_RARE explicit MatrixSchedules(const MatrixSettings& settings) {
     for (const RankGroup& holders : settings.layout.rank_groups()) {
       if (!holders.includes_this_rank()) continue;
-      const MatrixNeeds& more = each.emplace_back(settings, holders).needs();
-      needs = {std::max(needs.pieces, more.pieces),   std::max(needs.matrices, more.matrices),
-               std::max(needs.scratch, more.scratch), std::max(needs.stats, more.stats),
-               std::max(needs.slots, more.slots),     needs.sent + more.sent};
+      const MatrixNeeds& more = each.emplace_back(settings, holders, needs.row_moments).needs();
+      needs = {std::max(needs.pieces, more.pieces),
+               std::max(needs.matrices, more.matrices),
+               std::max(needs.scratch, more.scratch),
+               std::max(needs.stats, more.stats),
+               std::max(needs.slots, more.slots),
+               needs.sent + more.sent,
+               more.row_moments};
     }
   }
 };

@@ -34,6 +34,8 @@ struct ParamSpec {
   /// It is whole on each tensor-parallel rank, and their gradients are added instead of averaged, as for a norm over
   /// each attention head. Their number is that of its unit's cut parameters, unless `part.parts` gives it.
   bool sum_over_parts = false;
+  /// Its `matrices` lie side by side, as Q, K and V do in GPT-2's `[d, 3 d]`. Each then has all of its rows.
+  bool along_columns = false;
 };
 
 /// For a unit that is an expert, or belongs to a pipeline's stage.
@@ -67,6 +69,10 @@ class Manifest {
   /// that only rank 0 has loaded. It takes time in proportion to the whole model, and not to a shard.
   void initialize_on_rank_0() { on_rank_0_ = true; }
   [[nodiscard]] bool initializes_on_rank_0() const { return on_rank_0_; }
+
+  /// The same where rank 0 does not have the whole model: it asks the lowest rank that holds each parameter or part.
+  void initialize_on_first_holders() { on_first_holders_ = true; }
+  [[nodiscard]] bool initializes_on_first_holders() const { return on_first_holders_; }
 
   /// Says that the units' owners form a pipeline of this many stages, of which only the last has a loss. The gradient
   /// is then the mean over the pipelines, and not over the ranks. 1 says that units on some ranks only are experts.
@@ -153,6 +159,7 @@ class Manifest {
   detail::Numbering holder_numbers_;
   std::int64_t elements_ = 0;
   bool on_rank_0_ = false;
+  bool on_first_holders_ = false;
   std::optional<int> pipeline_stages_;
 };
 

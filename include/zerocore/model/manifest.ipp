@@ -29,6 +29,8 @@ ZEROCORE_DETAIL_RARE inline void require_matrices_fit(const ParamSpec& spec, std
   std::int64_t left = size;
   for (const auto& [rows, columns, count] : spec.matrices) {
     if (rows < 1 || columns < 1 || count < 1) refuse(" need positive rows, columns and counts");
+    if (spec.along_columns && (spec.shape.size() != 2 || rows != spec.shape[0]))
+      refuse(" lie along its columns, so it needs two dimensions and each of them all its rows");
     if (count > left / rows / columns) refuse(" hold more than its ", size, " elements");
     left -= rows * columns * count;
   }

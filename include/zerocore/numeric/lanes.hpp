@@ -183,13 +183,13 @@ class Lanes {
     return value;
   }
 
-  /// Reads at most `count` values, at any alignment, and fills up with zeros. It assigns each lane in place, since nvcc
-  /// would keep an array of them in local memory.
+  /// Reads at most `count` values that are `step` apart, at any alignment, and fills up with zeros. It assigns each
+  /// lane in place, since nvcc would keep an array of them in local memory.
   template <class T>
-  ZEROCORE_KERNEL static Lanes load_singly(const T* from, std::int64_t count) requires on_gpu {
+  ZEROCORE_KERNEL static Lanes load_singly(const T* from, std::int64_t count, std::int64_t step = 1) requires on_gpu {
     Lanes value;
     ZEROCORE_DETAIL_UNROLL for (int i = 0; i < Size; ++i) {
-      value.floats_[i / Isa::width].lane[i % Isa::width] = i < count ? static_cast<float>(from[i]) : 0;
+      value.floats_[i / Isa::width].lane[i % Isa::width] = i < count ? static_cast<float>(from[i * step]) : 0;
     }
     return value;
   }

@@ -35,6 +35,7 @@ struct AnyHyper {
   bool debias_moments = false;
   bool debias_rate = false;
   bool eps_inside_sqrt = false;
+  bool polar_express = false;
 };
 
 namespace detail::runtime {

@@ -29,6 +29,7 @@ void for_each_setting(A& a, B& b, const Visit& visit) {
     visit("ns_c", a.ns_c, b.ns_c);
     visit("ns_steps", a.ns_steps, b.ns_steps);
     visit("match_rms_adamw", a.match_rms_adamw, b.match_rms_adamw);
+    visit("polar_express", a.polar_express, b.polar_express);
   }
   if constexpr (requires { a.max_coeff; }) {
     visit("min_coeff", a.min_coeff, b.min_coeff);

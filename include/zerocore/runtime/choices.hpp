@@ -15,7 +15,7 @@
 #include <zerocore/update/adam.hpp>
 #include <zerocore/update/lamb.hpp>
 #include <zerocore/update/lion.hpp>
-#include <zerocore/update/muon.hpp>
+#include <zerocore/update/nor_muon.hpp>
 #include <zerocore/update/sgd.hpp>
 
 #include <zerocore/runtime/names.hpp>
@@ -48,7 +48,8 @@ using MomentStorages =
     Choices<Choice<Config::Moments::f32, Fp32Moments>, Choice<Config::Moments::compact, CompactMoments>>;
 using Rules =
     Choices<Choice<Config::Rule::adamw, AdamW>, Choice<Config::Rule::adam, Adam>, Choice<Config::Rule::sgd, Sgd>,
-            Choice<Config::Rule::lion, Lion>, Choice<Config::Rule::lamb, Lamb>, Choice<Config::Rule::muon, Muon>>;
+            Choice<Config::Rule::lion, Lion>, Choice<Config::Rule::lamb, Lamb>, Choice<Config::Rule::muon, Muon>,
+            Choice<Config::Rule::normuon, NorMuon>>;
 
 /// The rules that a Config's groups have, each once.
 inline std::vector<Config::Rule> rules_of(const Config& config) {

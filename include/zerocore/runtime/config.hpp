@@ -18,7 +18,7 @@ struct Config {
   enum class Sums { f32, as_weights };
   enum class Master { split, f32, cast_on_gather, split24, none };
   enum class Moments { f32, compact };
-  enum class Rule { adamw, adam, sgd, lion, lamb, muon };
+  enum class Rule { adamw, adam, sgd, lion, lamb, muon, normuon };
   enum class Scaler { none, fixed, dynamic };
   enum class Norm { l2, max };
   enum class Device { host, cuda };
@@ -46,6 +46,7 @@ struct Config {
     std::optional<bool> debias_rate{};
     std::optional<bool> eps_inside_sqrt{};
     std::optional<Rule> rule{};  ///< By default, the Config's.
+    std::optional<bool> polar_express{};
   };
 
   Precision precision = Precision::bf16;

@@ -38,8 +38,11 @@ constexpr Names<5> names_of(Config::Master) {
 constexpr Names<2> names_of(Config::Moments) {
   return {"moment storage", {"f32", "compact"}, "ZEROCORE_RUNTIME_MOMENTS", runtime::built.moments};
 }
-constexpr Names<6> names_of(Config::Rule) {
-  return {"rule", {"adamw", "adam", "sgd", "lion", "lamb", "muon"}, "ZEROCORE_RUNTIME_RULES", runtime::built.rules};
+constexpr Names<7> names_of(Config::Rule) {
+  return {"rule",
+          {"adamw", "adam", "sgd", "lion", "lamb", "muon", "normuon"},
+          "ZEROCORE_RUNTIME_RULES",
+          runtime::built.rules};
 }
 constexpr Names<2> names_of(Config::Sums) { return {"type of sums", {"f32", "as_weights"}}; }
 constexpr Names<3> names_of(Config::Scaler) { return {"scaler", {"none", "fixed", "dynamic"}}; }

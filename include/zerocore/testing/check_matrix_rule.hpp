@@ -15,15 +15,18 @@ namespace detail {
 
 /// Transforms one matrix in place, on the host. Its scratch starts as NaN.
 template <class Rule>
-void transform_on_host(const Rule& rule, const typename Rule::Hyper& hyper, std::span<float> matrix,
-                       std::int64_t rows) {
+void transform_on_host(const Rule& rule, const typename Rule::Hyper& hyper, std::span<float> matrix, std::int64_t rows,
+                       std::span<float> row_moments) {
   const auto buffer_of = [](auto* data) { return Buffer(new Allocation{reinterpret_cast<std::byte*>(data)}); };
   std::vector<float> scratch(matrix.size() * Rule::scratch_count, std::numeric_limits<float>::quiet_NaN());
-  GradientStats stats;
+  std::vector<GradientStats> stats(to_size(rows) + 2);
   Streams streams(nullptr, HostLoops(InstructionSet::portable, 1), {});
   // A dependent void, so that only a program which calls this needs the library of products.
   BoundMatrixKernels<std::enable_if_t<MatrixRule<Rule>>> kernels(nullptr);
-  const StreamMatrixWork::Buffers buffers{buffer_of(matrix.data()), buffer_of(scratch.data()), buffer_of(&stats)};
+  const StreamMatrixWork::Buffers buffers{buffer_of(matrix.data()),
+                                          buffer_of(scratch.data()),
+                                          buffer_of(stats.data()),
+                                          {row_moments.empty() ? nullptr : buffer_of(row_moments.data())}};
   StreamMatrixWork work(streams, kernels, buffers, DataType::f32,
                         {buffers.matrices->data, rows, std::ssize(matrix) / rows, 1}, Rule::scratch_count);
   try {
@@ -46,10 +49,12 @@ void check_matrix_rule(const U& rule, const typename U::Hyper& hyper = {}) {
   using Block = typename Trial::Block;
   detail::check_declarations<U>(hyper);
   for (const std::int64_t rows : {16, 48, 1}) {
+    std::vector<float> row_moments;
     Trial::check([&](Trial& trial, std::int64_t step) {
+      if (step == 1 && requires { U::row_moment; }) row_moments.assign(detail::to_size(rows), 0);
       const typename U::Coefficients coefficients = rule.prepare({hyper, step});
       std::vector<float> matrix = trial.values([&](Block block) { return U::direction(coefficients, block); });
-      detail::transform_on_host(rule, hyper, matrix, rows);
+      detail::transform_on_host(rule, hyper, matrix, rows, row_moments);
       trial.update([&](Block& block, std::size_t at) {
         static_cast<void>(U::direction(coefficients, block));
         U::apply(coefficients, block, detail::ProbeLanes::load(&matrix[at]));

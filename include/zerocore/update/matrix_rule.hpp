@@ -43,17 +43,27 @@ class Matrices {
   bool transposed_;
 };
 
-/// What a MatrixRule can do to matrices. The host computes in fp32, and a GPU in bf16 with fp32 sums; but see
-/// Options::fp32_matrices.
+/// What a MatrixRule can do to matrices. They are bf16, with sums in fp32, on a processor that multiplies that type,
+/// and otherwise fp32. See Options::fp32_matrices.
 class MatrixWork {
  public:
   struct Product {
     double scale = 1;
     std::optional<Matrices> addend{};
     double addend_scale = 1;
+    bool symmetric = false;  ///< A promise that the result is, so only about half of it need be computed.
+    double diagonal = 0;     ///< It is added to that of a square result.
+  };
+
+  struct RowScaling {
+    double decay;
+    double eps;
+    double scale = 1;
   };
 
   virtual ~MatrixWork() = default;
+
+  [[nodiscard]] virtual bool in_fp32() const = 0;
 
   /// Room for a result, until the rule returns. It may have no more elements than the matrix that the rule was given.
   [[nodiscard]] virtual Matrices scratch(std::int64_t rows, std::int64_t columns) = 0;
@@ -63,6 +73,10 @@ class MatrixWork {
 
   /// Multiplies a matrix by `norm / max(eps, its Frobenius norm)`. A matrix of zeros stays so.
   virtual void normalize(const Matrices& matrices, double norm, double eps) = 0;
+
+  /// Moves the rule's `row_moment` towards each row's mean square, by `1 - decay`, and divides the row by the root of
+  /// that plus `eps`. The matrix then gets `scale` times its former Frobenius norm. It must have the given one's shape.
+  virtual void normalize_rows(const Matrices& matrices, const RowScaling& how) = 0;
 };
 
 /// A rule that works on each matrix as a whole, as Muon does. It has an UpdateRule's `Hyper`, `moments` and `prepare`,
@@ -70,7 +84,9 @@ class MatrixWork {
 /// - `template <class V> ZEROCORE_KERNEL static V direction(const Coefficients&, UpdateBlock<V, N>&)`, which advances
 ///   the moments and returns the elements of the matrix;
 /// - `Matrices transform(const Hyper&, MatrixWork&, Matrices)`, which returns a result of the same shape;
-/// - `static constexpr int scratch_count`, the most calls that `transform` makes to `scratch`;
+/// - `static constexpr int scratch_count`: all that `transform` asks of `scratch` fits in this many matrices of the
+///   given size, if each is rounded up to 128 elements;
+/// - if it calls `normalize_rows`, `static constexpr Moment row_moment`, which has one value for each row;
 /// - `template <class V> ZEROCORE_KERNEL static void apply(const Coefficients&, UpdateBlock<V, N>&, const V& result)`.
 ///
 /// The library first runs `direction` only to build the matrices, and stores nothing. One rank transforms each. It then

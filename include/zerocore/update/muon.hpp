@@ -4,9 +4,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <utility>
+#include <cstddef>
+#include <vector>
 
-#include <zerocore/update/matrix_rule.hpp>
+#include <zerocore/update/newton_schulz.hpp>
 
 namespace zerocore {
 
@@ -27,19 +28,10 @@ struct Muon {
     /// Multiplies the rate by `0.2 sqrt(max(rows, columns))`, so that AdamW's rate suits it. Otherwise the factor is
     /// `sqrt(max(1, rows / columns))`.
     bool match_rms_adamw = false;
+    /// Gives each iteration its own coefficients, those of Polar Express, in place of the three above.
+    bool polar_express = false;
 
-    void fields(Fields& fields) {
-      fields.add("lr", lr, {.min = 0});
-      fields.add("weight_decay", weight_decay, {.min = 0});
-      fields.add("momentum", momentum, {.min = 0, .below = 1});
-      fields.add("nesterov", nesterov);
-      fields.add("ns_a", ns_a);
-      fields.add("ns_b", ns_b);
-      fields.add("ns_c", ns_c);
-      fields.add("eps", eps, {.min = 0});
-      fields.add("ns_steps", ns_steps, {.min = 1, .below = 100});
-      fields.add("match_rms_adamw", match_rms_adamw);
-    }
+    void fields(Fields& fields) { add_muon_fields(*this, fields); }
   };
 
   struct Coefficients {
@@ -48,12 +40,10 @@ struct Muon {
   };
 
   static constexpr std::array moments{Moment{"momentum_buffer"}};
-  static constexpr int scratch_count = 3;
+  static constexpr int scratch_count = detail::NewtonSchulz::scratch_count;
 
   [[nodiscard]] static Coefficients prepare(const UpdateContext<Hyper>& context) {
-    const Hyper& h = context.hyper;
-    return {static_cast<float>(h.lr), static_cast<float>(1 - h.lr * h.weight_decay), static_cast<float>(1 - h.momentum),
-            h.nesterov};
+    return coefficients_for(context.hyper);
   }
 
   template <class V>
@@ -63,20 +53,8 @@ struct Muon {
     return c.nesterov ? mean + (block.gradient - mean) * c.rate : mean;
   }
 
-  static Matrices transform(const Hyper& h, MatrixWork& work, Matrices x) {
-    const bool wide = x.rows() <= x.columns();  // The Gram matrix is taken along the shorter side.
-    const std::int64_t side = std::min(x.rows(), x.columns());
-    const Matrices gram = work.scratch(side, side), polynomial = work.scratch(side, side);
-    Matrices next = work.scratch(x.rows(), x.columns());
-    work.normalize(x, 1, h.eps);
-    for (int step = 1; step <= h.ns_steps; ++step) {
-      work.multiply(gram, wide ? x : x.transposed(), wide ? x.transposed() : x, {});
-      work.multiply(polynomial, gram, gram, {h.ns_c, gram, h.ns_b});
-      const double scale = step == h.ns_steps ? rate_factor(h, x) : 1;
-      work.multiply(next, wide ? polynomial : x, wide ? x : polynomial, {scale, x, scale * h.ns_a});
-      std::swap(x, next);
-    }
-    return x;
+  static Matrices transform(const Hyper& h, MatrixWork& work, const Matrices& x) {
+    return orthogonalised(h, work, x, rate_factor(h, x));
   }
 
   template <class V>
@@ -84,8 +62,39 @@ struct Muon {
     block.weight = block.weight * c.decay - result * c.lr;
   }
 
- private:
-  static double rate_factor(const Hyper& h, const Matrices& x) {
+ protected:
+  template <class H>
+  static void add_muon_fields(H& h, Fields& fields) {
+    fields.add("lr", h.lr, {.min = 0});
+    fields.add("weight_decay", h.weight_decay, {.min = 0});
+    fields.add("momentum", h.momentum, {.min = 0, .below = 1});
+    fields.add("nesterov", h.nesterov);
+    fields.add("ns_a", h.ns_a);
+    fields.add("ns_b", h.ns_b);
+    fields.add("ns_c", h.ns_c);
+    fields.add("eps", h.eps, {.min = 0});
+    fields.add("ns_steps", h.ns_steps, {.min = 1, .below = 100});
+    fields.add("match_rms_adamw", h.match_rms_adamw);
+    fields.add("polar_express", h.polar_express);
+  }
+
+  template <class H>
+  static Coefficients coefficients_for(const H& h) {
+    return {static_cast<float>(h.lr), static_cast<float>(1 - h.lr * h.weight_decay), static_cast<float>(1 - h.momentum),
+            h.nesterov};
+  }
+
+  template <class H>
+  static Matrices orthogonalised(const H& h, MatrixWork& work, const Matrices& x, double scale) {
+    std::vector<detail::Quintic> iterations(detail::to_size(h.ns_steps), {h.ns_a, h.ns_b, h.ns_c});
+    for (std::size_t i = 0; h.polar_express && i < iterations.size(); ++i)
+      iterations[i] = detail::polar_express_iteration(i);
+    work.normalize(x, h.polar_express ? 1 / detail::polar_express_margin : 1, h.eps);
+    return detail::NewtonSchulz(work, x).run(iterations, scale);
+  }
+
+  template <class H>
+  static double rate_factor(const H& h, const Matrices& x) {
     const auto rows = static_cast<double>(x.rows()), columns = static_cast<double>(x.columns());
     return h.match_rms_adamw ? 0.2 * std::sqrt(std::max(rows, columns)) : std::sqrt(std::max(1.0, rows / columns));
   }

@@ -35,6 +35,12 @@ struct UpdateBlock {
 
 namespace detail {
 
+/// The rule whose kernels a rule takes. Naming another that has the same spares compiling them twice.
+template <class Rule>
+struct KernelsOf {
+  using Type = Rule;
+};
+
 /// What every kind of rule has.
 template <class U>
 concept PreparesSteps = std::default_initializable<typename U::Hyper> && HasFields<typename U::Hyper> &&

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <exception>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -14,7 +15,7 @@
 namespace zerocore::detail {
 
 /// Fills a new optimizer's state from the model's initializer. One rank draws each piece, and sends it to those that
-/// hold it: the shard's first replica, or else rank 0 if the manifest says so.
+/// hold it: the shard's first replica, unless the manifest says otherwise.
 class FirstValues {
  public:
   FirstValues(Context& context, Shards& shards, Windows& windows, const ModelHooks& hooks)
@@ -23,12 +24,14 @@ class FirstValues {
   /// On all ranks.
   ZEROCORE_DETAIL_RARE void fill(WeightFlow& weights) {
     for (const Shard& shard : shards_) {
-      const bool draws_all = context_.manifest.initializes_on_rank_0() && context_.peers.rank() == 0;
       const RankGroup& holders = *shard.chunk.holders;
       for (const ParamId param : shard.chunk.params) {
-        if (!draws_all && shard.chunk.held()) fill(shard, param, holders.own_part(), shard.chunk.own_shard());
-        for (int part = 0; draws_all && part < holders.parts; ++part) {
-          for (int owner = 0; owner < shard.chunk.shards; ++owner) fill(shard, param, part, owner);
+        for (int part = 0; part < holders.parts; ++part) {
+          if (drawer_of_all(shard.chunk, part) == context_.peers.rank()) {
+            for (int owner = 0; owner < shard.chunk.shards; ++owner) fill(shard, param, part, owner);
+          } else if (shard.chunk.held() && part == holders.own_part()) {
+            fill(shard, param, part, shard.chunk.own_shard());
+          }
         }
       }
       weights.publish(shard);
@@ -41,10 +44,17 @@ class FirstValues {
   }
 
  private:
+  /// The rank that draws all of a part's shards, if one does.
+  [[nodiscard]] std::optional<int> drawer_of_all(const Chunk& chunk, int part) const {
+    if (context_.manifest.initializes_on_rank_0()) return 0;
+    if (context_.manifest.initializes_on_first_holders()) return chunk.rank_of(part, 0, 0);
+    return std::nullopt;
+  }
+
   void fill(const Shard& shard, ParamId param, int part, int owner) {
     const Chunk& chunk = shard.chunk;
     const Piece piece = context_.layout.piece(param, owner);
-    const int drawer = context_.manifest.initializes_on_rank_0() ? 0 : chunk.rank_of(part, 0, owner);
+    const int drawer = drawer_of_all(chunk, part).value_or(chunk.rank_of(part, 0, owner));
     const bool held = chunk.held() && part == chunk.holders->own_part() && owner == chunk.own_shard();
     for (std::int64_t at = 0; at < piece.size; at += Windows::size) {
       values_->assign(to_size(std::min(Windows::size, piece.size - at)), 0);

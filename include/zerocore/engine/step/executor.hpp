@@ -75,6 +75,9 @@ class Executor {
     return sums_.non_finite_flag() != 0;
   }
 
+  /// Only if some rule is a MatrixRule.
+  [[nodiscard]] MatrixPhase& matrices() const { return *matrices_; }
+
  private:
   /// A GPU updates chunks of this many elements in one launch. Their all-gathers then overlap the next launch.
   static constexpr std::int64_t launched_together = 1 << 25;

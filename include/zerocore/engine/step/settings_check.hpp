@@ -59,7 +59,8 @@ ZEROCORE_DETAIL_RARE inline void add_manifest(Fingerprint& fingerprint, const Ma
                        " and grouping = ", part.grouping});
     }
     for (const auto& [rows, columns, count] : spec.matrices)
-      fingerprint.add({"'", spec.name, "' holds ", count, " matrices of ", rows, " x ", columns});
+      fingerprint.add({"'", spec.name, "' holds ", count, " matrices of ", rows, " x ", columns,
+                       spec.along_columns ? ", side by side" : ""});
     for (const std::string& alias : manifest.aliases(param))
       fingerprint.add({"'", spec.name, "' has the alias '", alias, "'"});
   }
@@ -81,6 +82,8 @@ ZEROCORE_DETAIL_RARE inline void add_manifest(Fingerprint& fingerprint, const Ma
   fingerprint.add({"the model has ", manifest.unit_count(), " units"});
   fingerprint.add({"the number of pipeline stages is ", manifest.pipeline_stages().value_or(0)});
   fingerprint.add({"initialize_on_rank_0() was ", manifest.initializes_on_rank_0() ? "called" : "not called"});
+  fingerprint.add(
+      {"initialize_on_first_holders() was ", manifest.initializes_on_first_holders() ? "called" : "not called"});
 }
 
 /// What else is fixed at construction. Placement, threads, prefetch, overlap and timeouts may differ between ranks.

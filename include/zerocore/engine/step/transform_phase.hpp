@@ -8,6 +8,7 @@
 
 #include <zerocore/engine/flow/weight_flow.hpp>
 #include <zerocore/engine/step/matrix_work.hpp>
+#include <zerocore/engine/step/row_moments.hpp>
 #include <zerocore/engine/step/updater.hpp>
 #include <zerocore/layout/matrix_schedule.hpp>
 
@@ -23,8 +24,8 @@ class TransformPhase final : public MatrixPhase {
         shards_(shards),
         weights_(weights),
         schedules_({context.manifest, context.layout, context.formats,
-                    context.streams.accelerated() && !context.settings.fp32_matrices,
-                    stretch_bytes(context.settings)}) {
+                    context.streams.accelerated() && !context.settings.fp32_matrices, stretch_bytes(context.settings)}),
+        row_moments_(context, schedules_) {
     if (schedules_.needs.slots == 0) return;
     kernels_ = make_kernels();
     const auto reserve = [&](Memory memory, std::int64_t bytes) {
@@ -52,6 +53,11 @@ class TransformPhase final : public MatrixPhase {
       }
     }
   }
+
+  std::vector<float> read_row_moment(ParamId param, bool on_all_ranks) override {
+    return row_moments_.read(param, on_all_ranks);
+  }
+  void write_row_moment(ParamId param, std::span<const float> rows) override { row_moments_.write(param, rows); }
 
  private:
   /// The buffers of one wave that is under way.
@@ -101,25 +107,51 @@ class TransformPhase final : public MatrixPhase {
 
   void transform(std::size_t wave, const BitSet& present) {
     context_.transfers.finish(slot(wave).exchange);
-    std::vector<ScheduledMatrix> owned;
-    std::ranges::copy_if(
-        schedule_->waves()[wave].matrices, std::back_inserter(owned), [&](const ScheduledMatrix& matrix) {
-          return matrix.owner == schedule_->holders().own_member() && present.contains(matrix.param.index());
-        });
-    std::byte* data = slot(wave).matrices->data;
-    for (auto first = owned.begin(); first != owned.end();) {
-      const auto end =
-          std::find_if(first, owned.end(), [&](const auto& other) { return other.kind() != first->kind(); });
-      const MatrixBatch batch{data, first->rows, first->columns, end - first};
-      const Chunk& chunk = context_.layout.chunk_of(first->param);
-      const auto scope = context_.reporter.begin(Activity::transform, context_.unit_name(chunk));
-      StreamMatrixWork work(context_.streams, *kernels_, {slot(wave).matrices, scratch_, stats_}, schedule_->type(),
-                            batch, context_.formats.rule_of(chunk).scratch_count, !context_.settings.fp32_matrices);
-      work.finish(context_.rule(chunk).transform(to_size(first->group), work, work.given()));
-      data += bytes(batch.count * batch.stride());
-      first = end;
+    std::vector<const Bundle*> owned;
+    for (const Bundle& bundle : schedule_->waves()[wave].bundles) {
+      if (bundle.owner == schedule_->holders().position && present.contains(bundle.param.index()))
+        owned.push_back(&bundle);
     }
+    const Buffer& matrices = slot(wave).matrices;
+    rearrange(owned, matrices, false);
+    for (const auto& [param, group, shape, offset, in_moments] : batches_of(owned)) {
+      const Chunk& chunk = context_.layout.chunk_of(param);
+      const auto scope = context_.reporter.begin(Activity::transform, context_.unit_name(chunk));
+      StreamMatrixWork work(context_.streams, *kernels_,
+                            {matrices, scratch_, stats_, in_moments < 0 ? Place{} : row_moments_.at(in_moments)},
+                            schedule_->type(), {matrices->data + bytes(offset), shape.rows, shape.columns, shape.count},
+                            context_.formats.rule_of(chunk).scratch_count, !context_.settings.fp32_matrices);
+      work.finish(context_.rule(chunk).transform(to_size(group), work, work.given()));
+    }
+    rearrange(owned, matrices, true);
     exchange(wave, present, false);
+  }
+
+  [[nodiscard]] ByParts stretch_of(const Bundle& bundle) const {
+    return {interleaving(context_.manifest, bundle.param), bundle.begin, bundle.end};
+  }
+
+  /// Turns what has arrived into row-major matrices, or back, by way of the scratch.
+  void rearrange(std::span<const Bundle* const> owned, const Buffer& matrices, bool back) {
+    Place next{matrices};
+    for (const Bundle* bundle : owned) {
+      const Place home = std::exchange(next, next + bytes(bundle->room()));
+      if (!bundle->needs_rearranging(stretch_of(*bundle).cut)) continue;
+      if (!back) context_.streams.copy({scratch_}, home, bytes(bundle->size()), StreamRole::compute);
+      context_.streams.submit(StreamRole::compute, {matrices.get(), scratch_.get()}, [&](Launch launch) {
+        const std::int64_t pitch = bundle->size() / bundle->shapes.front().rows;
+        std::byte* data = home.data();
+        std::int64_t first = bundle->begin;
+        for (const auto& [rows, columns, count] : bundle->shapes) {
+          const MatrixBatch batch{data, rows, columns, count};
+          kernels_->rearrange(launch, schedule_->type(), batch, scratch_->data, stretch_of(*bundle), first, pitch,
+                              back);
+          data += bytes(count * batch.stride());
+          first += count * columns;
+        }
+      });
+      if (back) context_.streams.copy(home, {scratch_}, bytes(bundle->size()), StreamRole::compute);
+    }
   }
 
   void apply(std::size_t wave, Updater& updater, const Decision& decision) {
@@ -137,37 +169,35 @@ class TransformPhase final : public MatrixPhase {
     const Wave& wave = schedule_->waves()[index];
     Slot& buffers = slot(index);
     const RankGroup& holders = schedule_->holders();
-    const int rank = holders.own_member();
+    const int own = holders.position;
     Exchange exchange;
     std::vector<Message>& as_holder = to_owners ? exchange.sends : exchange.receives;
     std::vector<Message>& as_owner = to_owners ? exchange.receives : exchange.sends;
     Place whole{buffers.matrices};
-    for (const ScheduledMatrix& matrix : wave.matrices) {
-      if (!present.contains(matrix.param.index())) continue;
-      const Segment& segment = wave.segments[matrix.segment];
-      const Piece own = matrix.overlap(segment.own);
-      const Place staged{buffers.pieces, bytes(segment.staged + own.in_param - segment.own.in_param)};
-      if (matrix.owner != rank) {
-        if (own.size > 0 && (!to_owners || schedule_->supplies(matrix)))
-          as_holder.push_back({holders.rank_of(0, matrix.owner), staged.data(), bytes(own.size)});
+    for (const Bundle& bundle : wave.bundles) {
+      if (!present.contains(bundle.param.index())) continue;
+      const Segment& segment = wave.segments[bundle.segment];
+      const Piece held = schedule_->piece_of(bundle, own);
+      const Place staged{buffers.pieces, bytes(segment.staged + held.in_param - segment.own.in_param)};
+      if (bundle.owner != own) {
+        if (held.size > 0 && (!to_owners || schedule_->supplies(bundle, own)))
+          as_holder.push_back({holders.ranks[to_size(bundle.owner)], staged.data(), bytes(held.size)});
         continue;
       }
-      const int shards = context_.layout.chunk_of(matrix.param).shards;
-      const int first = to_owners ? rank - rank % shards : 0, end = to_owners ? first + shards : holders.members();
-      for (int holder = first; holder < end; ++holder) {
-        const Piece piece = matrix.overlap(context_.layout.piece(matrix.param, holder % shards));
-        if (piece.size == 0) continue;
-        const Place in_whole = whole + bytes(piece.in_param - matrix.in_param);
-        if (holder != rank) {
-          as_owner.push_back({holders.rank_of(0, holder), in_whole.data(), bytes(piece.size)});
+      for (int holder = 0; holder < std::ssize(holders.ranks); ++holder) {
+        const Piece piece = schedule_->piece_of(bundle, holder);
+        if (piece.size == 0 || (to_owners && !schedule_->supplies(bundle, holder))) continue;
+        const Place in_whole = whole + bytes(stretch_of(bundle).origin(holder / holders.members()) + piece.in_param);
+        if (holder != own) {
+          as_owner.push_back({holders.ranks[to_size(holder)], in_whole.data(), bytes(piece.size)});
         } else {
           context_.streams.copy(to_owners ? in_whole : staged, to_owners ? staged : in_whole, bytes(piece.size));
         }
       }
-      whole.offset += bytes(round_up(matrix.size(), element_alignment));
+      whole.offset += bytes(bundle.room());
     }
     if (exchange.sends.empty() && exchange.receives.empty()) return;
-    const std::string& unit = context_.unit_name(context_.layout.chunk_of(wave.matrices.front().param));
+    const std::string& unit = context_.unit_name(context_.layout.chunk_of(wave.bundles.front().param));
     buffers.exchange =
         context_.transfers.start({Activity::exchange, unit, std::move(exchange), buffers.pieces, buffers.matrices});
   }
@@ -176,6 +206,7 @@ class TransformPhase final : public MatrixPhase {
   Shards& shards_;
   WeightFlow& weights_;
   MatrixSchedules schedules_;
+  RowMoments row_moments_;
   const MatrixSchedule* schedule_ = nullptr;  ///< The one that is running.
   std::unique_ptr<MatrixKernels> kernels_;
   std::vector<Slot> slots_;

@@ -214,6 +214,9 @@ class MatrixPhase {
  public:
   virtual ~MatrixPhase() = default;
   virtual void run(Updater& updater, const Decision& decision) = 0;
+  /// See RowMoments.
+  virtual std::vector<float> read_row_moment(ParamId param, bool on_all_ranks) = 0;
+  virtual void write_row_moment(ParamId param, std::span<const float> rows) = 0;
 };
 
 }  // namespace zerocore::detail

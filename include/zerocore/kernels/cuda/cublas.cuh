@@ -15,6 +15,9 @@ namespace zerocore::detail {
 template <>
 class Products<CudaDevice> {
  public:
+  /// Such a block has 256 tiles of 128 x 128, about two for each SM of an H100.
+  static constexpr std::int64_t least_block = 2048;
+
   explicit Products(const CudaDevice* device) : index_(device->index()), stream_(device->model_stream()) {
     const OnDevice current(index_);
     check(cublasCreate(&handle_), "cublasCreate");
@@ -27,18 +30,19 @@ class Products<CudaDevice> {
     cublasDestroy(handle_);
   }
 
+  [[nodiscard]] static bool has_bf16() { return true; }
+
   /// cuBLAS is column-major, so it sees every matrix transposed, and is asked for `b * a`.
   void multiply(const Gemm& gemm, int) {
     const OnDevice current(index_);
     check(cublasSetStream(handle_, stream_), "cublasSetStream");
     const cudaDataType type = gemm.type == DataType::f32 ? CUDA_R_32F : CUDA_R_16BF;
     const auto operation = [](bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
-    check(cublasGemmStridedBatchedEx(handle_, operation(gemm.transpose_b), operation(gemm.transpose_a),
-                                     narrow(gemm.out.columns), narrow(gemm.out.rows), narrow(gemm.depth()), &gemm.alpha,
-                                     gemm.b.data, type, narrow(gemm.b.columns), gemm.b.stride(), gemm.a.data, type,
-                                     narrow(gemm.a.columns), gemm.a.stride(), &gemm.beta, gemm.out.data, type,
-                                     narrow(gemm.out.columns), gemm.out.stride(), narrow(gemm.out.count),
-                                     CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
+    check(cublasGemmStridedBatchedEx(
+              handle_, operation(gemm.b.transposed), operation(gemm.a.transposed), narrow(gemm.columns),
+              narrow(gemm.rows), narrow(gemm.depth), &gemm.alpha, gemm.b.data, type, narrow(gemm.b.pitch),
+              gemm.b.stride, gemm.a.data, type, narrow(gemm.a.pitch), gemm.a.stride, &gemm.beta, gemm.out.data, type,
+              narrow(gemm.out.pitch), gemm.out.stride, narrow(gemm.count), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
           "cublasGemmStridedBatchedEx");
   }
 
