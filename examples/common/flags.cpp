@@ -27,6 +27,12 @@ std::optional<std::int64_t> number(const cxxopts::ParseResult& given, const std:
   return value;
 }
 
+int bits(const cxxopts::ParseResult& given, const std::string& flag) {
+  const std::string digits = text(given, flag).value_or("0");
+  if (digits == "0" || digits == "4" || digits == "8") return std::stoi(digits);
+  throw std::invalid_argument("--" + flag + " must be 8, 4 or 0, not '" + digits + "'");
+}
+
 template <class Enum>
 std::optional<Enum> choice(const cxxopts::ParseResult& given, const std::string& flag) {
   const auto name = text(given, flag);
@@ -41,8 +47,8 @@ std::optional<Enum> choice(const cxxopts::ParseResult& given, const std::string&
 
 Flags parse_flags(int argc, const char* const* argv, std::initializer_list<const char*> extra) {
   cxxopts::Options options("example");
-  for (const char* flag :
-       {"data", "log", "trace", "steps", "stage", "precision", "master", "moments", "sample", "seed"}) {
+  for (const char* flag : {"data", "log", "trace", "steps", "stage", "precision", "master", "moments", "sample", "seed",
+                           "gradient-bits", "weight-bits"}) {
     options.add_options()(flag, "", cxxopts::value<std::string>());
   }
   for (const char* flag : extra) options.add_options()(flag, "", cxxopts::value<std::string>());
@@ -64,9 +70,13 @@ Flags parse_flags(int argc, const char* const* argv, std::initializer_list<const
   flags.master = choice<zerocore::Config::Master>(given, "master");
   flags.moments = choice<zerocore::Config::Moments>(given, "moments").value_or(flags.moments);
   const std::string optimizer = text(given, "optimizer").value_or("adamw");
-  flags.muon = optimizer == "muon";
-  if (!flags.muon && optimizer != "adamw")
-    throw std::invalid_argument("--optimizer must be adamw or muon, not '" + optimizer + "'");
+  flags.polar_express = optimizer == "polar-express";
+  if (optimizer == "muon" || flags.polar_express) flags.matrix_rule = zerocore::Config::Rule::muon;
+  if (optimizer == "normuon") flags.matrix_rule = zerocore::Config::Rule::normuon;
+  if (!flags.matrix_rule && optimizer != "adamw")
+    throw std::invalid_argument("--optimizer must be adamw, muon, polar-express or normuon, not '" + optimizer + "'");
+  flags.gradient_bits = bits(given, "gradient-bits");
+  flags.weight_bits = bits(given, "weight-bits");
   if (flags.config && given.count("optimizer") > 0)
     throw std::invalid_argument("--optimizer cannot go with --config, whose file names the optimizer");
   flags.sample = number(given, "sample", 0, 10'000).value_or(flags.sample);

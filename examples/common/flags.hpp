@@ -21,7 +21,10 @@ struct Flags {
   std::optional<zerocore::Config::Precision> precision;
   std::optional<zerocore::Config::Master> master;
   zerocore::Config::Moments moments = zerocore::Config::Moments::f32;
-  bool muon = false;
+  std::optional<zerocore::Config::Rule> matrix_rule;  ///< For the layers' matrices, in place of AdamW.
+  bool polar_express = false;
+  int gradient_bits = 0;
+  int weight_bits = 0;
   std::int64_t sample = 300;
   std::uint64_t seed = 0;
 
@@ -31,7 +34,12 @@ struct Flags {
             .master = master,
             .moments = moments,
             .stage = stage.value_or(3),
-            .options = {.seed = seed}};
+            .options = {.seed = seed, .gradient_bits = gradient_bits, .weight_bits = weight_bits}};
+  }
+
+  /// Scaled so that AdamW's rate and decay suit it.
+  [[nodiscard]] zerocore::Config::Group matrix_group(double weight_decay) const {
+    return {.weight_decay = weight_decay, .match_rms_adamw = true, .rule = matrix_rule, .polar_express = polar_express};
   }
 };
 

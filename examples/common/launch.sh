@@ -15,6 +15,8 @@ common_flags="\
   --master M       how masters are stored: split, f32, cast_on_gather, split24 or none
                    (default: split for bf16)
   --moments M      how AdamW's moments are stored: f32 or compact (default: f32)
+  --gradient-bits N, --weight-bits N
+                   quantise what the ranks send each other, to 8 or 4 bits (default: 0, exact)
   --seed N         for the first values, the batches and rounding (default: 0)
   --checkpoint DIR save there as it goes and on Ctrl-C or SIGTERM, and resume from there
   --log FILE       write a line of JSON for each step

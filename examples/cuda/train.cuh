@@ -29,6 +29,7 @@ struct Run {
 inline void train(const example::Job& job, const example::Flags& flags, Run run, const zc::NcclComm& comm,
                   const std::function<double(double)>& mean) {
   using namespace example;
+  if (flags.gradient_bits + flags.weight_bits > 0) throw std::invalid_argument("this example does not quantise");
   if (flags.policies().precision != zc::Config::Precision::bf16)
     throw std::invalid_argument("this example's --precision can only be bf16");
   if (flags.master || flags.seed != 0) throw std::invalid_argument("this example takes no --master or --seed");

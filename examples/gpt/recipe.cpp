@@ -19,10 +19,7 @@ Recipe::Recipe(const example::Flags& flags, int ranks)
              .bf16 = config.precision == zc::Config::Precision::bf16} {
   config.options.groups = {{.beta2 = autos_.adam_beta2, .weight_decay = autos_.weight_decay},
                            {.beta2 = autos_.adam_beta2, .weight_decay = 0}};
-  if (flags.muon) {  // scaled so that AdamW's rate and decay suit it
-    config.options.groups.push_back(
-        {.weight_decay = autos_.weight_decay, .match_rms_adamw = true, .rule = zc::Config::Rule::muon});
-  }
+  if (flags.matrix_rule) config.options.groups.push_back(flags.matrix_group(autos_.weight_decay));
   config.options.max_grad_norm = autos_.max_grad_norm;
   if (!flags.config) return;
   try {
@@ -44,6 +41,8 @@ void Recipe::read_file(const example::Flags& flags, int ranks) {
   if (flags.master) config.master = flags.master;
   config.moments = flags.moments;
   config.options.seed = flags.seed;
+  if (flags.gradient_bits > 0) config.options.gradient_bits = flags.gradient_bits;
+  if (flags.weight_bits > 0) config.options.weight_bits = flags.weight_bits;
   // A file's optimizer treats all parameters alike.
   config.options.groups =
       config.deepspeed->has_optimizer() ? std::vector(2, config.options.groups.front()) : own_groups;

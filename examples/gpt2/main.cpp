@@ -36,10 +36,22 @@ namespace zc = zerocore;
 using namespace example;
 
 constexpr std::int64_t default_steps = 50;
-constexpr int decayed_group = 0, undecayed_group = 1;
+constexpr int decayed_group = 0, undecayed_group = 1, matrix_group = 2;
 
-int group_of(const std::string&, const Tensor& tensor) { return tensor.dim() > 1 ? decayed_group : undecayed_group; }
-bool in_layer_norm(const std::string& name, const Tensor&) { return name.find(".ln_") != std::string::npos; }
+zc::TorchOptions options_for(const Flags& flags) {
+  const auto fuses_qkv = [](const std::string& name, const Tensor&) { return name.ends_with(".c_attn.weight"); };
+  return {.group =
+              [&](const std::string& name, const Tensor& tensor) {
+                const bool is_hidden = flags.matrix_rule && name.find(".h.") != std::string::npos;
+                return tensor.dim() < 2 ? undecayed_group : is_hidden ? matrix_group : decayed_group;
+              },
+          .keep_fp32 = [](const std::string& name, const Tensor&) { return name.find(".ln_") != std::string::npos; },
+          .matrices =
+              [=](const std::string& name, const Tensor& tensor) {
+                return std::vector(fuses_qkv(name, tensor) ? 1 : 0, zc::MatrixShape{tensor.size(0), tensor.size(0), 3});
+              },
+          .along_columns = fuses_qkv};
+}
 
 /// The ranks take the sequences in turn, and start over at the end. The seed says where they start.
 Tensor read_batch(const Task& task, const Job& job, std::uint64_t seed, std::int64_t step) {
@@ -109,6 +121,7 @@ void print_gpu_memory(const zc::MemoryUsage& memory) {
 zc::Config config_for(const Flags& flags, const Task& task) {
   zc::Config config = flags.policies();
   config.options.groups = {{.weight_decay = 0.1}, {.weight_decay = 0}};
+  if (flags.matrix_rule) config.options.groups.push_back(flags.matrix_group(0.1));
   config.options.max_grad_norm = 1.0;
   if (task.on_gpu) {
     config.device = zc::Config::Device::cuda;
@@ -127,7 +140,7 @@ void train(const Job& job, const Flags& flags, const Task& task) {
   const at::Device device = task.on_gpu ? at::Device(at::kCUDA, static_cast<at::DeviceIndex>(job.rank)) : at::kCPU;
   Gpt2 net(task.config, task.lora);
   net.move_to(device);
-  zc::TorchModel model(net, {.group = group_of, .keep_fp32 = in_layer_norm});
+  zc::TorchModel model(net, options_for(flags));
   const zc::Config config = config_for(flags, task);
   zc::AnyOptimizer optimizer(model, config, zc::MpiComm(MPI_COMM_WORLD), zc::ChromeTrace(flags.trace ? 200'000 : 0));
   import_pretrained(optimizer, task);
@@ -169,7 +182,7 @@ int main(int argc, char** argv) {
   return example::run_job([&](const example::Job& job) {
     if (argc < 2) throw std::invalid_argument("start this program with examples/run gpt2");
     const gpt2::Task task = gpt2::read_task(argv[1]);
-    const example::Flags flags = example::parse_flags(argc - 1, argv + 1, {"checkpoint"});
+    const example::Flags flags = example::parse_flags(argc - 1, argv + 1, {"checkpoint", "optimizer"});
     if (flags.checkpoint) example::catch_stop_signals();
     at::set_num_threads(std::max(static_cast<int>(std::thread::hardware_concurrency()) / job.ranks, 1));
     at::manual_seed(flags.seed);

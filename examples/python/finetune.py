@@ -22,6 +22,8 @@ def main() -> None:
     parser.add_argument("--precision", default="bf16" if torch.cuda.is_available() else "f32")
     parser.add_argument("--rule", default="adamw")
     parser.add_argument("--rate", type=float, default=1e-4)
+    for flag in ("--gradient-bits", "--weight-bits"):
+        parser.add_argument(flag, type=int, default=0)
     flags = parser.parse_args()
 
     tokenizer = AutoTokenizer.from_pretrained(flags.model)
@@ -29,7 +31,14 @@ def main() -> None:
     model = AutoModelForCausalLM.from_pretrained(flags.model).train()
     device = "cuda" if torch.cuda.is_available() else "host"
     opt = zc.Optimizer(
-        model, rule=flags.rule, stage=flags.stage, precision=flags.precision, max_grad_norm=1.0, device=device
+        model,
+        rule=flags.rule,
+        stage=flags.stage,
+        precision=flags.precision,
+        max_grad_norm=1.0,
+        device=device,
+        gradient_bits=flags.gradient_bits,
+        weight_bits=flags.weight_bits,
     )
     resumed = flags.checkpoint and opt.load_newest(flags.checkpoint)
     first = resumed.user_data["step"] if resumed else 0

@@ -61,7 +61,8 @@ class GptExample(unittest.TestCase):
         self.assertTrue(0.9 * TRUE_ENTROPY < self.train(*flags)[1][-1]["loss"] < 0.7 * BIGRAM_ENTROPY)
         events = json.loads((self.folder / "a trace.json").read_text())["traceEvents"]
         self.assertEqual({event["pid"] for event in events if event.get("cat") == "transform"}, {0, 1})
-        self.assert_refused(["--optimizer=sgd"], "--optimizer must be adamw or muon")
+        self.assert_refused(["--optimizer=sgd"], "--optimizer must be adamw, muon, ")
+        self.assert_refused(["--weight-bits=2"], "--weight-bits must be 8, 4 or 0")
 
     def test_each_precision_learns_more_than_bigrams(self) -> None:
         for precision in ["bf16", "f16", "f32"]:

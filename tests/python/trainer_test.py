@@ -67,6 +67,15 @@ class TrainerCase(Case):
 
 
 class AgainstTheStockTrainer(TrainerCase):
+    def test_one_word_gives_the_hidden_matrices_to_muon(self) -> None:
+        for rule in ("muon", "normuon"):
+            ours = self.make("llama", None, trainer={"zerocore_options": {"rule": rule}}, learning_rate=0.01)
+            before = ours.evaluate(ours.train_dataset)["eval_loss"]
+            ours.train()
+            self.assertLess(ours.evaluate(ours.train_dataset)["eval_loss"], before)
+            rules = ours.optimizer.rules
+            self.assertEqual(rules, {name: rule if name.endswith("_proj.weight") else "adamw" for name in rules})
+
     def test_architectures_at_every_stage(self) -> None:
         for kind, stages in {
             "llama": (None, 0, 1, 3),

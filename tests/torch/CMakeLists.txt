@@ -5,7 +5,7 @@ endif()
 # The models are tiny, and the arithmetic is in LibTorch's own libraries.
 add_compile_options($<$<BOOL:${ZEROCORE_QUICK_BUILD}>:-O0>)
 
-zerocore_add_test(torch LEVEL 0 SOURCES training_test.cpp lifetime_test.cpp refusals_test.cpp habits_test.cpp programs_test.cpp
+zerocore_add_test(torch LEVEL 0 SOURCES training_test.cpp lifetime_test.cpp refusals_test.cpp habits_test.cpp parallel_test.cpp programs_test.cpp
                   LIBRARIES zerocore::torch)
 
 if(NOT ZEROCORE_BUILD_EXAMPLES)

@@ -208,6 +208,8 @@ void bind_optimizer(py::module_& module) {
     return ck::names_of(core_of(self).moments(core_of(self).layout().chunk_of(find(self, name))));
   });
   bound.def_property_readonly("has_average", [](const Optimizer& self) { return core_of(self).formats().averages; });
+  bound.def_property_readonly("weight_bits",
+                              [](const Optimizer& self) { return core_of(self).settings().weight_bits; });
   bound.def(
       "first_text",
       [](Optimizer& self, const std::string& call, const std::string& own) {

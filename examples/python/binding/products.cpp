@@ -13,19 +13,23 @@ namespace zerocore::detail {
 template <>
 class Products<void> {
  public:
+  static constexpr std::int64_t least_block = 96;
+
   explicit Products(void*) {}
+
+  static bool has_bf16() { return false; }
 
   static void multiply(const Gemm& gemm, int) {
     const c10::InferenceMode no_graph;
-    const auto view = [](const MatrixBatch& batch, std::int64_t i, bool transposed) {
-      const at::Tensor matrix = at::from_blob(reinterpret_cast<float*>(batch.data) + i * batch.stride(),
-                                              {batch.rows, batch.columns}, at::kFloat);
-      return transposed ? matrix.t() : matrix;
-    };
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-    for (std::int64_t i = 0; i < gemm.out.count; ++i)
-      view(gemm.out, i, false)
-          .addmm_(view(gemm.a, i, gemm.transpose_a), view(gemm.b, i, gemm.transpose_b), gemm.beta, gemm.alpha);
+    for (std::int64_t i = 0; i < gemm.count; ++i) {
+      const auto view = [&](const Gemm::Operand& operand, std::int64_t rows, std::int64_t columns) {
+        return at::from_blob(gemm.matrix(operand, i), {rows, columns}, {operand.row_step(), operand.column_step()},
+                             at::kFloat);
+      };
+      view(gemm.out, gemm.rows, gemm.columns)
+          .addmm_(view(gemm.a, gemm.rows, gemm.depth), view(gemm.b, gemm.depth, gemm.columns), gemm.beta, gemm.alpha);
+    }
   }
 };
 

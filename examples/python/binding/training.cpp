@@ -1,5 +1,7 @@
 // An optimizer together with its module: the calls that take or give tensors.
 
+#include <array>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -7,6 +9,7 @@
 #include <vector>
 #include <zerocore/engine/state/progress.hpp>
 #include <zerocore/kernels/state_kernels.hpp>
+#include <zerocore/layout/bundle.hpp>
 #include <zerocore/testing/check_communicator.hpp>
 
 #include "pending_step.hpp"
@@ -18,19 +21,35 @@ namespace {
 using Group = c10::intrusive_ptr<c10d::ProcessGroup>;
 using zc::detail::core_of;
 
-zc::TorchOptions options_for(const py::list& parameters, bool start_from_rank_0) {
-  std::map<std::string, int> groups;
-  std::map<std::string, std::vector<zc::MatrixShape>> matrices;
-  for (const py::handle given : parameters) {
-    const auto name = given.attr("name").cast<std::string>();
-    groups[name] = given.attr("group").cast<int>();
-    std::vector<zc::MatrixShape>& shapes = matrices[name];
-    for (const auto& [rows, columns, count] : given.attr("matrices").cast<std::vector<std::array<std::int64_t, 3>>>())
-      shapes.push_back({rows, columns, count});
-  }
-  return {.group = [groups](const std::string& name, const at::Tensor&) { return groups.at(name); },
-          .matrices = [matrices](const std::string& name, const at::Tensor&) { return matrices.at(name); },
-          .start_from_rank_0 = start_from_rank_0};
+/// Answers from one attribute of the parameters' descriptions, as `convert` turns it into a `T`.
+template <class T, class Given = T, class Convert = std::identity>
+auto answers(const py::list& parameters, const char* attribute, const Convert& convert = {}) {
+  std::map<std::string, T> all;
+  for (const py::handle given : parameters)
+    all[given.attr("name").cast<std::string>()] = convert(given.attr(attribute).cast<Given>());
+  return [all](const std::string& name, const at::Tensor&) { return all.at(name); };
+}
+
+zc::TorchOptions options_for(const py::list& parameters, const py::object& declared, bool start_from_rank_0) {
+  using Triples = std::vector<std::array<std::int64_t, 3>>;
+  const auto as_shapes = [](const Triples& given) {
+    std::vector<zc::MatrixShape> shapes;
+    for (const auto& [rows, columns, count] : given) shapes.push_back({rows, columns, count});
+    return shapes;
+  };
+  zc::TorchOptions options{
+      .group = answers<int>(parameters, "group"),
+      .matrices = answers<std::vector<zc::MatrixShape>, Triples>(parameters, "matrices", as_shapes),
+      .start_from_rank_0 = start_from_rank_0,
+      .along_columns = answers<bool>(parameters, "along_columns"),
+      .sum_over_parts = answers<bool>(parameters, "sum_over_parts"),
+      .pipeline_stages = declared.attr("pipeline_stages").cast<std::optional<int>>()};
+  if (!declared.attr("divide_the_model").cast<bool>()) return options;
+  options.owners = answers<std::vector<int>>(parameters, "owners");
+  options.part = answers<zc::TensorPart, std::array<int, 5>>(parameters, "part", [](const std::array<int, 5>& given) {
+    return zc::TensorPart{given[0], given[1], given[2], given[3], given[4]};
+  });
+  return options;
 }
 
 /// A base class, since it must outlive the optimizer.
@@ -52,10 +71,10 @@ struct Model {
 struct Training : Model, zc::AnyOptimizer {
   PendingStep pending{*this};
 
-  Training(const py::list& parameters, py::function buffers, py::function show_gradient, const zc::Config& config,
-           const std::optional<Group>& ranks, bool start_from_rank_0)
+  Training(const py::list& parameters, const py::object& declared, py::function buffers, py::function show_gradient,
+           const zc::Config& config, const std::optional<Group>& ranks, bool start_from_rank_0)
       : Model(std::make_unique<PythonModule>(parameters, std::move(buffers), std::move(show_gradient)),
-              options_for(parameters, start_from_rank_0)),
+              options_for(parameters, declared, start_from_rank_0)),
         AnyOptimizer(construct(config, ranks)) {
     module->has_gradient = [this](zc::ParamId param) { return pending.has_gradient(param); };
   }
@@ -63,11 +82,11 @@ struct Training : Model, zc::AnyOptimizer {
   Training& operator=(const Training&) = delete;
   ~Training() override { module->has_gradient = nullptr; }
 
-  [[nodiscard]] at::Tensor shaped(zc::ParamId param, std::vector<float> values) const {
+  static at::Tensor shaped(const std::vector<std::int64_t>& shape, std::vector<float> values) {
     const libtorch::OrdinaryMode ordinary;
     const auto owner = std::make_shared<std::vector<float>>(std::move(values));
     return at::from_blob(
-        owner->data(), manifest().spec(param).shape, [owner](void*) {}, at::kFloat);
+        owner->data(), shape, [owner](void*) {}, at::kFloat);
   }
 };
 
@@ -93,7 +112,7 @@ void bind_training(py::module_& module) {
       .def("leave", &Layer::leave);
 
   py::class_<Training, zc::AnyOptimizer> bound(module, "Training", py::multiple_inheritance());
-  bound.def(py::init<py::list, py::function, py::function, zc::Config, std::optional<Group>, bool>());
+  bound.def(py::init<py::list, py::object, py::function, py::function, zc::Config, std::optional<Group>, bool>());
   bound.def("scale", [](Training& self, const at::Tensor& loss) { return self.model.scale(loss); });
   bound.def(
       "restore_module", [](Training& self) { self.model.restore_module(); }, Waits());
@@ -118,13 +137,18 @@ void bind_training(py::module_& module) {
   bound.def(
       "read_gradient",
       [](Training& self, const std::string& name) {
-        return self.shaped(find(self, name), self.pending.read(find(self, name)));
+        const zc::ParamId param = find(self, name);
+        const zc::ParamSpec& spec = self.manifest().spec(param);
+        std::vector<std::int64_t> shape = spec.shape;
+        if (spec.part.parts > 1) shape[zc::detail::to_size(spec.part.axis)] /= spec.part.parts;
+        return Training::shaped(shape, libtorch::own_part(self.manifest(), param, self.pending.read(param)));
       },
       Waits());
   bound.def(
       "read",
       [](Training& self, const std::string& name, int field) {
-        return self.shaped(find(self, name), core_of(self).read_field(find(self, name), {field}));
+        return Training::shaped(self.manifest().spec(find(self, name)).shape,
+                                core_of(self).read_field(find(self, name), {field}));
       },
       Waits());
   bound.def(
@@ -134,6 +158,27 @@ void bind_training(py::module_& module) {
         const zc::ParamId param = find(self, name);
         core_of(self).write_field(param, {field}, {dense.const_data_ptr<float>(), zc::detail::to_size(dense.numel())});
         if (imported) core_of(self).progress().own_weights.erase(param.index());
+      },
+      Waits());
+  bound.def("row_moment", [](const Training& self, const std::string& name) {
+    const zc::ParamId param = find(self, name);
+    const std::string moment(core_of(self).row_moment(param));
+    return moment.empty()
+               ? std::nullopt
+               : std::optional(std::pair(moment, zc::detail::count_matrix_rows(self.manifest().spec(param))));
+  });
+  bound.def(
+      "read_row_moment",
+      [](Training& self, const std::string& name) {
+        const std::vector<float> rows = self.read_moment(find(self, name), core_of(self).row_moment(find(self, name)));
+        return Training::shaped({std::ssize(rows)}, rows);
+      },
+      Waits());
+  bound.def(
+      "write_row_moment",
+      [](Training& self, const std::string& name, const std::vector<float>& rows) {
+        core_of(self).collectively("load_state_dict()", zc::detail::Purpose::overwrite,
+                                   [&] { core_of(self).write_row_moment(find(self, name), rows); });
       },
       Waits());
   module.attr("MASTER") = zc::detail::StateField{}.moment;

@@ -12,6 +12,7 @@ if torch.__version__ != _built.TORCH:  # Loading the extension would fail on a m
 
 from ._core import BackgroundSave, DeepSpeedFile
 from .checkpoints import LoadResult, read_user_data
+from .declarations import Part
 from .errors import CheckpointError, CommError, DiskError, Error, OutOfMemory, TrainingStalled, UsageError
 from .optimizer import Optimizer, StepResult
 
@@ -26,6 +27,7 @@ __all__ = [
     "LoadResult",
     "Optimizer",
     "OutOfMemory",
+    "Part",
     "StepResult",
     "TrainingStalled",
     "UsageError",

@@ -1,11 +1,11 @@
 """A module's time with one optimizer. It lasts as long as the module does, unless it is closed."""
 
 import functools
-import math
+import json
 import os
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +13,10 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.modules.batchnorm import _NormBase
-from torch.nn.modules.conv import _ConvNd
 from torch.nn.parallel import DistributedDataParallel
 
 from . import _core, layers, ranks
+from .declarations import Declarations, Part
 from .errors import CheckpointError, UsageError, some
 from .gradients import ShardedGradient
 from .groups import MATRIX_RULES, SETTINGS, Group
@@ -26,7 +26,6 @@ NO_WRAPPER = (
     "a model cannot have both zerocore and DistributedDataParallel or DataParallel, since zerocore averages the "
     "gradients itself: remove the wrapper. Under Hugging Face's Trainer, which adds one, use zerocore.hf.Trainer"
 )
-Matrices = Mapping[str, list[tuple[int, ...]]]
 
 
 @dataclass
@@ -40,6 +39,10 @@ class Described:
     keep_fp32: bool
     group: int
     matrices: list[tuple[int, ...]]
+    along_columns: bool
+    part: Part
+    sum_over_parts: bool
+    owners: list[int]
 
 
 def buffers_of(model: nn.Module | None) -> dict[str, torch.Tensor]:
@@ -52,16 +55,6 @@ def buffers_of(model: nn.Module | None) -> dict[str, torch.Tensor]:
     return found
 
 
-def usual_matrices(owner: nn.Module, parameter: torch.Tensor) -> list[tuple[int, ...]]:
-    """A convolution is one matrix, and any other tensor a stack of them."""
-    shape = parameter.shape
-    if len(shape) <= 2:
-        return []
-    if isinstance(owner, _ConvNd):
-        return [(shape[0], math.prod(shape[1:]), 1)]
-    return [(shape[-2], shape[-1], math.prod(shape[:-2]))]
-
-
 class Attachment:
     """It refers to the module only weakly."""
 
@@ -72,10 +65,11 @@ class Attachment:
         groups: list[Group],
         group: dist.ProcessGroup | None,
         chosen_layers: Collection[type | nn.Module] | None,
-        keep_fp32: Collection[str],
-        matrices: Matrices,
+        declared: Declarations,
         from_rank_0: bool,
     ) -> None:
+        declared.require_known(model)
+        self.declared = declared
         self.parameters = {name: p for name, p in model.named_parameters() if p.is_floating_point()}
         self.first_types = {name: parameter.dtype for name, parameter in self.parameters.items()}
         self.trainable = {name for name, parameter in self.parameters.items() if parameter.requires_grad}
@@ -84,7 +78,7 @@ class Attachment:
         self.hooks: list[Any] = []
         found = layers.find_layers(model, chosen_layers)
         self.layers = {name: layers.Layer(name, self.calls) for name in found}
-        described = self._describe(model, groups, config.rule, keep_fp32, matrices)
+        described = self._describe(model, groups, config.rule)
         for parameter in self.parameters.values():
             if parameter.requires_grad and parameter._post_accumulate_grad_hooks is None:
                 parameter._post_accumulate_grad_hooks = OrderedDict()  # A first hook would replace the optimizer's.
@@ -97,6 +91,7 @@ class Attachment:
         self._names = list(self.parameters)
         self._core: _core.Training | None = _core.Training(
             described,
+            declared,
             lambda: buffers_of(module()),
             lambda index: (method := show()) and method(index),
             config,
@@ -120,6 +115,17 @@ class Attachment:
         """For work that no forward pass may be part of."""
         layers.end_interrupted(self.calls)
         return self.core
+
+    def agree_on_unset(self, own: list[str], group: dist.ProcessGroup | None) -> None:
+        """Collective. What has no values on the rank from which all have taken it has none on any."""
+        if group is None or not self.declared.divide_the_model:
+            self.unset = json.loads(self.core.first_text("the constructor", json.dumps(own)))
+            return
+        rank, lists = self.core.rank, [list[str]() for _ in range(self.core.ranks)]
+        holders = {name: self.declared.owners_of(name) or range(self.core.ranks) for name in own}
+        taken = [name for name in own if rank in holders[name][: None if name in self.declared.parts else 1]]
+        dist.all_gather_object(lists, taken, ranks.host_side(group))
+        self.unset = sorted({name for names in lists for name in names})
 
     def require_values(self) -> None:
         if self.unset:
@@ -152,9 +158,8 @@ class Attachment:
             attachments.pop(module, None)
         del model._apply, model.zero_grad
 
-    def _describe(
-        self, model: nn.Module, groups: list[Group], rule: str, keep_fp32: Collection[str], matrices: Matrices
-    ) -> list[Described]:
+    def _describe(self, model: nn.Module, groups: list[Group], rule: str) -> list[Described]:
+        declared = self.declared
         numbers = {id(parameter): number for number, group in enumerate(groups) for parameter in group["params"]}
         described = []
         homes: dict[int, layers.Layer | None] = {}
@@ -173,20 +178,21 @@ class Attachment:
             )
             number = numbers.get(id(parameter), 0)
             on_matrices = parameter.requires_grad and groups[number].get("rule", rule) in MATRIX_RULES
-            shapes = [(*shape, 1)[:3] for shape in matrices.get(name, usual_matrices(owner, parameter) * on_matrices)]
             described.append(
                 Described(
                     name,
                     parameter,
                     layer.core if layer else None,
                     layer.name if layer else "",
-                    has_statistics or name in keep_fp32,
+                    has_statistics or name in declared.keep_fp32,
                     number,
-                    shapes,
+                    declared.matrices_of(name, owner, parameter) if on_matrices or name in declared.matrices else [],
+                    name in declared.along_columns,
+                    declared.part_of(name, parameter),
+                    name in declared.sum_over_parts,
+                    declared.owners_of(name),
                 )
             )
-        if unknown := sorted({*keep_fp32, *matrices} - {entry.name for entry in described}):
-            raise UsageError(f"keep_fp32 or matrices names {some(unknown)}, which the model lacks")
         for parameter in self.parameters.values():
             if home := homes[id(parameter)]:
                 home.parameters.append(parameter)

@@ -11,8 +11,8 @@ from torch import nn
 from . import _core
 from .errors import UsageError, some
 
-RULES = ("adamw", "adam", "sgd", "lion", "lamb", "muon")
-MATRIX_RULES = ("muon",)
+RULES = ("adamw", "adam", "sgd", "lion", "lamb", "muon", "normuon")
+MATRIX_RULES = ("muon", "normuon")
 SETTINGS = {name for rule in RULES for name in _core.settings_of_rule(rule)} | {"betas"}
 # torch.optim's keys that change the update, with the one value that can be honoured.
 FIXED = {"amsgrad": False, "maximize": False, "differentiable": False}
@@ -47,7 +47,9 @@ def hidden_matrices(model: nn.Module) -> set[int]:
     """The ids of the parameters that suit Muon: all matrices but the embeddings and the head."""
     others = [module for module in model.modules() if isinstance(module, nn.Embedding | nn.EmbeddingBag)]
     if not hasattr(model, "get_output_embeddings"):
-        others += [module for module in model.modules() if isinstance(module, nn.Linear)][-1:]
+        stacked = {id(inner) for each in model.modules() if isinstance(each, nn.ModuleList) for inner in each.modules()}
+        linears = [module for module in model.modules() if isinstance(module, nn.Linear)]
+        others += ([module for module in linears if id(module) not in stacked] or linears)[-1:]
     elif (head := model.get_output_embeddings()) is not None:
         others.append(head)
     matrices = {
@@ -110,7 +112,7 @@ def arrange(model: nn.Module, given: Iterable[Group] | None, common: Group, rule
             groups.append(
                 rest | {key: own[key] for key in own if key in for_adamw} | {"params": others, "rule": "adamw"}
             )
-            for key in ("betas", "beta1", "beta2"):
+            for key in ("betas", "beta1") + ("beta2",) * (rule == "muon"):
                 group.pop(key, None)
             group["params"] = [parameter for parameter in group["params"] if id(parameter) in hidden]
         common = {"match_rms_adamw": True} | common  # so that one rate suits both
@@ -118,6 +120,8 @@ def arrange(model: nn.Module, given: Iterable[Group] | None, common: Group, rule
     unused = set(settings)
     for number, group in enumerate(groups):
         fitting = {key: settings[key] for key in _core.settings_of_rule(group.get("rule", rule)) if key in settings}
+        if "betas" in common and "beta1" not in fitting:  # They are Adam's, and NorMuon's beta2 is another matter.
+            fitting.pop("beta2", None)
         unused -= fitting.keys()
         groups[number] = (
             {key: value for key, value in group.items() if key not in SETTINGS} | fitting | in_core_terms(group)

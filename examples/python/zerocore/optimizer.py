@@ -14,8 +14,9 @@ from torch import nn
 from . import _core, checkpoints, meta, pretrained, ranks, state_dicts
 from . import groups as grouping
 from . import layers as layering
-from .attachment import NO_WRAPPER, WRAPPERS, Attachment, Matrices, attachments
+from .attachment import NO_WRAPPER, WRAPPERS, Attachment, attachments
 from .checkpoints import LoadResult, Location
+from .declarations import Declarations, Matrices, Part
 from .errors import CheckpointError, UsageError, some
 from .gradients import NO_GRAD_SCALER
 
@@ -91,6 +92,11 @@ class Optimizer(torch.optim.Optimizer):
         layers: The modules, or their classes, that stage 3 gathers one at a time. By default it finds them.
         keep_fp32: The names of parameters that stay in fp32 in every precision.
         matrices: For Muon, the matrices that a fused parameter holds: `{name: [(rows, columns, count), ...]}`.
+        along_columns: The names of those whose matrices lie side by side.
+        parts: For tensor parallelism, which Part of a larger tensor a parameter is.
+        sum_over_parts: The names of whole parameters whose gradients the tensor-parallel ranks add, and do not average.
+        owners: The ranks that hold a parameter or a module, such as an expert. Elsewhere it may be on the meta device.
+        pipeline_stages: How many stages those owners form, if they form a pipeline.
         settings: Those of the C++ Config, such as stage, precision, rule and max_grad_norm, and those of the rule, such
             as lr, betas and weight_decay.
     """
@@ -105,6 +111,11 @@ class Optimizer(torch.optim.Optimizer):
         layers: Collection[type | nn.Module] | None = None,
         keep_fp32: Collection[str] = (),
         matrices: Matrices | None = None,
+        along_columns: Collection[str] = (),
+        parts: Mapping[str, Part] | None = None,
+        sum_over_parts: Collection[str] = (),
+        owners: Mapping[str, Collection[int]] | None = None,
+        pipeline_stages: int | None = None,
         **settings: Any,
     ) -> None:
         if not isinstance(model, nn.Module):
@@ -132,13 +143,13 @@ class Optimizer(torch.optim.Optimizer):
             torch.cuda.set_device(device)
         group = ranks.join(process_group, device, config.timeout)
         unset = meta.give_placeholders(model, device)
-        self._attachment = Attachment(
-            model, config, arranged, group, layers, keep_fp32, matrices or {}, weights is None
+        declared = Declarations(
+            keep_fp32, matrices or {}, along_columns, parts or {}, sum_over_parts, owners or {}, pipeline_stages
         )
-        # Without `weights` all ranks have taken rank 0's values, so only what that rank lacks is unset.
-        self._attachment.unset = (
-            unset if weights is not None else json.loads(self._native.first_text("the constructor", json.dumps(unset)))
-        )
+        self._attachment = Attachment(model, config, arranged, group, layers, declared, weights is None)
+        self._attachment.unset = unset
+        if weights is None:
+            self._attachment.agree_on_unset(unset, group)
         if device.type == "cuda":
             torch.cuda.empty_cache()  # what the module's own weights took
 
@@ -229,6 +240,8 @@ class Optimizer(torch.optim.Optimizer):
 
     def read_moment(self, name: str, moment: str) -> torch.Tensor:
         """Collective. One of a parameter's moments, such as "exp_avg"."""
+        if (of_rows := self._native.row_moment(name)) and moment == of_rows[0]:
+            return self._native.read_row_moment(name)
         if moment not in (moments := self._native.moments(name)):
             raise UsageError(f"{name!r} has no moment {moment!r}, but {some(moments) or 'none at all'}")
         return self._native.read(name, moments.index(moment))

@@ -19,11 +19,22 @@ def trainable_by_index(attachment: Attachment, groups: list[Group]) -> dict[int,
 
 
 def fields_of(attachment: Attachment, name: str) -> dict[str, int]:
-    """Fp32 weights are their own masters, and are the model's to save."""
+    """Fp32 weights are their own masters, and are the model's to save, if it has them whole and exact."""
     fields = {moment: number for number, moment in enumerate(attachment.core.moments(name))}
-    if attachment.parameters[name].dtype != torch.float32:
+    if (
+        attachment.parameters[name].dtype != torch.float32
+        or attachment.core.weight_bits
+        or attachment.declared.divide_the_model
+    ):
         fields = {"master": _core.MASTER} | fields
     return fields | ({"average": _core.AVERAGE} if attachment.core.has_average else {})
+
+
+def shapes_of(attachment: Attachment, name: str) -> dict[str, torch.Size]:
+    """Of all that a state dict may hold for a parameter."""
+    whole = attachment.declared.whole_shape(name, attachment.parameters[name])
+    shapes = dict.fromkeys(("master", "average", *attachment.core.moments(name)), whole)
+    return shapes | ({of_rows[0]: torch.Size(of_rows[1:])} if (of_rows := attachment.core.row_moment(name)) else {})
 
 
 def gather(attachment: Attachment, groups: list[Group]) -> dict[str, Any]:
@@ -37,6 +48,7 @@ def gather(attachment: Attachment, groups: list[Group]) -> dict[str, Any]:
     state = {
         index: {"step": torch.tensor(float(core.step_count(name)))}
         | {key: core.read(name, field) for key, field in fields_of(attachment, name).items()}
+        | ({of_rows[0]: core.read_row_moment(name)} if (of_rows := core.row_moment(name)) else {})
         for index, name in trainable_by_index(attachment, groups).items()
     }
     indices = iter(range(sum(len(group["params"]) for group in groups)))
@@ -60,21 +72,25 @@ def scatter(attachment: Attachment, groups: list[Group], saved: dict[str, Any]) 
     }
     for name, state in states.items():
         tensors = {key: value for key, value in state.items() if key != "step" and value is not None}
-        moments = set(core.moments(name))
+        shapes = shapes_of(attachment, name)
+        moments = shapes.keys() - {"master", "average"}
         if (found := tensors.keys() - {"master", "average"}) and found != moments:
             raise UsageError(
                 f"the state dict has {some(sorted(found))} for {name!r}, whose rule keeps {some(sorted(moments))}"
             )
         for key, value in tensors.items():
-            if value.shape != attachment.parameters[name].shape or not value.isfinite().all():
+            if value.shape != shapes[key] or not value.isfinite().all():
                 raise UsageError(f"the state dict's {key} of {name!r} has another shape, or is not finite")
     steps = {}
     for name, state in states.items():
         for key, field in fields_of(attachment, name).items():
             if (value := state.get(key)) is not None or field >= 0:
                 core.write(
-                    name, field, torch.zeros(attachment.parameters[name].shape) if value is None else value, False
+                    name, field, torch.zeros(shapes_of(attachment, name)[key]) if value is None else value, False
                 )
+        if of_rows := core.row_moment(name):
+            value = state.get(of_rows[0])
+            core.write_row_moment(name, [0] * of_rows[1] if value is None else value.tolist())
         steps[name] = int(state.get("step", any(value is not None for value in state.values())))
     own = core.progress()
     from_torch = {

@@ -15,6 +15,15 @@
 
 namespace zerocore::detail::libtorch {
 
+/// This rank's part of a whole parameter's values.
+inline std::vector<float> own_part(const Manifest& manifest, ParamId param, std::vector<float> whole) {
+  const TensorPart& part = manifest.spec(param).part;
+  if (part.parts == 1 || whole.empty()) return whole;
+  std::vector<float> own(to_size(manifest.size(param)));
+  interleaving(manifest, param).extract(part.index, 0, own, whole.data());
+  return own;
+}
+
 /// A module's time with one optimizer.
 class Attachment {
  public:
@@ -39,10 +48,16 @@ class Attachment {
     }
     former.begin();
     for (std::size_t index = 0; index < blocks.size(); ++index) {
-      on_demand_.push_back(blocks[index] != nullptr && binding_.core().needs_gather_at_each_use(UnitId(index)));
+      on_demand_.push_back(blocks[index] != nullptr && optimizer().holds(UnitId(index)) &&
+                           binding_.core().needs_gather_at_each_use(UnitId(index)));
     }
     for (std::size_t index = 0; index < blocks.size(); ++index) {
-      on_demand_[index] ? connect(*blocks[index], calls_, UnitId(index)) : optimizer().keep_gathered(UnitId(index));
+      const UnitId unit(index);
+      if (!optimizer().holds(unit)) {
+        for_each_bound(unit, [](ParamId, Parameter& parameter) { parameter.leave_to_other_ranks(); });
+      } else {
+        on_demand_[index] ? connect(*blocks[index], calls_, unit) : optimizer().keep_gathered(unit);
+      }
     }
     if (std::ranges::count(on_demand_, true) > 0) calls_->observe_nodes();
   }
@@ -97,7 +112,7 @@ class Attachment {
   void give_back_masters() {
     for (std::size_t index = 0; index < optimizer().manifest().unit_count(); ++index) {
       for_each_bound(UnitId(index), [&](ParamId param, Parameter& parameter) {
-        std::vector<float> master = optimizer().read(param);
+        std::vector<float> master = own_part(optimizer().manifest(), param, optimizer().read(param));
         parameter.unbind(at::from_blob(master.data(), {std::ssize(master)}));
       });
       optimizer().stop_keeping(UnitId(index));
@@ -113,7 +128,7 @@ class Attachment {
       try {
         std::optional<Weights> weights;
         for_each_bound(unit, [&](ParamId, Parameter& parameter) {
-          if (!parameter.memory().is_present() && binding_.core().can_gather_alone(unit))
+          if (!parameter.memory().is_present() && optimizer().holds(unit) && binding_.core().can_gather_alone(unit))
             weights = optimizer().gather(unit);
           parameter.memory().is_present() ? parameter.unbind(parameter.tensor()) : parameter.abandon();
         });

@@ -69,6 +69,11 @@ class Edits {
  private:
   void take(ParamId param) {
     WeightMemory& memory = binding_.parameters[param.index()].memory();
+    const Manifest& manifest = binding_.core().manifest();
+    if (manifest.spec(param).part.parts > 1 || !manifest.owners(manifest.unit(param)).empty()) {
+      binding_.parameters[param.index()].refuse(
+          "was written in place, but no rank has all of it or some have none: give the optimizer's write() the whole");
+    }
     const OrdinaryMode ordinary;
     binding_.core().edit_masters(param, [&](std::span<float> masters) {
       memory.apply_edits(at::from_blob(masters.data(), {std::ssize(masters)}));

@@ -49,6 +49,8 @@ class Parameter {
 
   void leave(bool keep_address) { memory_->leave(sentence("is not gathered: ", advice_->not_gathered), keep_address); }
 
+  void leave_to_other_ranks() { memory_->leave(sentence("lives on other ranks, which are its owners"), false); }
+
   /// Makes autograd refuse the graphs that were built so far. It cannot see a change made through a pointer.
   void outdate_graphs() { torch::autograd::impl::bump_version(tensor_); }
 

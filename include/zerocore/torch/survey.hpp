@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <map>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <unordered_map>
@@ -36,6 +38,17 @@ struct TorchOptions {
   /// If false, each rank fills its shards from its own module, and no values travel. That suits a module whose weights
   /// are about to be imported or loaded.
   bool start_from_rank_0 = true;
+  /// Whether its `matrices` lie side by side. See ParamSpec::along_columns.
+  std::function<bool(const std::string& name, const at::Tensor& parameter)> along_columns{};
+  /// For tensor parallelism: which part of a larger tensor it is. `matrices` are then those of that tensor.
+  std::function<TensorPart(const std::string& name, const at::Tensor& parameter)> part{};
+  /// See ParamSpec::sum_over_parts.
+  std::function<bool(const std::string& name, const at::Tensor& parameter)> sum_over_parts{};
+  /// For an expert or a pipeline's stage: the ranks that hold it, or none for all. The other ranks' modules have the
+  /// parameter too, but its values there are never read.
+  std::function<std::vector<int>(const std::string& name, const at::Tensor& parameter)> owners{};
+  /// See Manifest::set_pipeline_stages.
+  std::optional<int> pipeline_stages{};
 };
 
 namespace detail::libtorch {
@@ -60,33 +73,64 @@ class Survey {
   /// Registers the entries, in order. Returns the block of each unit, or null.
   std::vector<Block*> describe(Manifest& manifest, const TorchOptions& options) const {
     positive("unit_elements", options.unit_elements);
-    if (options.start_from_rank_0) manifest.initialize_on_rank_0();
+    if (options.start_from_rank_0) manifest.initialize_on_first_holders();
+    if (options.pipeline_stages) manifest.set_pipeline_stages(*options.pipeline_stages);
+    // A block's unit has its parameters' owners if they agree, and otherwise those that live on all ranks.
+    std::vector<Owners> owners;
+    std::unordered_map<Block*, Owners> of_blocks;
+    for (const Entry& entry : entries_) {
+      std::ranges::sort(owners.emplace_back(ask(options.owners, entry)));
+      Owners& shared = of_blocks.try_emplace(entry.block, owners.back()).first->second;
+      if (shared != owners.back()) shared.clear();
+    }
+    struct Unit {
+      std::optional<UnitId> id;
+      std::int64_t elements = 0;
+    };
+    std::map<std::pair<Block*, Owners>, Unit> units;
     std::vector<Block*> blocks;
-    std::unordered_map<Block*, UnitId> units;
-    std::int64_t loose_elements = 0;
-    for (const auto& [tensor, names, block, needs_fp32] : entries_) {
-      const std::string& name = names.front();
-      if (block == nullptr && (loose_elements += tensor.numel()) > options.unit_elements) {
-        units.erase(nullptr);
-        loose_elements = tensor.numel();
-      }
-      if (!units.contains(block)) {
-        units[block] = manifest.add_unit(block != nullptr ? block_names_.at(block) : name);
+    for (std::size_t index = 0; index < entries_.size(); ++index) {
+      const Entry& entry = entries_[index];
+      const std::vector<std::string>& names = entry.names;
+      Block* const block = owners[index] == of_blocks[entry.block] ? entry.block : nullptr;
+      Unit& unit = units[{block, owners[index]}];
+      if (block == nullptr && (unit.elements += entry.tensor.numel()) > options.unit_elements)
+        unit = {{}, entry.tensor.numel()};
+      if (!unit.id) {
+        unit.id = manifest.add_unit(block != nullptr ? block_names_.at(block) : names.front(),
+                                    owners[index].empty() ? UnitOptions{} : UnitOptions{owners[index]});
         blocks.push_back(block);
       }
-      const ParamId param = manifest.add(
-          units[block], {.name = name,
-                         .shape = tensor.sizes().vec(),
-                         .group = options.group ? options.group(name, tensor) : 0,
-                         .trainable = tensor.requires_grad(),
-                         .keep_fp32 = needs_fp32 || (options.keep_fp32 && options.keep_fp32(name, tensor)),
-                         .matrices = options.matrices ? options.matrices(name, tensor) : std::vector<MatrixShape>()});
+      const ParamId param = manifest.add(*unit.id, spec_of(entry, options));
       for (std::size_t i = 1; i < names.size(); ++i) manifest.alias(names[i], param);
     }
     return blocks;
   }
 
  private:
+  using Owners = std::vector<int>;
+
+  template <class Answer>
+  static Answer ask(const std::function<Answer(const std::string&, const at::Tensor&)>& option, const Entry& entry) {
+    return option ? option(entry.names.front(), entry.tensor) : Answer{};
+  }
+
+  static ParamSpec spec_of(const Entry& entry, const TorchOptions& options) {
+    ParamSpec spec{.name = entry.names.front(),
+                   .shape = entry.tensor.sizes().vec(),
+                   .group = ask(options.group, entry),
+                   .trainable = entry.tensor.requires_grad(),
+                   .keep_fp32 = entry.needs_fp32 || ask(options.keep_fp32, entry),
+                   .matrices = ask(options.matrices, entry),
+                   .part = ask(options.part, entry),
+                   .sum_over_parts = ask(options.sum_over_parts, entry),
+                   .along_columns = ask(options.along_columns, entry)};
+    const TensorPart& part = spec.part;
+    if (!spec.sum_over_parts && part.parts > 1 && part.axis >= 0 && part.axis < std::ssize(spec.shape))
+      spec.shape[to_size(part.axis)] *= part.parts;
+    return spec;
+  }
+
   void add(const NamedParameter& parameter) {
     const auto& [name, tensor, block, block_name, needs_fp32] = parameter;
     block_names_.try_emplace(block, block_name);

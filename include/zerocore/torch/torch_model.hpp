@@ -20,9 +20,9 @@ namespace zerocore {
 
 /// A torch::nn::Module as a Model. The module must outlive it, and it must outlive its optimizer.
 ///
-/// All ranks start from rank 0's module. While an optimizer lives, the module's parameters are views of that
-/// optimizer's weights, in its precision. After that they own their last values again, in their first type; but see
-/// `restore_module`.
+/// Each parameter, or part, starts from the module of the lowest rank that holds it. While an optimizer lives, the
+/// module's parameters are views of that optimizer's weights, in its precision. After that they own their last values
+/// again, in their first type; but see `restore_module`.
 class TorchModel {
  public:
   explicit TorchModel(torch::nn::Module& module, TorchOptions options = {})
@@ -84,6 +84,9 @@ class TorchModel {
     if (has_optimizer_) throw UsageError("this TorchModel has an optimizer already: destroy that one first");
     blocks_ = survey_.emplace(module_).describe(manifest, options_);
     flat_param_ = {};
+    cuts_.clear();
+    for (std::size_t index = 0; index < manifest.parameter_count(); ++index)
+      cuts_.emplace_back(interleaving(manifest, ParamId(index)), manifest.spec(ParamId(index)).part.index);
   }
 
   void initialize(ParamId param, std::int64_t offset, std::span<float> out) {
@@ -91,7 +94,8 @@ class TorchModel {
     // Flattening may copy, so it is done once for each parameter and not for each of its parts.
     if (std::exchange(flat_param_, param) != param)
       flat_ = survey_->entries()[param.index()].tensor.detach().reshape(-1);
-    at::from_blob(out.data(), {std::ssize(out)}).copy_(flat_.narrow(0, offset, std::ssize(out)));
+    const auto& [cut, part] = cuts_[param.index()];
+    at::from_blob(out.data(), {std::ssize(out)}).copy_(flat_.narrow(0, cut.before(part, offset), std::ssize(out)));
   }
 
   void attached(const OptimizerRef& optimizer) {
@@ -114,7 +118,9 @@ class TorchModel {
     const auto buffers = [this] { return detail::libtorch::shared_buffers(module_.buffers(), options_); };
     core.set_hooks({[this] { return attachment_ && attachment_->edits().pending(); },
                     [this] { attachment("step()").edits().settle(); }, buffers});
-    if (optimizer->ranks() > 1) detail::libtorch::copy_buffers_from_rank_0(core.peers(), buffers());
+    // Where ranks hold different parts of the model, a buffer may belong to a part too.
+    if (optimizer->ranks() > 1 && !options_.part && !options_.owners)
+      detail::libtorch::copy_buffers_from_rank_0(core.peers(), buffers());
     if (own_module_ && core.policies().precision != detail::DataType::f32)
       buffer_watch_ = detail::libtorch::BufferTypeWatch::begin(module_.buffers());
   }
@@ -157,6 +163,7 @@ class TorchModel {
   std::optional<c10::Stream> stream_;
   std::optional<detail::libtorch::Survey> survey_;
   std::vector<detail::libtorch::Block*> blocks_;
+  std::vector<std::pair<detail::Interleaving, int>> cuts_;  ///< For each parameter, with this rank's part.
   ParamId flat_param_;
   at::Tensor flat_;
   bool has_optimizer_ = false;
