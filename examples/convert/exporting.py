@@ -12,7 +12,7 @@ from .tensors import Filled, Lazy
 
 
 def state_of(parameter: Parameter, rule: rules.Rule) -> dict:
-    if rule is rules.SGD:
+    if rule in (rules.SGD, rules.MUON):
         return parameter.moments
     step = Filled(torch.float32, (), parameter.steps) if rule is rules.ADAM else parameter.steps
     return {"step": step, **parameter.moments}
@@ -34,13 +34,14 @@ def checked_groups(run: Run, given: list[list[str]] | None) -> list[list[str]]:
     return given
 
 
-def checked_settings(run: Run, rule: rules.Rule, given: list[dict] | None, options: Options) -> list[dict]:
+def checked_settings(run: Run, given: list[dict] | None, options: Options) -> list[dict]:
     """load_state_dict replaces whole groups, so what the checkpoint lacks, such as fused, has to be in the file."""
     if given is None:
         return [{} for _ in run.groups]
     require(len(given) == len(run.groups), f"the checkpoint has {len(run.groups)} groups, but {len(given)} settings")
-    theirs = rules.identify(given, options)
-    for name, fields, group in zip(run.rules, run.groups, given, strict=True):
+    identified = rules.identify_each(given, options)
+    for name, fields, group, (theirs, _) in zip(run.rules, run.groups, given, identified, strict=True):
+        rule = rules.BY_NAME[name or "Adam"]
         [other] = rules.names_of(theirs, [group], None)
         alike = theirs is rule and (None in (name, other) or name == other or not fields["weight_decay"])
         require(alike, f"the checkpoint is of {name or rule.name}, and the optimizer of --names is {other or 'Adam'}")
@@ -55,17 +56,22 @@ def rename_tied(run: Run, tied: dict[str, str]) -> None:
         require(name in run.parameters, f"the checkpoint lacks {name!r}, to which {alias!r} is tied")
 
 
-def optimizer_of(run: Run, names: Names, options: Options) -> dict:
-    rule = rules.BY_NAME[run.rules[0] or "Adam"]
-    listed, settings = checked_groups(run, names.groups), checked_settings(run, rule, names.settings, options)
-    state, groups, position = {}, [], 0
+def optimizers_of(run: Run, names: Names, options: Options) -> dict[str, dict]:
+    """Muon's groups make an optimizer of their own, if there are others."""
+    listed, settings = checked_groups(run, names.groups), checked_settings(run, names.settings, options)
+    optimizers: dict[str, dict] = {}
     for name, fields, others, members in zip(run.rules, run.groups, settings, listed, strict=True):
-        keys = list(range(position, position := position + len(members)))
-        groups.append(others | rules.to_group(name, fields) | {"params": keys, "param_names": members})
+        own = "muon" if name == "Muon" and len(set(run.rules)) > 1 else "optimizer"
+        optimizer = optimizers.setdefault(own, {"state": {}, "param_groups": []})
+        position = sum(len(group["params"]) for group in optimizer["param_groups"])
+        keys = list(range(position, position + len(members)))
+        optimizer["param_groups"].append(
+            others | rules.to_group(name, fields) | {"params": keys, "param_names": members}
+        )
         for key, member in zip(keys, members, strict=True):
             if run.parameters[member].steps:
-                state[key] = state_of(run.parameters[member], rule)
-    return {"state": state, "param_groups": groups}
+                optimizer["state"][key] = state_of(run.parameters[member], rules.BY_NAME[name or "Adam"])
+    return optimizers
 
 
 def left_out(index: dict) -> list[str]:
@@ -88,7 +94,7 @@ def to_state_dicts(checkpoint: Checkpoint, options: Options) -> tuple[dict, list
         return weights | {alias: weights[name] for alias, name in tied.items()} | run.buffers
 
     saved: dict[str, object] = {"model": model({name: value.weight for name, value in run.parameters.items()})}
-    saved["optimizer"] = optimizer_of(run, names, options)
+    saved |= optimizers_of(run, names, options)
     if "scale" in run.scaler:
         saved["scaler"] = scalers.to_grad_scaler(run.scaler, names.scaler)
     if "clean_steps" in run.scaler and not names.scaler:
@@ -104,5 +110,7 @@ def to_state_dicts(checkpoint: Checkpoint, options: Options) -> tuple[dict, list
     }
     notes += [f"{label}: {some(entries, 100)}" for label, entries in lists.items() if entries]
     # Adam follows each group's decoupled_weight_decay, and AdamW overrides it.
-    optimizer = rules.PYTORCH_CLASSES["Adam" if "Adam" in rule_names else rule_names[0]]
+    others = [name for name in rule_names if name != "Muon"]
+    optimizer = rules.PYTORCH_CLASSES["Adam" if "Adam" in others else (others or rule_names)[0]]
+    optimizer += ", and with torch.optim.Muon for 'muon'" * ("muon" in saved)
     return saved, [f"Read a zerocore checkpoint, to give {some(saved, 5)}", *notes, f"Resume it with {optimizer}"]

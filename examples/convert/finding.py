@@ -5,6 +5,7 @@ from pathlib import Path
 from . import stand_ins
 from .errors import require, some
 from .options import Options
+from .rules import is_muon
 from .state import AVERAGE
 from .tensors import Lazy
 from .trees import children, describe, dicts_in, is_optimizer
@@ -65,14 +66,22 @@ def find_average(tree: object, options: Options, path: Path) -> tuple[str, dict]
     return choose(found, AVERAGE if options.average_key is None else options.average_key, "average", path)
 
 
-def find_optimizer(tree: object, options: Options, path: Path) -> tuple[str, dict]:
+def has_muons_groups(optimizer: dict) -> bool:
+    groups = optimizer.get("param_groups")
+    return isinstance(groups, list) and any(isinstance(group, dict) and is_muon(group) for group in groups)
+
+
+def find_optimizers(tree: object, options: Options, path: Path) -> dict[str, dict]:
+    """One, or else a torch.optim.Muon and the one that trains the other parameters."""
     found = {key: node for key, node in dicts_in(tree) if is_optimizer(node)}
     advice = "For weights alone, call zc::import_weights"
     require(found, f"{path} has no optimizer's state dict{unopened(tree)}. {advice}")
     # A configuration may have a key called param_groups too.
     likely = {key: node for key, node in found.items() if "state" in node or "param_groups" not in node}
     wanted = options.optimizer_key
-    return choose(likely if likely and wanted is None else found, wanted, "optimizer", path)
+    if wanted is None and sorted(map(has_muons_groups, likely.values())) == [False, True]:
+        return likely
+    return dict([choose(likely if likely and wanted is None else found, wanted, "optimizer", path)])
 
 
 def find_scaler(tree: object, path: Path) -> tuple[str, dict] | None:

@@ -53,9 +53,12 @@ def same_contents(weights: dict[str, Lazy], trained: set[str]) -> dict[str, str]
     return tied
 
 
-def infer_groups(foreign: Foreign, weights: dict[str, Lazy], moment: str, in_order: bool) -> list[list[str]]:
+def infer_groups(foreign: Foreign, weights: dict[str, Lazy], used: list[rules.Rule], in_order: bool) -> list[list[str]]:
     shapes = {name: tensor.shape for name, tensor in weights.items()}
-    moments = [[foreign.state.get(str(key), {}).get(moment) for key in group["params"]] for group in foreign.groups]
+    moments = [
+        [foreign.state.get(str(key), {}).get(rule.moments[0]) for key in group["params"]]
+        for group, rule in zip(foreign.groups, used, strict=True)
+    ]
     slots = [[None if tensor is None else tensor.shape for tensor in group] for group in moments]
     if not in_order:
         return positions.by_shape(slots, shapes, foreign.keeps_order)
@@ -74,7 +77,7 @@ def trained_parameter(name: str, weight: Lazy, group: int, state: dict, rule: ru
         shapes = f"{name!r} has the shape {list(weight.shape)}, but its {key} has {list(moment.shape)}"
         require(moment.shape == weight.shape, f"{shapes}: the names are in another order, or it is another model")
         require(moment.dtype in WEIGHT_TYPES, f"the {key} of {name!r} has the type {moment.dtype}")
-    # SGD and Lion need not count. To them it matters at most whether there has been a step.
+    # SGD, Lion and Muon need not count. To them it matters at most whether there has been a step.
     steps = number(state["step"] if rule is rules.ADAM else state.get("step", 1))
     require(steps >= 0 and steps.is_integer(), f"{name!r} has had {steps} steps")
     return Parameter(weight, True, group, int(steps), moments)
@@ -96,7 +99,8 @@ def add_averages(parameters: dict[str, Parameter], saved: dict[str, Lazy], tied:
 def to_run(foreign: Foreign, options: Options) -> tuple[Run, list[str]]:
     """The run, and lines for the report."""
     require_plain(foreign.state, "the optimizer's state")
-    rule, names = rules.identify(foreign.groups, options), known_names(foreign, options)
+    identified, names = rules.identify_each(foreign.groups, options), known_names(foreign, options)
+    used, rule_names = [rule for rule, _ in identified], [name for _, name in identified]
     tensors = {name.removeprefix(options.strip_prefix): tensor for name, tensor in foreign.weights.items()}
     require(len(tensors) == len(foreign.weights), "two names are the same after --strip-prefix")
 
@@ -111,7 +115,7 @@ def to_run(foreign: Foreign, options: Options) -> tuple[Run, list[str]]:
         if alias in weights:  # safetensors keeps one of the names, and not always the first
             weights.setdefault(name, weights.pop(alias))
 
-    groups = names.groups or infer_groups(foreign, weights, rule.moments[0], options.in_order)
+    groups = names.groups or infer_groups(foreign, weights, used, options.in_order)
     sizes, saved_sizes = list(map(len, groups)), [len(group["params"]) for group in foreign.groups]
     require(sizes == saved_sizes, f"the optimizer's groups have {saved_sizes} parameters, but {sizes} are named")
     parameters: dict[str, Parameter] = {}
@@ -120,7 +124,9 @@ def to_run(foreign: Foreign, options: Options) -> tuple[Run, list[str]]:
             name = tied.get(listed, listed)
             require(name in weights, f"the optimizer has {name!r}, but the model's real weights are {some(weights)}")
             require(name not in parameters, f"the optimizer has {name!r} twice, or two of its states fit only that")
-            parameters[name] = trained_parameter(name, weights[name], index, foreign.state.get(str(key), {}), rule)
+            parameters[name] = trained_parameter(
+                name, weights[name], index, foreign.state.get(str(key), {}), used[index]
+            )
     stray = foreign.state.keys() - {str(key) for group in foreign.groups for key in group["params"]}
     require(not stray, f"the optimizer has state for {some(sorted(stray))}, which no group lists")
 
@@ -142,13 +148,13 @@ def to_run(foreign: Foreign, options: Options) -> tuple[Run, list[str]]:
     report = [f"Read {foreign.origin}", *(f"{label}: {some(entries)}" for label, entries in lists.items() if entries)]
     if foreign.left_out:
         report.append(f"Left out: {some(foreign.left_out, 100)}")
-    if unused := rules.unused_settings(rule, foreign.groups):
+    if unused := rules.unused_settings(used, foreign.groups):
         report.append(f"Left out of the groups: {'; '.join(unused)}")
-    rule_names = rules.names_of(rule, foreign.groups, options.rule)
     report.append(f"Resume it with {rules.policy_name(rule_names)}")
     if scaling := ", ".join(f".{key} = {value:.15g}" for key, value in foreign.scaler.options.items()):
         report.append(f"Its loss scale follows zc::DynamicScale({{{scaling}}})")
     if foreign.average is not None:
         report.append("It has a moving average of the weights, so set Options::average_decay")
-    settings = [rules.to_fields(rule, group) for group in foreign.groups]
-    return Run(rule_names, list(rule.moments), settings, parameters, foreign.scaler.fields, buffers), report
+    settings = [rules.to_fields(rule, group) for rule, group in zip(used, foreign.groups, strict=True)]
+    moments = list(dict.fromkeys(moment for rule in used for moment in rule.moments))
+    return Run(rule_names, moments, settings, parameters, foreign.scaler.fields, buffers), report

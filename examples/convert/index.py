@@ -70,8 +70,10 @@ def without_version_3(index: dict) -> dict:
     def without(node: dict, *keys: str) -> dict:
         return {key: value for key, value in node.items() if key not in keys}
 
-    entries = {name: without(entry, "later_rows") for name, entry in index["parameters"].items()}
-    return without(index, "rules", "lineage", "seed") | {"parameters": entries}
+    entries = {name: without(entry, "later_rows", "working") for name, entry in index["parameters"].items()}
+    # The releases of those versions refuse a setting that they do not know.
+    groups = [group if group.get("polar_express") else without(group, "polar_express") for group in index["groups"]]
+    return without(index, "rules", "lineage", "seed") | {"parameters": entries, "groups": groups}
 
 
 def read(path: Path) -> dict:

@@ -55,6 +55,8 @@ def to_checkpoint(run: Run, scratch: Path) -> Checkpoint:
             tensors[f"{field}/{name}"] = Joined(dtype, weight.shape, [tensor])
         entries[name] = {key: getattr(parameter, key) for key in ("group", "trainable", "frozen", "steps")}
         entries[name] |= {"shape": weight.shape, "runs": [[0, 1, 1, weight.numel]] if weight.numel else []}
+        if parameter.trainable and list(parameter.moments) != run.moments:
+            entries[name]["moments"] = list(parameter.moments)
     tensors |= {BUFFER + name: buffer for name, buffer in run.buffers.items() if buffer.dtype in TYPES.values()}
     (scratch / "policies").write_text("{}")
     tensors |= {"policies": filling(File(scratch / "policies")), "user_data": Filled(torch.uint8, (0,))}

@@ -8,7 +8,7 @@ from typing import Any
 
 from . import dcp, model_state, safetensors_file, scalers, torch_file
 from .errors import reading, require, some
-from .finding import find_average, find_model, find_optimizer, find_scaler
+from .finding import find_average, find_model, find_optimizers, find_scaler
 from .options import Options, read_names
 from .positions import ADVICE
 from .regions import File
@@ -64,6 +64,20 @@ def unflatten(saved: dict, groups: list[list[str]] | None) -> dict:
     return {"state": parts["state"], "param_groups": named}
 
 
+def joined(first: dict, second: dict | None = None) -> dict:
+    """The second optimizer's groups follow the first's, and its positions do."""
+    if second is None:
+        return first
+    count = sum(len(group["params"]) for group in first["param_groups"])
+
+    def moved(key: object) -> object:
+        return int(str(key)) + count if str(key).isdigit() else key
+
+    later = [group | {"params": list(map(moved, group["params"]))} for group in second["param_groups"]]
+    state = first.get("state", {}) | {moved(key): entry for key, entry in second.get("state", {}).items()}
+    return {"state": state, "param_groups": first["param_groups"] + later}
+
+
 def other_files(folder: Path) -> list[str]:
     """Such as a Trainer's scheduler.pt."""
     taken = ("optimizer.", "scaler.pt", "model.", "model-", "pytorch_model")
@@ -78,8 +92,10 @@ def load(options: Options) -> Foreign:
     def tree_of(file: Path) -> object:
         return trees[file] if file in trees else trees.setdefault(file, load_tree(file))
 
-    key, optimizer = find_optimizer(trees[path], options, path)
-    used[path] += [k for k, _ in children(optimizer, key) if OPTIMIZER_KEY.match(k.removeprefix(key).lstrip("/"))]
+    optimizers = find_optimizers(trees[path], options, path)
+    for key, each in optimizers.items():
+        used[path] += [k for k, _ in children(each, key) if OPTIMIZER_KEY.match(k.removeprefix(key).lstrip("/"))]
+    optimizer = joined(*optimizers.values())
     if "param_groups" not in optimizer:
         optimizer = unflatten(optimizer, read_names(options.names).groups)
 

@@ -71,11 +71,47 @@ class Rules(Converting):
         self.assert_refused("is of Adam, not AdamW", self.checkpoint_of("Adam"), self.names, "--rule=AdamW")
         for version in 1, 3:
             ours = self.checkpoint_of("Sgd", rules=["Muon"] * 2, groups=[MUON] * 2, version=version)
-            self.assert_refused("is of Muon, which torch.optim.SGD would", ours, self.names)
+            self.assert_refused("Muon took .* as the matrices that it declares", ours, self.names)
         ours = self.checkpoint_of("Lion", groups=lambda old: [group | {"rho": 0.5} for group in old])
         self.assert_refused("Lion is not the built-in one", ours, self.names)
         edit_index(ours, version=1)
         self.assert_refused("a rule with the settings .*'rho'", ours, self.names)
+
+    def test_muon_goes_both_ways_alone_or_beside_the_other_parameters_optimizer(self) -> None:
+        def optimizers_of(model: Net) -> dict[str, Optimizer]:
+            trained = [(name, value) for name, value in model.named_parameters() if value.requires_grad]
+            matrices = [pair for pair in trained if pair[1].dim() == 2]
+            muon = torch.optim.Muon(matrices, 0.02, momentum=0.9, ns_steps=4, adjust_lr_fn="match_rms_adamw")
+            return {"muon": muon, "optimizer": adamw([pair for pair in trained if pair[1].dim() != 2])}
+
+        def go_on(model: Net, optimizers: dict[str, Optimizer], steps: range) -> None:
+            for optimizer in optimizers.values():
+                train(model, optimizer, steps)
+
+        go_on(model := Net(), optimizers := optimizers_of(model), BEFORE)
+        source = self.saved({"model": model.state_dict()} | {key: o.state_dict() for key, o in optimizers.items()})
+        index = peer.read_index(ours := self.convert(source))
+        self.assertEqual(index["rules"], ["Muon", "AdamW"])
+        changed = {"momentum": 0.9, "ns_steps": 4, "match_rms_adamw": True}
+        self.assertEqual(index["groups"][0], MUON | changed)
+        self.assertIn("zc::PerGroup<zc::Muon, zc::AdamW>", self.report)
+        groups = [names_of(model, optimizer)["groups"][0] for optimizer in optimizers.values()]
+        names = names_of(model, optimizers["muon"]) | {"groups": groups}
+
+        back = torch.load(self.convert(ours, self.names_flag(names)), weights_only=True)
+        (other := Net()).load_state_dict(back["model"])
+        for key, optimizer in (again := optimizers_of(other)).items():
+            optimizer.load_state_dict(back[key])
+        go_on(model, optimizers, AFTER)
+        go_on(other, again, AFTER)
+        assert_same(other.state_dict(), model.state_dict())
+
+        alone = self.convert(source, "--optimizer-key=muon")
+        self.assertIn("Resume it with zc::Muon\n", self.report)
+        names = self.names_flag(names | {"groups": groups[:1]})
+        assert_same(torch.load(self.convert(alone, names))["optimizer"]["state"], torch.load(source)["muon"]["state"])
+        edit_index(alone, groups=[MUON | {"polar_express": True}])
+        self.assert_refused("has polar_express, which torch.optim.Muon lacks", alone, names)
 
     def test_several_rules_are_refused(self) -> None:
         def with_own_moments(entries: dict) -> dict:
