@@ -5,6 +5,7 @@
 
 #include <string>
 #include <vector>
+#include <zerocore/update/muon.hpp>
 
 #include "bench/virtual_cluster.hpp"
 
@@ -13,13 +14,16 @@ namespace {
 
 class Llama {
  public:
+  int hidden_group = 0;  ///< That of the layers' matrices.
+
   void describe(zc::Manifest& manifest) {
     constexpr std::int64_t tokens = 4096, vocabulary = 32000, width = 4096, hidden = 11008;
     const auto add_unit = [&](const std::vector<std::vector<std::int64_t>>& shapes) {
       const zc::UnitId unit = manifest.add_unit(std::to_string(manifest.unit_count()));
       double& seconds = forward_seconds_.emplace_back();
       for (const auto& shape : shapes) {
-        const zc::ParamId param = manifest.add(unit, {std::to_string(manifest.parameter_count()), shape});
+        const zc::ParamId param = manifest.add(unit, {std::to_string(manifest.parameter_count()), shape,
+                                                      shape.size() == 2 && shapes.size() > 2 ? hidden_group : 0});
         const bool multiplied = shape.size() == 2 && unit.index() > 0;  // The embedding is only looked up.
         seconds += multiplied ? static_cast<double>(2 * tokens * manifest.size(param)) / Rates::flops : 0;
       }
@@ -65,9 +69,13 @@ void simulated_step(benchmark::State& state) {
   const auto argument = [&](std::size_t index) { return static_cast<int>(state.range(index)); };
   Clock clock;
   Llama model;
-  zc::ShardedOptimizer<Llama, zc::Policies<zc::Device<Gpu>, zc::Comm<Network>, zc::Sharding<zc::HybridShard>>>
-      optimizer(model, {.max_grad_norm = 1.0, .ranks_per_node = gpus_per_node}, Gpu{&clock},
-                Network(clock, argument(0)), zc::HybridShard(argument(2), argument(1)));
+  model.hidden_group = argument(3);
+  zc::ShardedOptimizer<Llama, zc::Policies<zc::Device<Gpu>, zc::Comm<Network>, zc::Sharding<zc::HybridShard>,
+                                           zc::Update<zc::PerGroup<zc::AdamW, zc::Muon>>>>
+      optimizer(
+          model,
+          {.groups = {zc::AdamW::Hyper{}, zc::Muon::Hyper{}}, .max_grad_norm = 1.0, .ranks_per_node = gpus_per_node},
+          Gpu{&clock}, Network(clock, argument(0)), zc::HybridShard(argument(2), argument(1)));
   for (int warming = 0; warming < 2; ++warming) model.step(optimizer, clock);
   for ([[maybe_unused]] const auto iteration : state) {
     const double start = clock.end();
@@ -82,10 +90,10 @@ void simulated_step(benchmark::State& state) {
 }
 
 BENCHMARK(simulated_step)
-    ->ArgNames({"gpus", "stage", "shards"})
-    ->ArgsProduct({{8}, {3, 2}, {8}})
-    ->ArgsProduct({{64}, {3, 2}, {64}})
-    ->Args({64, 3, 8})
+    ->ArgNames({"gpus", "stage", "shards", "muon"})
+    ->ArgsProduct({{8}, {3, 2}, {8}, {0}})
+    ->ArgsProduct({{64}, {3, 2}, {64}, {0, 1}})
+    ->Args({64, 3, 8, 0})
     ->UseManualTime()
     ->Iterations(1)
     ->Unit(benchmark::kMillisecond);

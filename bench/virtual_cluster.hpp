@@ -15,6 +15,7 @@
 #include <span>
 #include <utility>
 #include <vector>
+#include <zerocore/binding/matrix_phase.hpp>
 #include <zerocore/zerocore.hpp>
 
 namespace cluster {
@@ -109,12 +110,17 @@ struct Gpu {
     clock->enqueue(stream, static_cast<double>(bytes) / (on_bus ? Rates::bus : Rates::memory / 2));
   }
 
-  /// AdamW moves 28 bytes for each element. A sum moves 6, and reads what has arrived.
+  /// AdamW moves 28 bytes for each element, and Muon 10 for its direction and 22 for its update. Any other kernel moves
+  /// 6, and reads what has arrived.
   template <class Kernels>
   void launch(zc::StreamRole stream, const Kernels& kernels) const {
-    constexpr bool is_update = requires { kernels.tasks().front().row.coefficients; };
+    [[maybe_unused]] const auto& first = kernels.tasks().front();
+    constexpr bool is_update = requires { first.row.coefficients; };
+    constexpr int each = requires { first.kernel.update; }
+    ? 10 : requires { first.row.coefficients.nesterov; }
+    ? 22 : is_update ? 28 : 6;
     double bytes = is_update ? 0 : std::exchange(clock->unsummed_bytes, 0);
-    for (const auto& task : kernels.tasks()) bytes += static_cast<double>(task.row.size) * (is_update ? 28 : 6);
+    for (const auto& task : kernels.tasks()) bytes += static_cast<double>(task.row.size) * each;
     clock->enqueue(stream, bytes / Rates::memory);
   }
 
@@ -187,3 +193,22 @@ class Network {
 };
 
 }  // namespace cluster
+
+/// A rule's products run at the model's rate.
+template <>
+class zerocore::detail::Products<cluster::Gpu> {
+ public:
+  static constexpr std::int64_t least_block = 2048;  // as under cuBLAS
+
+  explicit Products(cluster::Gpu* gpu) : clock_(gpu->clock) {}
+
+  static bool has_bf16() { return true; }
+
+  void multiply(const Gemm& gemm, int) {
+    const auto multiplications = static_cast<double>(gemm.count * gemm.rows * gemm.columns * gemm.depth);
+    clock_->enqueue(StreamRole::compute, 2 * multiplications / cluster::Rates::flops);
+  }
+
+ private:
+  cluster::Clock* clock_;
+};

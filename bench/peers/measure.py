@@ -13,6 +13,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import link
 from compare import on_two_cpu_ranks, whole_steps
 from race import Contender, race, warm_up
 from report import Row, draw_chart, print_table
@@ -117,6 +118,24 @@ def from_python(rounds: int) -> Iterator[Row]:
     yield from on_two_cpu_ranks(None, "f32", rounds)
 
 
+def on_a_slow_link(rounds: int) -> Iterator[Row]:
+    with link.two_hosts() as hosts, ExitStack() as stack:
+        on_own_host = ["sh", "-c", f'exec ip netns exec {hosts[0][:-1]}"$OMPI_COMM_WORLD_RANK" "$@"', "-"]
+
+        def start(name: str, program: str, bits: int = 0) -> Contender:
+            command = ["mpiexec", "-n", "2", *on_own_host, sys.executable, str(HERE / "peer.py"), program]
+            task = {"units": GPT2, "stage": 2, "device": "cpu", "lean": False, "bits": bits}
+            environment = KEEP_PAGES | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": link.DEVICE}
+            return stack.enter_context(Contender(name, command, 2, task, **environment))
+
+        exact = start("exact", "zerocore")
+        others = [start(f"{bits} bits", "zerocore", bits) for bits in (8, 4)]
+        others += [start(name, name) for name in ("FSDP2", "DeepSpeed")]
+        warm_up([exact, *others])
+        speeds = race(others, [exact], rounds)
+    yield Row("Stage 2 at 1 Gbit/s, no matrix products: speed against exact transfers", speeds, 3, "4 bits")
+
+
 def counters(programs: Path, counter: str, names: dict[str, str]) -> dict[str, float]:
     """A counter of each variant's benchmark in step.cpp."""
     pattern = "|".join(f"^{name}/iterations" for name in names.values())
@@ -160,6 +179,7 @@ def main() -> None:
         "--whole-steps", choices=["bf16", "f32"], help="measure whole training steps on 2 CPU ranks instead"
     )
     parser.add_argument("--python", action="store_true", help="measure the Python package on 2 CPU ranks instead")
+    parser.add_argument("--link", action="store_true", help="measure quantised transfers at 1 Gbit/s instead, as root")
     parser.add_argument("--only", choices=parts, nargs="+", default=list(parts), help="measure only these parts")
     parser.add_argument("--rounds", type=int, choices=range(1, 100), metavar="N", default=5, help="default: 5")
     parser.add_argument("--chart", type=Path, help="where to draw the chart (default: in the build folder)")
@@ -169,13 +189,14 @@ def main() -> None:
     rows: list[Row] = []
     if flags.python:
         rows += from_python(flags.rounds)
+    elif flags.link:
+        rows += on_a_slow_link(flags.rounds)
     elif flags.whole_steps:
         rows += on_two_cpu_ranks(programs / "training" / "torch_contender", flags.whole_steps, flags.rounds)
-    for part in (
-        [] if flags.whole_steps or flags.python else [on_gpu] if flags.gpu else [parts[name] for name in flags.only]
-    ):
-        print(f"Measuring {part.__name__}", flush=True)
-        rows += part(programs, flags.rounds)
+    else:
+        for part in [on_gpu] if flags.gpu else [parts[name] for name in flags.only]:
+            print(f"Measuring {part.__name__}", flush=True)
+            rows += part(programs, flags.rounds)
     print_table(rows)
     chart = flags.chart or programs / "peers.svg"
     draw_chart(rows, chart)

@@ -117,11 +117,11 @@ def fsdp2(units: list[Shapes], stage: int) -> Step:
     return whole_step(train)
 
 
-def zerocore(units: list[Shapes], stage: int) -> Step:
+def zerocore(units: list[Shapes], stage: int, bits: int) -> Step:
     import zerocore as zc
 
     model = torch.nn.Sequential(*(Unit(shapes, torch.bfloat16) for shapes in units))
-    optimizer = zc.Optimizer(model, stage=stage, max_grad_norm=MAX_NORM)
+    optimizer = zc.Optimizer(model, stage=stage, max_grad_norm=MAX_NORM, gradient_bits=bits, weight_bits=bits)
 
     def train(x: torch.Tensor) -> None:
         model(x).backward()
@@ -171,11 +171,10 @@ def main(name: str, folder: Path) -> None:
     else:
         dist.init_process_group("gloo", (folder / "store").as_uri(), rank=int(rank), world_size=int(ranks))
         model = task["units"], task["stage"]
-        step = (
-            deepspeed_zero(*model, task["lean"])
-            if name == "DeepSpeed"
-            else {"FSDP2": fsdp2, "zerocore": zerocore}[name](*model)
-        )
+        if name == "DeepSpeed":
+            step = deepspeed_zero(*model, task["lean"])
+        else:
+            step = fsdp2(*model) if name == "FSDP2" else zerocore(*model, task.get("bits", 0))
     with open(folder / f"orders-{rank}") as orders, open(folder / "replies", "w") as replies:
         for _ in orders:
             print(step(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024, 0, file=replies, flush=True)
