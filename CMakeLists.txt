@@ -77,10 +77,15 @@ endforeach()
 if(ZEROCORE_QUICK_BUILD)
   set(generated ${PROJECT_BINARY_DIR}/zerocore_sources)
   set_source_files_properties(${generated}/core.cpp ${generated}/runtime.cpp PROPERTIES COMPILE_OPTIONS -Og)
-  # The kernels' files then share their parsing. Those with options of their own stay apart.
-  set_target_properties(zerocore_runtime PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  # A test replaces the first of these, and the Python package the second.
-  set_source_files_properties(kernels/no_gpu.cpp kernels/host_products.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  # The kernels' files then share their parsing. A unity build would name them by their paths, which differ between
+  # build folders, so ccache could not share the object.
+  get_target_property(kernels zerocore_runtime SOURCES)
+  list(FILTER kernels INCLUDE REGEX "(host_kernels|_void).cpp$")
+  set_source_files_properties(${kernels} PROPERTIES HEADER_FILE_ONLY ON)
+  list(TRANSFORM kernels REPLACE ".*/(.*)" "#include \"\\1\"")
+  list(JOIN kernels "\n" content)
+  file(CONFIGURE OUTPUT ${generated}/all_kernels.cpp CONTENT "${content}\n")
+  target_sources(zerocore_runtime PRIVATE ${generated}/all_kernels.cpp)
 endif()
 
 if(BUILD_TESTING)

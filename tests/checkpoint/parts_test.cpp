@@ -1,9 +1,9 @@
 // Checkpoints and exports of models with experts and tensor-parallel parameters.
 #include <zerocore/checkpoint.hpp>
 
-#include "support/doctest.hpp"
 #include "checkpoint/files.hpp"
 #include "engine/fixtures.hpp"
+#include "support/doctest.hpp"
 #include "support/runtime_rig.hpp"
 
 namespace checkpoint_test {

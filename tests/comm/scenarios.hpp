@@ -11,8 +11,8 @@
 #include <thread>
 #include <utility>
 
-#include "support/doctest.hpp"
 #include "engine/fixtures.hpp"
+#include "support/doctest.hpp"
 
 // What ranks do, and must see, whether they are threads or processes.
 

@@ -1,8 +1,8 @@
 #include <zerocore/runtime.hpp>
 
-#include "support/doctest.hpp"
 #include "engine/fixtures.hpp"
 #include "support/described.hpp"
+#include "support/doctest.hpp"
 
 namespace harness {
 namespace {

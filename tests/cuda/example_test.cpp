@@ -1,6 +1,6 @@
-#include "support/doctest.hpp"
 #include "cuda/stand_in/machine.hpp"
 #include "cuda/trainer.cuh"
+#include "support/doctest.hpp"
 
 namespace {
 

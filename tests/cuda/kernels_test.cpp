@@ -6,11 +6,11 @@
 #include <zerocore/cuda.cuh>
 #include <zerocore/testing/check_device.hpp>
 
-#include "support/doctest.hpp"
 #include "../../examples/policies/ada_belief.hpp"
 #include "../../examples/policies/bf16_moments.hpp"
 #include "cuda/gpus.hpp"
 #include "cuda/model_stream.hpp"
+#include "support/doctest.hpp"
 
 namespace kernels {
 

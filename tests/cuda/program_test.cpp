@@ -8,8 +8,8 @@
 #include <zerocore/cuda.cuh>
 #include <zerocore/nccl.hpp>
 
-#include "support/doctest.hpp"
 #include "cuda/gpus.hpp"
+#include "support/doctest.hpp"
 
 namespace program {
 

@@ -1,8 +1,8 @@
 #include <cmath>
 #include <thread>
 
-#include "support/doctest.hpp"
 #include "raw_gpu.hpp"
+#include "support/doctest.hpp"
 
 namespace {
 

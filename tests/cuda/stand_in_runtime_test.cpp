@@ -7,8 +7,8 @@
 #include <csignal>
 #include <set>
 
-#include "support/doctest.hpp"
 #include "raw_gpu.hpp"
+#include "support/doctest.hpp"
 
 namespace {
 

@@ -2,9 +2,9 @@
 #include <cmath>
 #include <cstring>
 
-#include "support/doctest.hpp"
 #include "cuda/gpus.hpp"
 #include "engine/fixtures.hpp"
+#include "support/doctest.hpp"
 
 namespace {
 

@@ -9,8 +9,8 @@
 #include <string_view>
 #include <vector>
 
-#include "support/doctest.hpp"
 #include "support/checks.hpp"
+#include "support/doctest.hpp"
 
 namespace harness {
 

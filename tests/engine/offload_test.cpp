@@ -6,8 +6,8 @@
 
 #include <zerocore/optimizer_base.hpp>
 
-#include "support/doctest.hpp"
 #include "engine/fixtures.hpp"
+#include "support/doctest.hpp"
 
 namespace harness {
 namespace {

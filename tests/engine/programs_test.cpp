@@ -1,8 +1,8 @@
 #include <cstdlib>
 #include <map>
 
-#include "support/doctest.hpp"
 #include "engine/programs/program.hpp"
+#include "support/doctest.hpp"
 
 namespace harness::programs {
 namespace {

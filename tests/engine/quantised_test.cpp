@@ -43,7 +43,7 @@ void for_each_route(const std::function<void(const Composition&, Setup&)>& body)
   }
 }
 
-float step_of(float peak, int bits) { return peak / (bits == 8 ? 127 : 7) * (1 + 0x1p-7F); }
+float step_of(float peak, int bits) { return peak / (bits == 8 ? 127.0F : 7.0F) * (1 + 0x1p-7F); }
 
 float peak_around(const Values& values, std::size_t at) {
   float peak = 0;
@@ -174,7 +174,8 @@ TEST_CASE("working weights are the same on all ranks and stay close to the maste
     std::vector<Values> masters, exact_weights, seen(static_cast<std::size_t>(setup.ranks));
     const auto train = [&](Rig& rig, const std::function<void(std::size_t)>& after_step) {
       for (std::size_t step = 0; step < 10; ++step) {
-        rig.give(wide_matrix, coarse_gradient(29 * 53, rig.rank() + 10 * static_cast<int>(step)));
+        rig.give(wide_matrix,
+                 coarse_gradient(rig.model().tensors[wide_matrix].size(), rig.rank() + 10 * static_cast<int>(step)));
         if (step == 0) rig.give(spare_matrix, coarse_gradient(205, rig.rank()));
         rig.step();
         after_step(step);

@@ -4,8 +4,8 @@
 #include <random>
 #include <vector>
 
-#include "support/doctest.hpp"
 #include "gpt/model.hpp"
+#include "support/doctest.hpp"
 
 namespace {
 

@@ -8,9 +8,9 @@
 #include <zerocore/checkpoint.hpp>
 #include <zerocore/disk.hpp>
 
-#include "support/doctest.hpp"
 #include "checkpoint/files.hpp"
 #include "engine/fixtures.hpp"
+#include "support/doctest.hpp"
 #include "support/runtime_rig.hpp"
 
 namespace harness {

@@ -126,7 +126,7 @@ TEST_CASE("quantised, a step sends what plan says, which at stage 2 is under 9 b
       zc::ShardedOptimizer<Square, Counted> opt(model, options, CountingComm{comm, &traffic}, strategy);
       traffic = {};
       opt.gather(zc::UnitId(0)).release();
-      give(opt, {std::vector(128 * 128, 1.0F)});
+      give(opt, {std::vector(std::size_t{128} * 128, 1.0F)});
       opt.step();
       const zc::Plan plan = zc::plan<Counted>(opt.manifest(), 4, options, strategy);
       CHECK(plan.sent_bytes() == traffic.bytes);

@@ -3,10 +3,10 @@
 #include <zerocore/checkpoint.hpp>
 #include <zerocore/runtime.hpp>
 
-#include "support/doctest.hpp"
 #include "checkpoint/files.hpp"
 #include "engine/fixtures.hpp"
 #include "runtime/training.hpp"
+#include "support/doctest.hpp"
 
 namespace runtime_test {
 namespace {

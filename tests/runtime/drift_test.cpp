@@ -2,8 +2,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "support/doctest.hpp"
 #include "runtime/training.hpp"
+#include "support/doctest.hpp"
 
 namespace runtime_test {
 namespace {

@@ -1,8 +1,8 @@
 #include <zerocore/runtime.hpp>
 
-#include "support/doctest.hpp"
 #include "engine/fixtures.hpp"
 #include "plan/models.hpp"
+#include "support/doctest.hpp"
 
 namespace runtime_test {
 namespace {

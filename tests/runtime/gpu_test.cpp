@@ -1,8 +1,8 @@
 #include <cuda_runtime.h>
 #include <zerocore/comm/nccl_comm.hpp>
 
-#include "support/doctest.hpp"
 #include "runtime/training.hpp"
+#include "support/doctest.hpp"
 
 #if !defined(RUNTIME_TEST_ON_GPU)
 #include "cuda/stand_in/machine.hpp"

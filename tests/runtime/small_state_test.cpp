@@ -1,9 +1,9 @@
 // Stochastic rounding changes no promise: the same bits everywhere, and checkpoints between any storages.
 #include <zerocore/checkpoint.hpp>
 
-#include "support/doctest.hpp"
 #include "checkpoint/files.hpp"
 #include "runtime/training.hpp"
+#include "support/doctest.hpp"
 
 namespace runtime_test {
 namespace {

@@ -1,5 +1,5 @@
-#include "support/doctest.hpp"
 #include "support/checks.hpp"
+#include "support/doctest.hpp"
 
 #include <zerocore/optimizer_base.hpp>
 

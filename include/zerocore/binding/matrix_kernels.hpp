@@ -59,6 +59,7 @@ class BoundMatrixKernels final : public MatrixKernels {
                       float* moments, GradientStats* stats) override {
     GradientStats* const before = stats + batch.count * batch.rows;
     std::vector<Row> lines;
+    lines.reserve(to_size(batch.count * batch.rows));
     for (std::int64_t i = 0; i < batch.count * batch.rows; ++i)
       lines.push_back({i / batch.rows * batch.stride() + i % batch.rows * batch.columns, batch.columns});
     with_type(type, batch.data, [&]<class T>(T* data) {
@@ -100,6 +101,7 @@ class BoundMatrixKernels final : public MatrixKernels {
   static std::vector<Row> rows_of(std::int64_t count, const Row& first, std::int64_t step,
                                   std::int64_t source_step = 0) {
     std::vector<Row> rows;
+    rows.reserve(to_size(count));
     for (std::int64_t i = 0; i < count; ++i)
       rows.push_back({first.offset + i * step, first.size, first.source + i * source_step});
     return rows;
@@ -130,6 +132,7 @@ class BoundMatrixKernels final : public MatrixKernels {
     const std::vector<Row> matrices = rows_of(batch);
     measure(launch, data, matrices, stats);
     std::vector<typename NormalizeKernel<T>::Row> scaled;
+    scaled.reserve(matrices.size());
     for (const Row& row : matrices) scaled.push_back({row.offset, row.size, stats++, like != nullptr ? like++ : like});
     run(launch, NormalizeKernel<T>{data, norm, eps}, scaled);
   }

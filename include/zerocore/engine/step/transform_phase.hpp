@@ -51,6 +51,8 @@ class TransformPhase final : public MatrixPhase {
         if (turn >= lag && turn - lag < waves) transform(turn - lag, decision.present);
         if (turn >= 2 * lag) apply(turn - 2 * lag, updater, decision);
       }
+      // In a GPU's one stream of transfers they would hold up the later waves. Now they overlap the next forward pass.
+      for (std::size_t wave = 0; wave < waves && context_.streams.accelerated(); ++wave) all_gather(wave, decision);
     }
   }
 
@@ -159,6 +161,10 @@ class TransformPhase final : public MatrixPhase {
     const std::vector<UpdateTarget> targets = targets_of(wave, decision.present);
     for (const UpdateTarget& target : targets) cross_the_bus(wave, target, false);
     updater.run(Phase::apply, targets);
+    if (!context_.streams.accelerated()) all_gather(wave, decision);
+  }
+
+  void all_gather(std::size_t wave, const Decision& decision) {
     for (const std::size_t chunk : schedule_->waves()[wave].completed) {
       if (std::ranges::binary_search(decision.chunks, chunk)) weights_.all_gather(shards_[chunk]);
     }
