@@ -26,16 +26,15 @@ struct Packing {
 
   /// In bytes, as the next is.
   [[nodiscard]] ZEROCORE_KERNEL std::int64_t code_of(std::int64_t element) const {
-    const int within = static_cast<int>(element & (frame - 1));
-    return frame_of(element) + (bits == 8 ? within : within / block * (block / 2) + within % (block / 2));
+    return frame_of(element) + (bits == 8 ? element & 255 : (element >> 1 & 96) | (element & 31));
   }
   [[nodiscard]] ZEROCORE_KERNEL std::int64_t scale_of(std::int64_t element) const {
-    return frame_of(element) + (frame / 8 * bits + static_cast<int>(element & (frame - 1)) / block * 2);
+    return frame_of(element) + std::int64_t{frame / 8} * bits + (element >> 5 & 6);
   }
 
  private:
   [[nodiscard]] ZEROCORE_KERNEL std::int64_t frame_of(std::int64_t element) const {
-    static_assert(frame == 1 << 8);
+    static_assert(block == 64 && frame == 256, "The shifts and masks here are for these.");
     return (element >> 8) * (frame / 8 * bits + 8);
   }
 };

@@ -83,7 +83,10 @@ constexpr std::int64_t page_slot_bytes(std::int64_t page_bytes) {
 }
 
 struct Reserves {
-  SlotSizes received;            ///< Where the model computes, for other ranks' gradients.
+  SlotSizes received;  ///< Where the model computes, for other ranks' gradients.
+  /// The same for those that are quantised. With one set, a unit's matrices would always wait for the slot of the last
+  /// unit's, since its vectors take the other.
+  SlotSizes packed_received;
   SlotSizes sum;                 ///< There too, for an offloaded sum that ranks reduce.
   SlotSizes weights;             ///< There too, for a shard that is offloaded or has to be cast.
   SlotSizes packed_weights;      ///< There too, for all the shards of a quantised all-gather.
@@ -139,7 +142,7 @@ struct Reserves {
 
   /// All but what the pool lends.
   [[nodiscard]] std::int64_t where_the_model_computes() const {
-    return received.total() + sum.total() + weights.total() + packed_weights.total() +
+    return received.total() + packed_received.total() + sum.total() + weights.total() + packed_weights.total() +
            device_window_count * device_windows.bytes.total();
   }
 
@@ -149,7 +152,13 @@ struct Reserves {
     const std::int64_t sum_bytes = bytes_of(format.sum_type);
     const std::int64_t shard_bytes = chunk.shard_size * bytes_of(chunk.type);
     if (chunk.trainable) {
-      received.fit(std::max(Reduction::among_shards(placed).staged(), Reduction::among_replicas(placed).staged()));
+      std::int64_t exact = 0, packed = 0;
+      for (const Reduction& each : {Reduction::among_shards(placed), Reduction::among_replicas(placed)}) {
+        std::int64_t& most = each.packing.bits > 0 ? packed : exact;
+        most = std::max(most, each.staged());
+      }
+      received.fit(exact);
+      packed_received.fit(packed);
       if (residence.offloaded() && !chunk.alone()) sum.fit(chunk.sum_size() * sum_bytes);
     }
     if (chunk.weight_packing.bits > 0) packed_weights.fit(chunk.shards * chunk.weight_packing.bytes(chunk.shard_size));

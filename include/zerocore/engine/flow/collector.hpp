@@ -37,7 +37,9 @@ class Collector {
   Collector(Context& context, Shards& shards)
       : context_(context),
         staging_(context.allocator, context.transfers, context.streams.device_memory(), staging_sizes(shards),
-                 "receiving gradients") {}
+                 "receiving gradients"),
+        packed_staging_(context.allocator, context.transfers, context.streams.device_memory(),
+                        shards.reserves().packed_received, "quantising gradients") {}
 
   /// `whole` is this rank's array, with no buffer unless it is among `giving`. `own_term` is where rows find its share.
   /// `counter` is for the random bits of quantising.
@@ -45,7 +47,7 @@ class Collector {
                      bool of_sums, const RankSet& giving, std::uint32_t counter) {
     if (summed_on_the_way(shard, partition)) return reduce_scatter(shard, partition, whole, of_sums);
     const Reduction sizes = sizes_of(shard, partition);
-    const Buffer received = staging_.take(sizes.staged());
+    const Buffer received = (sizes.packing.bits > 0 ? packed_staging_ : staging_).take(sizes.staged());
     if (sizes.nodes > 1) return in_two_levels(shard, partition, whole, of_sums, giving, received, counter);
     Terms terms =
         terms_of(partition.members(), partition.own(), [&](int member) { return partition.includes(giving, member); });
@@ -76,7 +78,7 @@ class Collector {
   }
 
   void start(const PackedGather& gather, std::function<void()> then) {
-    gather.start(context_, staging_, std::move(then));
+    gather.start(context_, packed_staging_, std::move(then));
   }
 
  private:
@@ -176,6 +178,7 @@ class Collector {
 
   Context& context_;
   Staging staging_;
+  Staging packed_staging_;
 };
 
 }  // namespace zerocore::detail

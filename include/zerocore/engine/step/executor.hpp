@@ -111,7 +111,13 @@ class Executor {
       targets.clear();
       elements = 0;
     };
-    for (const std::size_t chunk : decision_.chunks) {
+    // A model starts with its embedding, its largest chunk. The host takes that later, with transfers to hide it
+    // behind.
+    const std::size_t count = decision_.chunks.size();
+    const bool hides = !context_.streams.accelerated() && !context_.settings.defer_update && !homes_.any_disk() &&
+                       context_.settings.weight_bits > 0;
+    for (std::size_t turn = 0; turn < count; ++turn) {
+      const std::size_t chunk = decision_.chunks[(turn + (hides ? count / 2 : 0)) % count];
       const Shard& shard = shards_[chunk];
       if (!shard.chunk.held() || context_.formats.rule_of(shard.chunk).on_matrices) continue;
       if (context_.settings.defer_update && may_defer(context_.manifest, shard.chunk)) {
