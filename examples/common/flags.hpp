@@ -39,7 +39,7 @@ struct Flags {
 
   /// Scaled so that AdamW's rate and decay suit it.
   [[nodiscard]] zerocore::Config::Group matrix_group(double weight_decay) const {
-    return {.weight_decay = weight_decay, .match_rms_adamw = true, .rule = matrix_rule, .polar_express = polar_express};
+    return {.weight_decay = weight_decay, .match_rms_adamw = true, .polar_express = polar_express, .rule = matrix_rule};
   }
 };
 

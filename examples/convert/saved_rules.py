@@ -77,12 +77,17 @@ def for_pytorch(index: dict) -> tuple[list[str | None], list[str]]:
     require(len({BY_NAME[rule or "Adam"] for rule in rules} - {MUON}) <= 1, several.format(named))
     for name, entry in index["parameters"].items():
         if entry["trainable"] and rules[entry["group"]] == "Muon":
-            whole = len(entry["shape"]) == 2 and entry.get("matrices", 1) == 1
+            whole = len(entry["shape"]) == 2 and "matrices" not in entry
             require(whole, f"Muon took {name!r} as the matrices that it declares, which torch.optim.Muon cannot")
     if None in rules:
         return rules, [
             "warning: the checkpoint does not name its rule. The result is right for a run of AdamW or Adam, and "
             "wrong for one of Lamb, which saves the same. Say which it was with --rule"
+        ]
+    if "Muon" in rules and index["version"] < 3:
+        return rules, [
+            "warning: this format version does not say whether Muon took a parameter as several matrices. If it did, "
+            "torch.optim.Muon will continue differently"
         ]
     guessed = None in index["rules"]
     return rules, [f"The checkpoint does not name its rule. Its moments and settings are {rules[0]}'s"] * guessed

@@ -6,7 +6,8 @@ from collections.abc import Callable
 import torch
 import torch.distributed as dist
 import zerocore as zc
-from support import STAGES, Case, batch, net, optimizer, train
+from safetensors.torch import load_file
+from support import STAGES, Case, Reference, batch, net, optimizer, train
 from torch import nn
 
 
@@ -70,6 +71,27 @@ class Layouts(Case):
             opt.import_weights(self.folder)
             self.assert_masters(opt, whole)
 
+    def test_experts_inside_a_gathered_layer_train_and_are_exported_with_their_owners_buffers(self) -> None:
+        class Layer(nn.Module):
+            def __init__(self) -> None:
+                super().__init__()
+                self.router = nn.Linear(8, 8)
+                self.experts = nn.ModuleList(nn.BatchNorm1d(8, momentum=1) for _ in range(2))
+
+            def forward(self, x: torch.Tensor, expert: int) -> torch.Tensor:
+                return self.experts[expert](self.router(x)).sin().sum()
+
+        torch.manual_seed(0)
+        reference = Reference(model := nn.ModuleList([Layer()]), torch.optim.SGD)
+        opt = optimizer(model, 3, rule="sgd", layers=[Layer], owners={"0.experts.0": [0], "0.experts.1": {1}})
+        for step in range(2):
+            model[0](batch(step), self.rank).backward()
+            opt.step()
+            reference.backward(lambda whole, rank, step=step: whole[0](batch(step, rank), rank))
+            reference.step()
+        opt.save_pretrained(self.folder)
+        torch.testing.assert_close(load_file(self.folder / "model.safetensors"), reference.model.state_dict())
+
     def test_an_expert_that_its_owner_has_no_values_for_is_refused_on_all_ranks(self) -> None:
         opt = optimizer(Divided(self.rank), owners={"experts": [1]}, parts={"qkv": (1, 2, self.rank, 3)})
         with self.refused("'experts.0.weight' came from the meta device"):
@@ -94,10 +116,10 @@ class Layouts(Case):
         return opt
 
     def test_one_word_chooses_normuon_whose_rows_are_in_the_state_dict(self) -> None:
-        settings = {"rule": "normuon", "polar_express": True, "betas": (0.9, 0.999)}
+        settings = {"rule": "normuon", "polar_express": True, "betas": (0.9, 0.99), "beta2": 0.8}
         opt = self.assert_resumes(lambda model: optimizer(model, **settings), by_state_dict=True)
         self.assertEqual([opt.rules["blocks.0.up.weight"], opt.rules["last.weight"]], ["normuon", "adamw"])
-        self.assertEqual([opt.param_groups[0]["beta2"], opt.param_groups[1]["betas"]], [0.95, (0.9, 0.999)])
+        self.assertEqual([opt.param_groups[0]["beta2"], opt.param_groups[1]["betas"]], [0.8, (0.9, 0.99)])
         self.assertEqual(opt.read_moment("blocks.0.up.weight", "second_momentum_buffer").count_nonzero(), 32)
 
     def test_a_quantised_run_resumes_and_its_replicas_agree(self) -> None:
@@ -107,3 +129,7 @@ class Layouts(Case):
         dist.broadcast(first := weight.clone(), 0)
         self.assertTrue(torch.equal(first, weight))
         self.assertTrue(torch.equal(opt.state_dict()["state"][0]["master"], master))
+        opt.model.first.weight.detach().mul_(2)
+        with self.refused("under weight_bits it is only close to its master"):
+            opt.read("first.weight")
+        self.assertTrue(torch.equal(opt.read("first.weight"), master))

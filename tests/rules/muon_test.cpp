@@ -1,6 +1,8 @@
 #include <atomic>
 #include <mutex>
 
+#include <zerocore/layout/bundle.hpp>
+
 #include "rules/on_host.hpp"
 
 namespace rules {
@@ -49,6 +51,22 @@ TEST_CASE("a matrix that tensor parallelism has cut gives the uncut result, alon
       reference.check(masters_of(opt), 1e-4);
     });
   }
+}
+
+TEST_CASE("matrices of one shape share no more scratch than was reserved when one between them has no gradient") {
+  // In order of cost. "rare" has no gradient in step 2.
+  const Problem problem{{{.name = "qkv", .shape = {16, 48}, .matrices = {{16, 16, 3}}, .along_columns = true},
+                         {"rare", {16, 32}},
+                         {"projection", {16, 16}}}};
+  Options options = usual_options();
+  options.chunk_bytes = 0;
+  on_ranks({}, problem, options, [&](UsualOptimizer& opt) {
+    train(opt, problem, 1, 2);
+    Reference(problem, options, 1, 2).check(masters_of(opt), 1e-4);
+  });
+  const zc::detail::Bundle first{.param{}, .shapes = {{16, 16, 3}}},
+      third{.param{}, .shapes = {{16, 16}}, .in_owned = 2};
+  CHECK(zc::detail::batches_of({&first, &third}).size() == 2);
 }
 
 TEST_CASE("each matrix is orthogonalised once in a step, on one rank, and not at all without a gradient") {

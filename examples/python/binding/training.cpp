@@ -44,8 +44,15 @@ zc::TorchOptions options_for(const py::list& parameters, const py::object& decla
       .along_columns = answers<bool>(parameters, "along_columns"),
       .sum_over_parts = answers<bool>(parameters, "sum_over_parts"),
       .pipeline_stages = declared.attr("pipeline_stages").cast<std::optional<int>>()};
-  if (!declared.attr("divide_the_model").cast<bool>()) return options;
-  options.owners = answers<std::vector<int>>(parameters, "owners");
+  using Owners = std::map<std::string, std::vector<int>>;
+  if (const auto all = declared.attr("owners").cast<Owners>(); !all.empty()) {
+    options.owners = [all](std::string name, const at::Tensor&) {
+      while (!name.empty() && !all.contains(name))
+        name.resize(name.find('.') == std::string::npos ? 0 : name.rfind('.'));
+      return name.empty() ? std::vector<int>() : all.at(name);
+    };
+  }
+  if (py::len(declared.attr("parts")) == 0) return options;
   options.part = answers<zc::TensorPart, std::array<int, 5>>(parameters, "part", [](const std::array<int, 5>& given) {
     return zc::TensorPart{given[0], given[1], given[2], given[3], given[4]};
   });

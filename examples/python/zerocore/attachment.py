@@ -42,7 +42,6 @@ class Described:
     along_columns: bool
     part: Part
     sum_over_parts: bool
-    owners: list[int]
 
 
 def buffers_of(model: nn.Module | None) -> dict[str, torch.Tensor]:
@@ -190,7 +189,6 @@ class Attachment:
                     name in declared.along_columns,
                     declared.part_of(name, parameter),
                     name in declared.sum_over_parts,
-                    declared.owners_of(name),
                 )
             )
         for parameter in self.parameters.values():

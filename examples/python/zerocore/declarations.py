@@ -36,7 +36,7 @@ class Declarations:
     along_columns: Collection[str]
     parts: Mapping[str, Part]
     sum_over_parts: Collection[str]
-    owners: Mapping[str, Collection[int]]
+    owners: dict[str, list[int]]
     pipeline_stages: int | None
 
     @property
@@ -60,7 +60,7 @@ class Declarations:
         """Those of the parameter, or of the innermost module around it that has any. Empty for all ranks."""
         while name and name not in self.owners:
             name = name.rpartition(".")[0]
-        return sorted(self.owners.get(name, ()))
+        return self.owners.get(name, [])
 
     def part_of(self, name: str, parameter: torch.Tensor) -> Part:
         part = Part(*self.parts.get(name, (0, 1, 0)))

@@ -47,7 +47,8 @@ def hidden_matrices(model: nn.Module) -> set[int]:
     """The ids of the parameters that suit Muon: all matrices but the embeddings and the head."""
     others = [module for module in model.modules() if isinstance(module, nn.Embedding | nn.EmbeddingBag)]
     if not hasattr(model, "get_output_embeddings"):
-        stacked = {id(inner) for each in model.modules() if isinstance(each, nn.ModuleList) for inner in each.modules()}
+        blocks = [block for each in model.modules() if isinstance(each, nn.ModuleList) for block in each]
+        stacked = {id(inner) for block in blocks for inner in block.modules() if inner is not block}
         linears = [module for module in model.modules() if isinstance(module, nn.Linear)]
         others += ([module for module in linears if id(module) not in stacked] or linears)[-1:]
     elif (head := model.get_output_embeddings()) is not None:
@@ -105,15 +106,20 @@ def arrange(model: nn.Module, given: Iterable[Group] | None, common: Group, rule
                 raise UsageError(f"{key!r} in group {number} is not a setting: did you mean {near[0]!r}?")
     if split and rule in MATRIX_RULES:
         hidden = hidden_matrices(model)
+        # A bare beta2 is NorMuon's, and betas are AdamW's.
+        bare = {"beta2": common["beta2"]} if rule == "normuon" and "beta2" in common else {}
+        common = {key: value for key, value in common.items() if key not in bare}
         for group in [group for group in groups if "rule" not in group]:
+            for_rows = bare | ({"beta2": group.pop("beta2")} if rule == "normuon" and "beta2" in group else {})
             own, for_adamw = in_core_terms(group), _core.settings_of_rule("adamw")
             rest = {key: value for key, value in group.items() if key not in SETTINGS}
             others = [parameter for parameter in group["params"] if id(parameter) not in hidden]
             groups.append(
                 rest | {key: own[key] for key in own if key in for_adamw} | {"params": others, "rule": "adamw"}
             )
-            for key in ("betas", "beta1") + ("beta2",) * (rule == "muon"):
+            for key in ("betas", "beta1", "beta2"):
                 group.pop(key, None)
+            group |= for_rows
             group["params"] = [parameter for parameter in group["params"] if id(parameter) in hidden]
         common = {"match_rms_adamw": True} | common  # so that one rate suits both
     settings = in_core_terms(common)

@@ -143,8 +143,9 @@ class Optimizer(torch.optim.Optimizer):
             torch.cuda.set_device(device)
         group = ranks.join(process_group, device, config.timeout)
         unset = meta.give_placeholders(model, device)
+        holders = {name: sorted(members) for name, members in (owners or {}).items()}
         declared = Declarations(
-            keep_fp32, matrices or {}, along_columns, parts or {}, sum_over_parts, owners or {}, pipeline_stages
+            keep_fp32, matrices or {}, along_columns, parts or {}, sum_over_parts, holders, pipeline_stages
         )
         self._attachment = Attachment(model, config, arranged, group, layers, declared, weights is None)
         self._attachment.unset = unset

@@ -57,7 +57,7 @@ struct SavedParameter {
   std::vector<LateRows> late{};
   WeightChecksums checksums{};  ///< If it has any, it has no runs. See base_weights.hpp.
   std::string working{};        ///< The dtype of its working weights, if the files hold any.
-  std::int64_t matrices = 1;    ///< How many a MatrixRule took it for.
+  std::int64_t matrices = 0;    ///< How many a MatrixRule took it for, unless it took it as it is.
   /// The rank whose file has its row moment, and its length. It is empty if there is none.
   std::vector<std::int64_t> row_moment{};
 
@@ -159,7 +159,7 @@ inline Json encode_parameter(const SavedParameter& parameter) {
     json["later_rows"].push_back({rows.first_row, parameter.steps - rows.lag});
   if (!parameter.checksums.empty()) json["checksums"] = parameter.checksums;
   if (!parameter.working.empty()) json["working"] = parameter.working;
-  if (parameter.matrices != 1) json["matrices"] = parameter.matrices;
+  if (parameter.matrices > 0) json["matrices"] = parameter.matrices;
   if (!parameter.row_moment.empty()) json["row_moment"] = parameter.row_moment;
   return json;
 }

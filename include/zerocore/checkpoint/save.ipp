@@ -135,8 +135,7 @@ inline Index describe_state(Core& core, const std::vector<WeightChecksums>& name
     const std::vector<std::string> moments = names_of(core.moments(chunk));
     if (spec.trainable && moments != index.moments) saved.moments = moments;
     if (chunk.has_working_weights()) saved.working = dtype_of(chunk.type);
-    if (spec.trainable && core.formats().rule_of(chunk).on_matrices && !spec.matrices.empty()) {
-      saved.matrices = 0;
+    if (spec.trainable && core.formats().rule_of(chunk).on_matrices && !is_one_matrix(spec)) {
       for (const MatrixShape& shape : spec.matrices) saved.matrices += shape.count;
     }
     if (!core.row_moment(param).empty() && count_matrix_rows(spec) > 0)

@@ -40,6 +40,7 @@ ZEROCORE_DETAIL_RARE_CORE void Core::collectively(const std::string& call, Purpo
       e.agreement.rendezvous(call);
     }
     if (purpose == Purpose::read_weights) e.agreement.settle_edits();
+    if (purpose != Purpose::other && e.context.adapter.spread_owned_buffers) e.context.adapter.spread_owned_buffers();
     work();
   });
 }

@@ -60,6 +60,8 @@ struct AddKernel {
 
   template <class V>
   ZEROCORE_KERNEL void copy(T* to, const T* from, const V& value) const {
+    if constexpr (V::on_gpu && std::same_as<T, bf16>)  // It is exact, and `store` would round it.
+      return (value.bits() >> 16).store(reinterpret_cast<std::uint16_t*>(to));
     if constexpr (V::on_gpu) return value.store(to);
     constexpr std::size_t bytes = sizeof(T) * V::size;
     if (non_temporal) return stream_to<bytes>(to, from);

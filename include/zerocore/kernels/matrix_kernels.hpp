@@ -101,7 +101,8 @@ struct AddToDiagonal {
   }
 };
 
-/// Moves each row's running mean of squares towards that of the row as it was measured.
+/// Moves each row's running mean of squares towards that of the row as it was measured. One that is not finite starts
+/// again, so that writing its weights mends a parameter.
 struct AdvanceRowMoments {
   float* moments;
   const GradientStats* stats;
@@ -111,7 +112,8 @@ struct AdvanceRowMoments {
   ZEROCORE_KERNEL void operator()(const Row&, std::int64_t begin, std::int64_t end) const {
     ZEROCORE_DETAIL_KEEP_ROLLED for (std::int64_t i = begin; i < end; ++i) {
       float& moment = in_global_memory(moments)[i];
-      moment = static_cast<float>(decay * double{moment} + (1 - decay) * in_global_memory(stats)[i].squares / columns);
+      const double before = bit_cast<std::uint32_t>(moment) < float_infinity ? double{moment} : 0;
+      moment = static_cast<float>(decay * before + (1 - decay) * in_global_memory(stats)[i].squares / columns);
     }
   }
 };

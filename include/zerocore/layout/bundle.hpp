@@ -21,6 +21,10 @@ inline std::vector<MatrixShape> matrices_of(const ParamSpec& spec) {
                    spec.shape.size() > 2 ? ", or declare the matrices that it holds with `matrices`" : "");
 }
 
+inline bool is_one_matrix(const ParamSpec& spec) {
+  return spec.matrices.empty() || spec.shape == std::vector{spec.matrices.front().rows, spec.matrices.front().columns};
+}
+
 inline std::int64_t count_matrix_rows(const ParamSpec& spec) {
   std::int64_t rows = 0;
   for (const MatrixShape& shape : matrices_of(spec)) rows += shape.rows * shape.count;
@@ -34,8 +38,9 @@ struct Bundle {
   std::int64_t end = 0;
   std::vector<MatrixShape> shapes;
   int group = 0;
-  std::size_t segment = 0;  ///< An index into its wave's.
-  int owner = 0;            ///< The position, in the rank group, of the rank that transforms it.
+  std::size_t segment = 0;   ///< An index into its wave's.
+  int owner = 0;             ///< The position, in the rank group, of the rank that transforms it.
+  std::size_t in_owned = 0;  ///< Its number among those that this rank owns of its wave, if it does.
   /// Under a rule with a row moment: how many rows it has, and where they start in the parameter's and the owner's.
   std::int64_t moment_rows = 0;
   std::int64_t first_row = 0;
@@ -85,17 +90,19 @@ struct BatchOfBundles {
   std::int64_t in_moments;  ///< -1 without a row moment.
 };
 
-/// For the bundles that one rank owns of a wave, in order.
+/// For some of the bundles that one rank owns of a wave, in order. No batch joins across one that is left out, so none
+/// is larger than with them all, for which the scratch was reserved.
 inline std::vector<BatchOfBundles> batches_of(const std::vector<const Bundle*>& bundles) {
   std::vector<BatchOfBundles> batches;
   std::int64_t offset = 0;
+  std::size_t last_bundle = 0;
   for (const Bundle* bundle : bundles) {
     std::int64_t in_moments = bundle->moment_rows > 0 ? bundle->in_moments : -1;
     for (const MatrixShape& shape : bundle->shapes) {
       BatchOfBundles* const last = batches.empty() ? nullptr : &batches.back();
       const bool joins = last != nullptr && last->group == bundle->group && last->shape.rows == shape.rows &&
-                         last->shape.columns == shape.columns &&
-                         (in_moments < 0 || in_moments == last->in_moments + last->shape.count * shape.rows);
+                         last->shape.columns == shape.columns && bundle->in_owned <= last_bundle + 1;
+      last_bundle = bundle->in_owned;
       joins ? void(last->shape.count += shape.count)
             : batches.push_back({bundle->param, bundle->group, shape, offset, in_moments});
       offset += shape.count * round_up(shape.rows * shape.columns, element_alignment);

@@ -94,7 +94,8 @@ class MatrixSchedule {
         begin_segment();
       }
       Wave& wave = waves_.back();
-      Bundle bundle{param, at, at, std::move(shapes), spec.group, wave.segments.size() - 1, 0, 0, rows};
+      Bundle bundle{param, at, at, std::move(shapes), spec.group, wave.segments.size() - 1};
+      bundle.first_row = rows;
       for (const MatrixShape& shape : bundle.shapes) {
         bundle.end = at += shape.rows * shape.columns * shape.count;
         if (has_row_moment) bundle.moment_rows += shape.rows * shape.count;
@@ -158,6 +159,7 @@ class MatrixSchedule {
         needs_.sent += supplies(bundle, rank_) ? held * bytes : 0;
         continue;
       }
+      bundle.in_owned = owned.size();
       owned.push_back(&bundle);
       room += bundle.room();
       needs_.sent += (bundle.size() * layout_.chunk_of(bundle.param).replicas - held) * bytes;

@@ -27,6 +27,8 @@ struct AdapterHooks {
   /// On all ranks, in a collective call: takes those writes into the masters, or throws a UsageError.
   std::function<void()> settle_edits;
   std::function<std::vector<ModelBuffer>()> buffers;
+  /// On all ranks, before those are written to files: gives the ranks that do not own one its owner's values.
+  std::function<void()> spread_owned_buffers;
 };
 
 }  // namespace zerocore::detail

@@ -30,12 +30,12 @@ struct AnyHyper {
   double ns_c = 0;
   int ns_steps = 0;
   bool match_rms_adamw = false;
+  bool polar_express = false;
   double min_coeff = 0;
   double max_coeff = 0;
   bool debias_moments = false;
   bool debias_rate = false;
   bool eps_inside_sqrt = false;
-  bool polar_express = false;
 };
 
 namespace detail::runtime {

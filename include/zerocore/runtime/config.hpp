@@ -40,13 +40,13 @@ struct Config {
     std::optional<double> ns_c{};
     std::optional<int> ns_steps{};
     std::optional<bool> match_rms_adamw{};
+    std::optional<bool> polar_express{};
     std::optional<double> min_coeff{};
     std::optional<double> max_coeff{};
     std::optional<bool> debias_moments{};
     std::optional<bool> debias_rate{};
     std::optional<bool> eps_inside_sqrt{};
     std::optional<Rule> rule{};  ///< By default, the Config's.
-    std::optional<bool> polar_express{};
   };
 
   Precision precision = Precision::bf16;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <zerocore/engine/ranks/peers.hpp>
+#include <zerocore/layout/layout.hpp>
 #include <zerocore/torch/binding.hpp>
 #include <zerocore/torch/former_values.hpp>
 
@@ -73,6 +74,11 @@ class Edits {
     if (manifest.spec(param).part.parts > 1 || !manifest.owners(manifest.unit(param)).empty()) {
       binding_.parameters[param.index()].refuse(
           "was written in place, but no rank has all of it or some have none: give the optimizer's write() the whole");
+    }
+    if (binding_.core().layout().chunk_of(param).weight_packing.bits > 0) {
+      binding_.parameters[param.index()].refuse(
+          "was written in place, but under weight_bits it is only close to its master: use the optimizer's read() and "
+          "write()");
     }
     const OrdinaryMode ordinary;
     binding_.core().edit_masters(param, [&](std::span<float> masters) {

@@ -84,4 +84,19 @@ inline void copy_buffers_from_rank_0(Peers& peers, const std::vector<ModelBuffer
   }
 }
 
+/// On all ranks. The ranks that do not own a buffer take its first owner's values, and `with_owners` so do the others.
+inline void spread_owned_buffers(Peers& peers, const Buffers& all, const TorchOptions& options, bool with_owners) {
+  const std::vector<ModelBuffer> shared = shared_buffers(all, options);
+  for (const auto& named : all) {
+    const std::vector<int> owners = options.owners(named.key(), named.value());
+    if (owners.empty()) continue;
+    const auto own = std::ranges::find(shared, named.key(), &ModelBuffer::name);
+    const bool gives = own != shared.end() && peers.rank() == std::ranges::min(owners);
+    const std::string bytes = peers.first_text(gives ? own->read() : "", {"send the buffer", named.key()});
+    const bool takes = own != shared.end() && (with_owners || std::ranges::count(owners, peers.rank()) == 0);
+    if (takes && !gives && bytes.size() == named.value().nbytes())
+      own->write(own->dtype, std::as_bytes(std::span(bytes)));
+  }
+}
+
 }  // namespace zerocore::detail::libtorch

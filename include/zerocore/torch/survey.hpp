@@ -45,7 +45,7 @@ struct TorchOptions {
   /// See ParamSpec::sum_over_parts.
   std::function<bool(const std::string& name, const at::Tensor& parameter)> sum_over_parts{};
   /// For an expert or a pipeline's stage: the ranks that hold it, or none for all. The other ranks' modules have the
-  /// parameter too, but its values there are never read.
+  /// parameter too, but its values there are never read. It is asked about buffers as well.
   std::function<std::vector<int>(const std::string& name, const at::Tensor& parameter)> owners{};
   /// See Manifest::set_pipeline_stages.
   std::optional<int> pipeline_stages{};

@@ -116,11 +116,15 @@ class TorchModel {
 
     detail::Core& core = detail::core_of(*optimizer);
     const auto buffers = [this] { return detail::libtorch::shared_buffers(module_.buffers(), options_); };
+    const auto spread = [this, &core](bool with_owners) {
+      if (options_.owners)
+        detail::libtorch::spread_owned_buffers(core.peers(), module_.buffers(), options_, with_owners);
+    };
     core.set_hooks({[this] { return attachment_ && attachment_->edits().pending(); },
-                    [this] { attachment("step()").edits().settle(); }, buffers});
-    // Where ranks hold different parts of the model, a buffer may belong to a part too.
-    if (optimizer->ranks() > 1 && !options_.part && !options_.owners)
-      detail::libtorch::copy_buffers_from_rank_0(core.peers(), buffers());
+                    [this] { attachment("step()").edits().settle(); }, buffers, [spread] { spread(false); }});
+    spread(true);
+    // Under tensor parallelism a buffer may be cut too.
+    if (optimizer->ranks() > 1 && !options_.part) detail::libtorch::copy_buffers_from_rank_0(core.peers(), buffers());
     if (own_module_ && core.policies().precision != detail::DataType::f32)
       buffer_watch_ = detail::libtorch::BufferTypeWatch::begin(module_.buffers());
   }

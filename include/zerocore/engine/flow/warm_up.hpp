@@ -44,7 +44,10 @@ ZEROCORE_DETAIL_RARE inline void warm_up_links(Context& context) {
         run({.collective = partition.collective(Collective::Kind::reduce_scatter, whole, rest, sizeof(float))});
     }
     if (!context.formats.has_matrix_rule()) continue;
-    tiny.shards = chunk.holders->members();
+    RankGroup all_parts = *chunk.holders;
+    all_parts.parts = 1;
+    tiny.holders = &all_parts;
+    tiny.shards = all_parts.members();
     tiny.shard_size = element_alignment;
     run(Partition::among_shards(tiny).scatter(whole, rest, sizeof(float), {}));
   }
