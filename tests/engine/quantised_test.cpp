@@ -1,5 +1,5 @@
-// Options::gradient_bits and weight_bits. The bounds follow from the format: a block of 64 values has a step of its
-// largest magnitude over 127 or 7, raised by at most 1/128.
+// Options::gradient_bits and weight_bits. The bounds follow from the format: a block of 64 values has a step of at most
+// its largest magnitude over 127 or 7, raised by at most 1/128.
 #include <algorithm>
 #include <cmath>
 #include <span>

@@ -50,13 +50,13 @@ struct PackKernel {
   template <class V>
   ZEROCORE_KERNEL void apply(const Row& row, std::int64_t at) const {
     const V low = load<V>(row.elements, 2 * at), high = load<V>(row.elements, 2 * at + granule);
-    const std::uint32_t scale = scale_for(largest(max(abs(low).bits(), abs(high).bits())));
+    const std::uint32_t scale = scale_for(most_negative(-low, -high), most_negative(low, high));
     const std::int64_t element = row.elements.offset + 2 * at;
     auto* const bytes = in_global_memory(reinterpret_cast<std::uint8_t*>(job.packed));
     *reinterpret_cast<std::uint16_t*>(bytes + job.packing.scale_of(element)) = static_cast<std::uint16_t>(scale >> 16);
 
     const V inverse = V(1.0F) / V::from_bits(scale);
-    const bool finite = scale < float_infinity;
+    const bool finite = (scale & ~float_sign) < float_infinity;
     const auto first = codes(low * inverse, element, finite), second = codes(high * inverse, element + granule, finite);
     std::uint8_t* const to = bytes + job.packing.code_of(element);
     if (job.packing.bits == 4) return (first | second << 4).store(to);
@@ -74,15 +74,26 @@ struct PackKernel {
     return value;
   }
 
-  /// The next bf16 above `peak / largest_code`, as the bits of a float. It is never denormal, which kernels would take
-  /// for zero, and its largest multiple is finite.
-  [[nodiscard]] ZEROCORE_KERNEL std::uint32_t scale_for(std::uint32_t peak) const {
-    if (peak >= float_infinity) return peak == float_infinity ? float_infinity : 0x7fc00000U;
+  /// The bits of its magnitude, or 0. As integers, negative floats lie above all others, in the order of their
+  /// magnitudes.
+  template <class V>
+  [[nodiscard]] ZEROCORE_KERNEL static std::uint32_t most_negative(const V& low, const V& high) {
+    const std::uint32_t bits = largest(max(low.bits(), high.bits()));
+    return bits >= float_sign ? bits - float_sign : 0;
+  }
+
+  /// The next bf16 above the step that covers these magnitudes on each side of zero, as the bits of a float. Its sign
+  /// gives the longer side the one more code that negative numbers have, which at 4 bits spares a fifth of the error's
+  /// variance. It is never denormal, which kernels would take for zero, and its largest multiple is finite.
+  [[nodiscard]] ZEROCORE_KERNEL std::uint32_t scale_for(std::uint32_t above, std::uint32_t below) const {
+    const std::uint32_t longer = above > below ? above : below, shorter = above > below ? below : above;
+    if (longer >= float_infinity) return longer == float_infinity ? float_infinity : 0x7fc00000U;
     const bool wide = job.packing.bits == 8;
-    const float exact = bit_cast<float>(peak) * (wide ? 1.0F / 127 : 1.0F / 7);
-    const std::uint32_t scale = (bit_cast<std::uint32_t>(exact) + 0x10000U) & 0xffff0000U;
-    const std::uint32_t least = 0x00800000U, most = wide ? 0x7c010000U : 0x7e120000U;
-    return scale < least ? least : scale > most ? most : scale;
+    const auto one = bit_cast<std::uint32_t>(bit_cast<float>(longer) * (wide ? 1.0F / 128 : 1.0F / 8));
+    const auto other = bit_cast<std::uint32_t>(bit_cast<float>(shorter) * (wide ? 1.0F / 127 : 1.0F / 7));
+    const std::uint32_t scale = ((one > other ? one : other) + 0x10000U) & 0xffff0000U;
+    const std::uint32_t least = 0x00800000U, most = wide ? 0x7bff0000U : 0x7dff0000U;
+    return (scale < least ? least : scale > most ? most : scale) | (above > below ? float_sign : 0);
   }
 
   /// Adding 256 leaves a code in the top 8 bits of the mantissa, above a fraction of 15 bits. Beside a scale that is
@@ -91,7 +102,7 @@ struct PackKernel {
   [[nodiscard]] ZEROCORE_KERNEL typename V::Bits codes(const V& ratio, std::int64_t element, bool finite) const {
     using Bits = typename V::Bits;
     const int largest_code = job.packing.largest_code(), zero = 256 + largest_code + 1;
-    const Bits lowest = V(static_cast<float>(finite ? zero - largest_code : zero + 1)).bits();
+    const Bits lowest = V(static_cast<float>(finite ? 256 : zero + 1)).bits();
     const Bits highest = V(static_cast<float>(zero + largest_code)).bits();
     const Bits exact = min(max((ratio + static_cast<float>(zero)).bits(), lowest), highest);
     const Bits random = job.stochastic ? RandomBits<Bits>(job.counter, element).draw(0) : Bits(one_half);

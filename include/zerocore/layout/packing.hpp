@@ -17,7 +17,8 @@ struct Packing {
 
   int bits = 0;  ///< 0 where nothing is quantised.
 
-  /// Codes run from minus this to plus this, and are stored with one more than it added.
+  /// Codes run from one below minus this up to this, and are stored with one more than it added. A scale may be
+  /// negative.
   [[nodiscard]] ZEROCORE_KERNEL int largest_code() const { return (1 << (bits - 1)) - 1; }
 
   /// The elements from one array to the next, where several lie end to end.

@@ -94,6 +94,10 @@ class Sums {
       last_reduction_ =
           start(shard, collector_.collect(shard, partition, {opened}, 0, false, giving, packing_counter(shard)),
                 [this, &shard, keep, number](const Collection& got) { add_mean(shard, got, keep, number); });
+      // On a slow link the next commit's round queues behind this transfer. Summing the last one now, and not after
+      // that round, keeps the link busy meanwhile.
+      if (shard.chunk.shard_packing.bits > 0 && !context_.streams.accelerated())
+        context_.transfers.finish(std::exchange(last_packed_, last_reduction_));
     }
     if (shard.chunk.replicas > 1 && std::ranges::count(giving, true) > 0) reduce_replicas_if_last(shard);
   }
@@ -332,6 +336,7 @@ class Sums {
   std::vector<std::size_t> stats_index_;
   std::vector<Counts> last_step_;  ///< For each chunk. See SumState.
   Transfers::Ticket last_reduction_ = 0;
+  Transfers::Ticket last_packed_ = 0;
 };
 
 }  // namespace zerocore::detail
