@@ -30,6 +30,7 @@ def faults(kind: str, name: str, body: str) -> list[str]:
             found.append(f"has no {verb} of {widest} bits")
         ragged_end = kind == "AddKernel" and verb == "ld"  # of a user's gradient
         scales = 2 if "CompactMoments" in name else 0  # one byte for each moment's block
+        scales += kind == "SumKernel" and verb == "ld"  # that of a quantised term's block
         if sum(bits < 32 for bits in seen) > scales and not ragged_end:
             found.append(f"has a {verb} of {min(seen)} bits")
     if re.search(r"\b(fma|mad)\.[a-z.]*f32", body):
