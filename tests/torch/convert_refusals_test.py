@@ -21,7 +21,7 @@ class Refusals(Converting):
             "may be RAdam": optim.RAdam,
             "lacks: 'momentum_decay'": optim.NAdam,
             "lacks: 'exp_inf'": optim.Adamax,
-            "not AdamW, Adam, SGD or Lion": optim.RMSprop,
+            "not AdamW, Adam, SGD, Lion or Muon": optim.RMSprop,
         }.items():
             with self.subTest(words):
                 source = self.saved_run(model := Net(), make(model.named_parameters()))
