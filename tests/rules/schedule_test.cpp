@@ -42,6 +42,23 @@ TEST_CASE("on GPT-2's shapes, no rank has a tenth more than its share of the mul
   }
 }
 
+TEST_CASE("two ranks divide the seven matrices of one Llama layer as evenly as can be") {
+  zc::Manifest manifest;
+  const zc::UnitId unit = manifest.add_unit("layer");
+  for (const std::int64_t rows : {4096, 4096, 4096, 4096, 11008, 11008, 11008})
+    manifest.add(unit, {std::to_string(manifest.parameter_count()), {rows, 4096}});
+  const zc::detail::Formats formats = zc::detail::formats_of<OnlyMuon>({});
+  const zc::detail::Layout layout(manifest, formats.precision, 2, 32 << 20,
+                                  [](const auto&) { return zc::ShardPlan{2}; });
+  const zc::detail::MatrixSchedule schedule({manifest, layout, formats, false, 32 << 20}, layout.rank_groups().front());
+  std::array<std::int64_t, 2> rows{};
+  for (const zc::detail::Wave& wave : schedule.waves()) {
+    for (const auto& bundle : wave.bundles) rows.at(static_cast<std::size_t>(bundle.owner)) += bundle.size() / 4096;
+  }
+  CHECK(std::ranges::max(rows) <= 2 * 11008 + 4096);
+  CHECK(rows[0] + rows[1] == 3 * 11008 + 4 * 4096);
+}
+
 TEST_CASE("Muon's buffers do not grow with the number of layers") {
   const auto buffers = [](int layers) {
     return static_cast<double>(zc::plan<OnlyMuon>(gpt2(layers), 4).bytes(zc::MemoryKind::buffers));

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <numeric>
 #include <queue>
 #include <span>
@@ -42,20 +43,14 @@ class MatrixSchedule {
         holders_(holders),
         rank_(std::max(holders.position, 0)),
         ranks_(static_cast<int>(holders.ranks.size())),
-        type_(settings.in_bf16 ? DataType::bf16 : DataType::f32),
-        least_per_rank_(settings.chunk_bytes / bytes_of(type_)) {
+        type_(settings.in_bf16 ? DataType::bf16 : DataType::f32) {
+    const std::int64_t usual = settings.chunk_bytes / bytes_of(type_);
+    const double busiest = cut_waves(usual);
+    // A few waves are in memory together anyway. As one they lose their overlap, but may divide more evenly.
+    if (waves_.size() > 1 && waves_.size() <= 4 && cut_waves(std::numeric_limits<std::int64_t>::max()) > 0.9 * busiest)
+      cut_waves(usual);
     needs_.row_moments = earlier_row_moments;
-    for (std::size_t index = 0; index < layout_.chunks().size(); ++index) {
-      const Chunk& chunk = layout_.chunk(index);
-      if (chunk.holders != &holders || !chunk.trainable || !formats_.rule_of(chunk).on_matrices) continue;
-      for (const ParamId param : chunk.params) add(param, settings.manifest.spec(param));
-      if (!waves_.empty()) waves_.back().completed.push_back(index);
-    }
-    std::vector<double> loads(waves_.empty() ? 0 : to_size(ranks_));
-    for (Wave& wave : waves_) {
-      choose_owners(wave, loads);
-      count(wave);
-    }
+    for (Wave& wave : waves_) count(wave);
     needs_.slots = static_cast<std::int64_t>(std::min(waves_.size(), 2 * lag() + 1));
   }
 
@@ -81,6 +76,21 @@ class MatrixSchedule {
   }
 
  private:
+  /// Makes waves that give each rank at least this many elements. Returns the cost of the busiest rank's matrices.
+  double cut_waves(std::int64_t least_per_rank) {
+    least_per_rank_ = least_per_rank;
+    waves_.clear();
+    for (std::size_t index = 0; index < layout_.chunks().size(); ++index) {
+      const Chunk& chunk = layout_.chunk(index);
+      if (chunk.holders != &holders_ || !chunk.trainable || !formats_.rule_of(chunk).on_matrices) continue;
+      for (const ParamId param : chunk.params) add(param, manifest_.spec(param));
+      if (!waves_.empty()) waves_.back().completed.push_back(index);
+    }
+    std::vector<double> loads(waves_.empty() ? 1 : to_size(ranks_));
+    for (Wave& wave : waves_) choose_owners(wave, loads);
+    return std::ranges::max(loads);
+  }
+
   void add(ParamId param, const ParamSpec& spec) {
     const Interleaving& cut = interleaving(manifest_, param);
     const Piece held = layout_.piece(param, layout_.chunk_of(param).own_shard());
@@ -187,7 +197,7 @@ class MatrixSchedule {
   int rank_;  ///< Its position in the rank group.
   int ranks_;
   DataType type_;
-  std::int64_t least_per_rank_;  ///< In elements.
+  std::int64_t least_per_rank_ = 0;
   std::vector<Wave> waves_;
   std::int64_t elements_ = 0;  ///< Of the last wave,
   std::int64_t largest_ = 0;   ///< and of its largest bundle.
