@@ -29,7 +29,6 @@ struct Run {
 inline void train(const example::Job& job, const example::Flags& flags, Run run, const zc::NcclComm& comm,
                   const std::function<double(double)>& mean) {
   using namespace example;
-  if (flags.gradient_bits + flags.weight_bits > 0) throw std::invalid_argument("this example does not quantise");
   if (flags.policies().precision != zc::Config::Precision::bf16)
     throw std::invalid_argument("this example's --precision can only be bf16");
   if (flags.master || flags.seed != 0) throw std::invalid_argument("this example takes no --master or --seed");
@@ -37,7 +36,7 @@ inline void train(const example::Job& job, const example::Flags& flags, Run run,
   choose_gpu(job);
   Sizes& sizes = run.sizes;
   sizes.batch = static_cast<int>(std::min<std::int64_t>(sizes.batch, corpus.size() - sizes.context));
-  Trainer trainer(sizes, flags.policies().stage, comm);
+  Trainer trainer(sizes, flags.policies().stage, comm, flags.gradient_bits, flags.weight_bits);
 
   const std::int64_t steps = flags.steps.value_or(run.usual_steps);
   std::optional<StepLog> log;

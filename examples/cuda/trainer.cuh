@@ -28,9 +28,10 @@ class Trainer {
     double loss;  ///< This rank's.
   };
 
-  Trainer(const Sizes& sizes, int stage, const zc::NcclComm& comm)
+  Trainer(const Sizes& sizes, int stage, const zc::NcclComm& comm, int gradient_bits = 0, int weight_bits = 0)
       : model_(sizes, stream_.get()),
-        optimizer_(model_, {.max_grad_norm = 1.0}, zc::CudaDevice({.stream = stream_.get()}), comm, Stage{stage}) {}
+        optimizer_(model_, {.max_grad_norm = 1.0, .gradient_bits = gradient_bits, .weight_bits = weight_bits},
+                   zc::CudaDevice({.stream = stream_.get()}), comm, Stage{stage}) {}
 
   [[nodiscard]] int window() const { return model_.window(); }
   zc::ShardedOptimizer<Model, Policies>& optimizer() { return optimizer_; }

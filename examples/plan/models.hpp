@@ -20,7 +20,7 @@ inline zerocore::Manifest transformer_of(double parameters) {
     const std::int64_t twelfth = total / units / 12;
     const std::int64_t rest = u + 1 < units ? 4 * twelfth : total - manifest.element_count() - 8 * twelfth;
     for (const std::int64_t size : {3 * twelfth, twelfth, 4 * twelfth, rest}) {
-      manifest.add(unit, {.name = std::to_string(manifest.parameter_count()), .shape = {size}});
+      manifest.add(unit, {.name = std::to_string(manifest.parameter_count()), .shape = {1, size}});
     }
   }
   return manifest;

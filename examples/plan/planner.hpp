@@ -25,11 +25,11 @@ using Flags = std::map<std::string, std::string>;
 
 /// Of every flag.
 inline const Flags& defaults() {
-  static const Flags all{{"params", ""},        {"model", ""},         {"ranks", "8"},      {"gpu-gb", "80"},
-                         {"precision", "bf16"}, {"sums", "16"},        {"host-gb", "1e6"},  {"disk-gb", "0"},
-                         {"tflops", "400"},     {"gpu-gbs", "2500"},   {"host-gbs", "200"}, {"bus-gbs", "50"},
-                         {"disk-gbs", "6"},     {"network-gbs", "50"}, {"tokens", "32768"}, {"passes", "1"},
-                         {"expert-ranks", ""}};
+  static const Flags all{{"params", ""},        {"model", ""},          {"ranks", "8"},      {"gpu-gb", "80"},
+                         {"precision", "bf16"}, {"sums", "16"},         {"host-gb", "1e6"},  {"disk-gb", "0"},
+                         {"tflops", "400"},     {"gpu-gbs", "2500"},    {"host-gbs", "200"}, {"bus-gbs", "50"},
+                         {"disk-gbs", "6"},     {"network-gbs", "50"},  {"tokens", "32768"}, {"passes", "1"},
+                         {"expert-ranks", ""},  {"gradient-bits", "0"}, {"weight-bits", "0"}};
   return all;
 }
 
@@ -141,6 +141,12 @@ inline int whole_number(const Flags& flags, const std::string& flag, double high
   return static_cast<int>(value);
 }
 
+inline int bits(const Flags& flags, const std::string& flag) {
+  const std::string value = value_of(flags, flag);
+  if (value == "0" || value == "4" || value == "8") return std::stoi(value);
+  throw std::invalid_argument("--" + flag + " must be 0, 4 or 8, not '" + value + "'");
+}
+
 inline zc::MachineSpec machine_of(const Flags& flags) {
   const auto giga = [&](const char* flag, double low = 1e-3) { return 1e9 * number(flags, flag, low, 1e6); };
   return {giga("gpu-gb"),   giga("host-gb"), giga("disk-gb", 0), 1000 * giga("tflops"), giga("gpu-gbs"),
@@ -170,13 +176,15 @@ inline void answer(const Flags& flags, std::ostream& out) {
   require(precision == "bf16" || precision == "f16", "--precision must be bf16 or f16, not '" + precision + "'");
   require(sums == "16" || sums == "32", "--sums must be 16 or 32, not '" + sums + "'");
 
-  const Question question{flags.contains("params") ? transformer_of(number(flags, "params", 1, 1e15)) : model_of(flags),
-                          whole_number(flags, "ranks", 1e6),
-                          {.precision = zc::Config::parse<zc::Config::Precision>(precision),
-                           .sums = sums == "16" ? zc::Config::Sums::as_weights : zc::Config::Sums::f32,
-                           .device = zc::Config::Device::cuda},
-                          machine_of(flags),
-                          {whole_number(flags, "tokens", 1e9), whole_number(flags, "passes", 1e6)}};
+  const Question question{
+      flags.contains("params") ? transformer_of(number(flags, "params", 1, 1e15)) : model_of(flags),
+      whole_number(flags, "ranks", 1e6),
+      {.precision = zc::Config::parse<zc::Config::Precision>(precision),
+       .sums = sums == "16" ? zc::Config::Sums::as_weights : zc::Config::Sums::f32,
+       .device = zc::Config::Device::cuda,
+       .options = {.gradient_bits = bits(flags, "gradient-bits"), .weight_bits = bits(flags, "weight-bits")}},
+      machine_of(flags),
+      {whole_number(flags, "tokens", 1e9), whole_number(flags, "passes", 1e6)}};
   out << question.manifest.element_count() << " parameters in " << question.manifest.unit_count() << " units, on "
       << question.ranks << " GPUs of " << question.machine.gpu_bytes / 1e9 << " GB; " << precision << " with " << sums
       << "-bit sums, and AdamW. Figures are GB per rank.\n\n";

@@ -10,9 +10,12 @@ constexpr mlp::Sizes tiny{.context = 2, .width = 8, .hidden = 12, .blocks = 2, .
 
 TEST_CASE("the cuBLAS example learns a text on two GPUs") {
   const stand_in::Machine machine;
-  zc::run_on_threads(2, [](zc::ThreadComm comm) {
+  int bits = 0;
+  SUBCASE("with exact transfers") {}
+  SUBCASE("with quantised ones") { bits = 8; }
+  zc::run_on_threads(2, [&](zc::ThreadComm comm) {
     cudaSetDevice(comm.rank());
-    mlp::Trainer trainer(tiny, 3, zc::NcclComm(comm));
+    mlp::Trainer trainer(tiny, 3, zc::NcclComm(comm), bits, bits);
     const char* const text = comm.rank() == 0 ? "hello, world" : "ZeRO SHARDS!";
     CHECK(trainer.step(text, 0.03).loss == doctest::Approx(std::log(256)).epsilon(0.02));
     for (int step = 0; step < 25; ++step) trainer.step(text, 0.03);

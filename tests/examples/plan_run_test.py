@@ -29,6 +29,11 @@ class Planner(unittest.TestCase):
         self.assertEqual([row[3] for row in stages], ["29.5", "29.5", "29.5", "44.3"])
         self.assertEqual([stages[0][4], stages[2][4]], ["no", "yes"])
 
+    def test_four_bits_and_their_scales_take_the_place_of_sixteen(self) -> None:
+        flags = ["--params=7.5e9", "--ranks=64", "--gradient-bits=4", "--weight-bits=4"]
+        sent = float(rows(plan(*flags).stdout)["2", "SplitMaster", "cuda"][3])
+        self.assertAlmostEqual(sent, 29.5 * 4.25 / 16, delta=0.05)
+
     def test_a_trillion_parameters_take_14_bytes_each(self) -> None:
         self.assertEqual(rows(plan("--params=1e12", "--ranks=1024").stdout)["3", "SplitMaster", "cuda"][0], "13.7")
 
@@ -59,6 +64,7 @@ class Planner(unittest.TestCase):
         for flags, cause in [
             (["--params", "7B"], "--params must be a number"),
             (["--params", "1e9", "--ranks", "0"], "--ranks must be"),
+            (["--params", "1e9", "--weight-bits", "2"], "--weight-bits must be 0, 4 or 8"),
             (["--ranks", "4"], "either --params or --model"),
             (["--model", "absent.safetensors"], "absent.safetensors"),
             (["--params", "1e9", "--gpu", "80"], "'--gpu' is not a flag"),
