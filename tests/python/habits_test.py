@@ -40,6 +40,25 @@ class Works(Case):
             self.assertAlmostEqual(model.blocks[1].up.weight.grad.norm().item(), expected.norm().item(), delta=1e-6)
         self.assertTrue(opt.step().applied)
 
+    def test_a_tied_embeddings_gradients_are_summed_in_the_heads(self) -> None:
+        def tied() -> nn.Module:
+            torch.manual_seed(0)
+            model = nn.Sequential(nn.Embedding(1 << 14, 64), nn.Linear(64, 1 << 14, bias=False))
+            model[1].weight = model[0].weight
+            return model
+
+        tokens = torch.arange(8)
+        (plain := tied())(tokens).square().mean().backward()
+        opt = optimizer(model := tied(), 2)
+        addresses = []
+        logits = model(tokens)
+        logits.grad_fn.register_hook(lambda gradients, _: addresses.append(gradients[1].data_ptr()))
+        model[0].weight.register_hook(lambda gradient: addresses.append(gradient.data_ptr()))
+        logits.square().mean().backward()
+        self.assertEqual(addresses, [addresses[0]] * 2)
+        torch.testing.assert_close(model[0].weight.grad.clone(), plain[0].weight.grad)
+        opt.zero_grad()
+
     def test_zero_grad_drops_one_of_two_losses_on_a_graph(self) -> None:
         for stage in STAGES:
             model = nn.Sequential(nn.Linear(1, 1, bias=False))

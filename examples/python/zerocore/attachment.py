@@ -15,7 +15,7 @@ from torch import nn
 from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.parallel import DistributedDataParallel
 
-from . import _core, layers, ranks
+from . import _core, layers, ranks, tied
 from .declarations import Declarations, Part
 from .errors import CheckpointError, UsageError, some
 from .gradients import ShardedGradient
@@ -206,6 +206,7 @@ class Attachment:
         attachments.update((module, self) for module in model.modules())
         model.__dict__.update(_apply=functools.partial(_apply, model), zero_grad=functools.partial(_zero_grad, model))
         self.hooks.append(model.register_forward_pre_hook(_check_forward))
+        self.hooks.append(model.register_forward_hook(tied.after_forward))
         if all(self.first_types[name] == p.dtype == torch.float32 for name, p in self.parameters.items()):
             return
         for module in model.modules():
