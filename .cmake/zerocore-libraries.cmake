@@ -41,8 +41,8 @@ endfunction()
 
 function(zerocore_add_core)
   zerocore_add_library(core default_kernels.cpp)
-  zerocore_compile_headers(zerocore_core core DEFINES ZEROCORE_DETAIL_DEFINES_CORE 
-                           HEADERS zerocore.hpp binding/matrix_phase.hpp placement/state_file.hpp)
+  zerocore_compile_headers(zerocore_core core DEFINES ZEROCORE_DETAIL_DEFINES_CORE
+                           HEADERS zerocore.hpp binding/matrix_phase.hpp binding/step_queue.hpp placement/state_file.hpp)
   target_compile_definitions(zerocore_core PUBLIC ZEROCORE_DETAIL_COMPILED)
   target_link_libraries(zerocore_core PUBLIC zerocore::zerocore)
 endfunction()

@@ -29,6 +29,13 @@ with_cuda() {
   export CUDAToolkit_ROOT=$toolkit
 }
 
+# with_nvdisasm: the same for the disassembler, which a partial Toolkit lacks.
+with_nvdisasm() {
+  PATH=$PATH:$builds/nvdisasm/bin
+  command -v nvdisasm >/dev/null ||
+    quietly micromamba create --yes --prefix "$builds/nvdisasm" --override-channels --channel conda-forge cuda-nvdisasm=13.0
+}
+
 # need_for_gpu: installs what the builds for a GPU need, unless ZEROCORE_DEPENDENCIES names a folder that
 # .scripts/gpu-dependencies has filled.
 need_for_gpu() {

@@ -76,7 +76,9 @@ void simulated_step(benchmark::State& state) {
           model,
           {.groups = {zc::AdamW::Hyper{}, zc::Muon::Hyper{}}, .max_grad_norm = 1.0, .ranks_per_node = gpus_per_node},
           Gpu{&clock}, Network(clock, argument(0)), zc::HybridShard(argument(2), argument(1)));
+  clock.counts = {};
   for (int warming = 0; warming < 2; ++warming) model.step(optimizer, clock);
+  const int allocations = clock.counts.allocations;
   for ([[maybe_unused]] const auto iteration : state) {
     const double start = clock.end();
     clock.counts = {};
@@ -85,7 +87,8 @@ void simulated_step(benchmark::State& state) {
     state.counters = {{"times_arithmetic", (clock.end() - start) / arithmetic},
                       {"nic_gb", clock.counts.nic_bytes / 1e9},
                       {"transfer_groups", clock.counts.transfer_groups},
-                      {"host_exchanges", clock.counts.host_exchanges}};
+                      {"host_exchanges", clock.counts.host_exchanges},
+                      {"allocations_in_steps", allocations + clock.counts.allocations}};
   }
 }
 

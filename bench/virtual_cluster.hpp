@@ -38,7 +38,7 @@ class Clock {
  public:
   struct Counts {
     double nic_bytes = 0;
-    int transfer_groups = 0, host_exchanges = 0;
+    int transfer_groups = 0, host_exchanges = 0, allocations = 0;
   };
 
   void enqueue(zc::StreamRole stream, double seconds) {
@@ -89,7 +89,8 @@ struct Gpu {
   Clock* clock;
 
   /// The device's memory is addresses alone. The host's stays zero where kernels would write, so all is finite.
-  static void* allocate(zc::Memory memory, std::int64_t bytes) {
+  [[nodiscard]] void* allocate(zc::Memory memory, std::int64_t bytes) const {
+    ++clock->counts.allocations;
     void* const start = ::mmap(nullptr, static_cast<std::size_t>(bytes),
                                memory == zc::Memory::host ? PROT_READ | PROT_WRITE : PROT_NONE,
                                MAP_ANONYMOUS | MAP_NORESERVE | MAP_PRIVATE, -1, 0);

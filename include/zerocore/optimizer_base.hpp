@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <zerocore/core/core.hpp>
+#include <zerocore/handles/captured_step.hpp>
 #include <zerocore/handles/gradients.hpp>
 #include <zerocore/handles/prepared_step.hpp>
 #include <zerocore/handles/weights.hpp>
@@ -70,10 +71,19 @@ class OptimizerBase {
 
   [[nodiscard]] Pass begin_pass() { return Pass(core()); }
 
-  /// Collective. Takes the sum over passes and the mean over ranks, then unscales, clips and updates.
+  /// Collective. Takes the sum over passes and the mean over ranks, then unscales, clips and updates. On a GPU it
+  /// may only queue that work, if the last step's result was not read. Its errors then come from a later step.
   StepResult step(const StepOptions& options = {}) {
     const detail::ThreadGate::Call inside(core()->gate());
+    if (const std::optional<StepResult> queued = core_->queue_step(options)) return *queued;
     return prepare("step()", options, false, false).apply();
+  }
+
+  /// Collective, between steps, on a CudaDevice. Captures a CUDA graph of `work(loss_scale)`, and runs nothing. The
+  /// work takes a step's passes on this thread and the model's stream, and ends with `step()`. Its kernels read the
+  /// loss scale from that address.
+  [[nodiscard]] CapturedStep capture_step(detail::FunctionRef<void(const float* loss_scale)> work) {
+    return {core(), core()->capture_step(work)};
   }
 
   /// The first half of `step`, after which the caller can see the norm and decide.
@@ -85,7 +95,7 @@ class OptimizerBase {
   /// Right after an exception has dropped a PreparedStep, it ends that step instead, as a skip.
   StepResult discard_gradients() {
     const detail::ThreadGate::Call inside(core()->gate());
-    if (std::optional<StepResult> skipped = core_->end_interrupted_step()) return *std::move(skipped);
+    if (std::optional<StepResult> skipped = core_->end_interrupted_step()) return *skipped;
     return prepare("discard_gradients()", {}, true, false).skip();
   }
 
@@ -157,6 +167,7 @@ class OptimizerBase {
   /// The optimizer's own instance of a policy. If it has none of this type, that is a UsageError.
   template <class Policy>
   [[nodiscard]] const Policy& policy() const {
+    core()->settle("policy()");
     return policies().instance<Policy>();
   }
 

@@ -24,6 +24,12 @@ inline void choose_first_homes(std::vector<PlacedChunk>& chunks, AnyPlacement& p
   }
 }
 
+/// An all-to-all connects each pair of a node's GPUs by up to 32 channels, with about 14 MiB of buffers for each. Peers
+/// on other nodes share theirs. A node is taken to have 8 GPUs unless the options say otherwise.
+inline std::int64_t nccl_bytes(int ranks, int ranks_per_node) {
+  return (std::min(ranks, ranks_per_node > 0 ? ranks_per_node : 8) - 1) * 32 * (std::int64_t{14} << 20);
+}
+
 /// The first of those that hold the most state.
 inline int fullest_rank(const Layout& layout, const Formats& formats, int ranks) {
   if (layout.rank_groups().size() == 1) return std::ranges::min(layout.rank_groups().front().ranks);
@@ -74,7 +80,9 @@ ZEROCORE_DETAIL_RARE_CORE Plan make_plan(const Manifest& manifest, int ranks, co
     choose_first_homes(chunks, placement,
                        counter.usage().bytes(device) + reserves.pool_bytes(layout, settings.prefetch_depth));
   }
-  counter.add(MemoryKind::buffers, device, usual_loans(layout, settings.prefetch_depth) + reserves.downloading);
+  counter.add(MemoryKind::buffers, device, reserves.pool_bytes(layout, settings.prefetch_depth));
+  const std::int64_t nccl = accelerated ? nccl_bytes(ranks, settings.ranks_per_node) : 0;
+  counter.add(MemoryKind::buffers, device, nccl);
 
   StepCosts costs;
   costs.deferred = settings.defer_update;
@@ -95,7 +103,8 @@ ZEROCORE_DETAIL_RARE_CORE Plan make_plan(const Manifest& manifest, int ranks, co
                   (matrices_offloaded ? needs.slots * needs.pieces : 0));
   costs.update_after_one.sent += needs.sent;
   costs.update_after_several.sent += needs.sent;
-  return {counter.usage(), 2 * costs.gathers.sent + costs.first_commits.sent + costs.update_after_one.sent, costs};
+  return {counter.usage(), 2 * costs.gathers.sent + costs.first_commits.sent + costs.update_after_one.sent, costs,
+          nccl};
 }
 
 }  // namespace zerocore::detail

@@ -19,7 +19,8 @@ endif()
 zerocore_add_test(cuda LEVEL 0 LIBRARIES cuda_compositions LABELS memory
                   SOURCES $<TARGET_OBJECTS:cuda_compositions> stand_in_runtime_test.cpp stand_in_nccl_test.cpp training_test.cpp placement_test.cpp
                           auto_placement_test.cpp failure_test.cpp lost_wait_test.cpp cost_test.cpp
-                          watchdog_test.cpp kernels_test.cpp program_test.cpp rules_test.cpp offload_test.cpp)
+                          watchdog_test.cpp kernels_test.cpp program_test.cpp rules_test.cpp offload_test.cpp
+                          queued_steps_test.cpp steady_cost_test.cpp)
 target_include_directories(cuda_test PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 zerocore_add_test(cuda_engine SOURCES $<TARGET_OBJECTS:engine_suites> LIBRARIES cuda_compositions LABELS memory)
 if(ZEROCORE_EVERY_COMPOSITION)

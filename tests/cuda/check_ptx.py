@@ -12,6 +12,7 @@ from pathlib import Path
 KINDS = ("UpdateKernel", "CastKernel", "SumKernel", "AddKernel")
 ACCESS = re.compile(r"\b(ld|st)((?:\.[a-z]+)*?)(?:\.v(\d))?\.[a-z]+(\d+)\s")
 F16_SUBNORMAL = re.compile(r"mul\.f32\s[^;]*0f33800000;")  # a whole number times 2^-24, which is exact
+TIMES_ZERO = re.compile(r"fma\.rn\.f32\s[^;,]*,[^;,]*, 0f00000000,[^;]*;")  # which only looks for infinities
 
 
 def faults(kind: str, name: str, body: str) -> list[str]:
@@ -23,7 +24,7 @@ def faults(kind: str, name: str, body: str) -> list[str]:
         elif "local" in space or (verb == "st" and not space):  # a generic load reads the launch's table
             found.append(f"has a {verb} in {space or 'generic'} memory")
 
-    # A thread takes four values of each array in an update, and eight elsewhere.
+    # A thread takes at least four values of each array in an update, and eight elsewhere.
     widest = 64 if kind == "UpdateKernel" else 128
     for verb, seen in widths.items():
         if max(seen, default=0) < widest:
@@ -33,7 +34,7 @@ def faults(kind: str, name: str, body: str) -> list[str]:
         scales += kind == "SumKernel" and verb == "ld"  # that of a quantised term's block
         if sum(bits < 32 for bits in seen) > scales and not ragged_end:
             found.append(f"has a {verb} of {min(seen)} bits")
-    if re.search(r"\b(fma|mad)\.[a-z.]*f32", body):
+    if re.search(r"\b(fma|mad)\.[a-z.]*f32", TIMES_ZERO.sub("", body)):
         found.append("fuses a multiplication with an addition")
     if re.search(r"\b(add|sub|mul|div|sqrt)(?!\.rn\.ftz)[a-z.]*\.f32", F16_SUBNORMAL.sub("", body)):
         found.append("has arithmetic that is not .rn.ftz")

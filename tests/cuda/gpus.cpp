@@ -136,6 +136,19 @@ Composition composition(const Choice& choice) {
       "f16, f16 sums, CastOnGather, Sgd", choice);
 }
 
+std::unique_ptr<zc::OptimizerBase> make_optimizer(harness::DescribedModel& model, const harness::Setup& setup,
+                                                  cudaStream_t stream, const zc::NcclComm& comm) {
+  const auto make = [&]<class Scaler>(Scaler scaler) -> std::unique_ptr<zc::OptimizerBase> {
+    using P = zc::Policies<zc::Device<zc::CudaDevice>, zc::Comm<zc::NcclComm>, zc::Sharding<harness::ChosenPlans>,
+                           zc::Scaler<Scaler>>;
+    return std::make_unique<zc::ShardedOptimizer<harness::DescribedModel, P>>(
+        model, harness::options_of<zc::AdamW::Hyper>(setup), zc::CudaDevice({.stream = stream}), comm,
+        harness::ChosenPlans(setup), scaler);
+  };
+  if (setup.scaling.min == setup.scaling.initial) return make(zc::StaticScale(static_cast<float>(setup.scaling.min)));
+  return make(zc::DynamicScale(harness::scale_options(setup.scaling)));
+}
+
 }  // namespace gpus
 
 const std::vector<harness::Composition>& harness::compositions() {

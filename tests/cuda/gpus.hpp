@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <vector>
 
 #include <zerocore/comm/thread_comm.hpp>
@@ -9,6 +10,14 @@
 #include <zerocore/placement/auto_placement.hpp>
 
 #include "support/setup.hpp"
+
+namespace zerocore {
+class OptimizerBase;
+}
+
+namespace harness {
+struct DescribedModel;
+}
 
 namespace gpus {
 
@@ -42,5 +51,9 @@ struct Choice {
 
 /// CudaDevice and NcclComm, with the model on a stream of its own.
 harness::Composition composition(const Choice& choice);
+
+/// The default policies on a GPU, with a StaticScale unless the setup's scale may fall.
+std::unique_ptr<zc::OptimizerBase> make_optimizer(harness::DescribedModel& model, const harness::Setup& setup,
+                                                  cudaStream_t stream, const zc::NcclComm& comm);
 
 }  // namespace gpus

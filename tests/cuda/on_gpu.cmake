@@ -10,7 +10,7 @@ foreach(target IN ITEMS cuda_compositions cuda_kernel_suites)
   target_compile_options(${target} PRIVATE --keep --keep-dir=${CMAKE_CURRENT_BINARY_DIR})
 endforeach()
 
-zerocore_add_test(cuda SOURCES training_test.cpp $<TARGET_OBJECTS:cuda_kernel_suites> LIBRARIES cuda_compositions zerocore::muon)
+zerocore_add_test(cuda SOURCES training_test.cpp queued_steps_test.cpp $<TARGET_OBJECTS:cuda_kernel_suites> LIBRARIES cuda_compositions zerocore::muon)
 zerocore_add_test(cuda_engine SOURCES $<TARGET_OBJECTS:engine_suites> LIBRARIES cuda_compositions)
 set_tests_properties(cuda_engine PROPERTIES ENVIRONMENT ZEROCORE_PROGRAMS=200)
 

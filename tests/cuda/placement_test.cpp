@@ -70,7 +70,7 @@ TEST_CASE("NCCL makes all its connections during construction, before a placemen
   for (const zc::ShardPlan plan : {zc::ShardPlan{.stage = 0}, {.stage = 2}, {.stage = 3}, {.stage = 3, .shards = 2}}) {
     for (const bool reduce_scatter : {false, true}) {
       const stand_in::Machine machine({.connection_bytes = 1 << 20});
-      harness::run(composition({Placement::automatic, Arithmetic::bf16_adamw, reduce_scatter}), tower(2, 1000),
+      harness::run(composition({Placement::automatic, Arithmetic::bf16_adamw, reduce_scatter}), tower(2, 20'000),
                    {4, plan}, [&](Rig& rig) {
                      const std::size_t connections = machine.counters(rig.rank()).connections;
                      CHECK(connections > 0);

@@ -68,6 +68,55 @@ TEST_CASE("a stand-in copy reads its pinned source when it runs, not when it is 
   CHECK(rig.download(rig.first) == 2);
 }
 
+TEST_CASE("a stand-in graph runs nothing until it is launched, and only its captured waits order it") {
+  for (const bool ordered : {true, false}) {
+    stand_in::Machine machine;
+    RawGpu rig;
+    const auto order = [&](cudaStream_t earlier, cudaStream_t later) {
+      cudaEventRecord(rig.event, earlier);
+      cudaStreamWaitEvent(later, rig.event, 0);
+    };
+    rig.upload({5});
+    cudaStreamBeginCapture(rig.first, cudaStreamCaptureModeThreadLocal);
+    order(rig.first, rig.second);
+    cudaMemsetAsync(rig.device, 0, sizeof(float), rig.first);
+    if (ordered) order(rig.first, rig.second);
+    cudaMemcpyAsync(rig.device + 1, rig.device, sizeof(float), cudaMemcpyDefault, rig.second);
+    order(rig.second, rig.first);
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t executable = nullptr;
+    REQUIRE(cudaStreamEndCapture(rig.first, &graph) == cudaSuccess);
+    cudaGraphInstantiateWithFlags(&executable, graph, 0);
+    CHECK(rig.download(rig.first) == 5);
+    cudaGraphLaunch(executable, rig.first);
+    const float copied = rig.download(rig.first, 1);
+    CHECK((ordered ? copied == 0 : violated(machine, "race")));
+    cudaGraphDestroy(graph);
+    cudaGraphExecDestroy(executable);
+  }
+}
+
+TEST_CASE("the stand-in refuses what CUDA forbids during a capture") {
+  stand_in::Machine machine;
+  RawGpu rig;
+  cudaEventRecord(rig.event, rig.second);
+  cudaStreamBeginCapture(rig.first, cudaStreamCaptureModeThreadLocal);
+  void* memory = nullptr;
+  SUBCASE("a wait") { cudaStreamSynchronize(rig.first); }
+  SUBCASE("a query") { cudaEventQuery(rig.event); }
+  SUBCASE("an allocation") { cudaMalloc(&memory, 8); }
+  SUBCASE("an event from outside") { cudaStreamWaitEvent(rig.first, rig.event, 0); }
+  SUBCASE("a stream that is never joined") {
+    cudaEventRecord(rig.event, rig.first);
+    cudaStreamWaitEvent(rig.second, rig.event, 0);
+    cudaMemsetAsync(rig.device, 0, 4, rig.second);
+  }
+  cudaGraph_t graph = nullptr;
+  CHECK(cudaStreamEndCapture(rig.first, &graph) == cudaErrorStreamCaptureInvalidated);
+  CHECK(violated(machine, "during a capture"));
+  cudaGetLastError();
+}
+
 TEST_CASE("the stand-in's device memory faults when the host touches it") {
   stand_in::Machine machine;
   RawGpu rig;

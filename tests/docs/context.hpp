@@ -50,6 +50,9 @@ struct Context {
   Layer& node(zc::UnitId);
   void train(std::int64_t step);
   void evaluate();
+  void forward_and_backward(const float* loss_scale);
+  void upload_batch(std::int64_t step);
+  double schedule(std::int64_t step);
   void forward(Layer&, const zc::Weights&);
   void start_backward(float);
   void backward(std::span<const T>, std::span<T>);

@@ -93,7 +93,7 @@ TEST_CASE("a deferred update that leaves infinite weights is reported by the nex
       if (mending) rig.write(1, Values(100, 1));
       rig.set_group(0, {});
       rig.give(0, Values(100, 1));
-      if (!mending) check_throws<zc::TrainingStalled>([&] { rig.step(); }, {"the last step", "'p1'", "dropped"});
+      if (!mending) check_throws<zc::TrainingStalled>([&] { rig.step(); }, {"an earlier step", "'p1'", "dropped"});
       if (mending) CHECK(rig.step().applied());
       CHECK(rig.step_count(0) == (mending ? 1 : 0));
     });

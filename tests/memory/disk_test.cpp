@@ -1,6 +1,7 @@
 // DiskPlacement on real files.
 #include <unistd.h>
 
+#include <atomic>
 #include <filesystem>
 #include <fstream>
 #include <string>
@@ -72,6 +73,25 @@ TEST_CASE_FIXTURE(OnFiles, "two jobs share a folder, in which nothing is ever to
     CHECK(!open_file_in(folder).empty());
   }
   CHECK(open_file_in(folder).empty());
+}
+
+TEST_CASE("at stage 3 the disk reads the next unit's weights before it is gathered") {
+  constexpr int units = 4, pages_each = 12;
+  std::atomic<int> accesses = 0;
+  Setup setup{1, {.stage = 3}};
+  setup.options.prefetch_depth = 0;
+  setup.offload = {.page_memory = 1 << 20, .before_disk_access = [&](int) { ++accesses; }};
+  // Pages of 4,096 elements are the largest that fit. The last unit stays in host memory.
+  run(compositions().front(), sized_model(std::vector<std::int64_t>(units, pages_each * 4096), true), setup,
+      [&](Rig& rig) {
+        for (int step = 0; step < 2; ++step) {
+          for (std::size_t unit = 0; unit < units; ++unit) static_cast<void>(rig.gather(unit));
+          rig.discard_gradients();
+        }
+        const int before = accesses;
+        static_cast<void>(rig.gather(0));
+        CHECK(zc::detail::poll_until(zc::Seconds(30), [&] { return accesses - before > pages_each + 5; }));
+      });
 }
 
 TEST_CASE_FIXTURE(OnFiles, "state on the disk is saved and loaded") {

@@ -227,6 +227,9 @@ void bind_optimizer(py::module_& module) {
         return served;
       },
       Waits());
+  bound.def(
+      "enter_outside_collective",
+      [](Optimizer& self, const std::string& call) { core_of(self).enter_outside_collective(call); }, Waits());
   bound.def("leave_outside_collective", [](Optimizer& self) { core_of(self).leave_outside_collective(); });
 }
 

@@ -97,17 +97,22 @@ struct Training : Model, zc::AnyOptimizer {
   }
 };
 
-/// The fields of Python's StepResult, in order.
-auto describe(const Training& training, const zc::StepResult& result, double norm_factor = 1) {
-  const auto names = [&](const std::vector<zc::ParamId>& params) {
-    std::vector<std::string> all;
-    all.reserve(params.size());
-    for (const zc::ParamId param : params) all.push_back(training.manifest().name(param));
-    return all;
-  };
-  return std::tuple(std::string(to_string(result.outcome())), result.grad_norm() * norm_factor, result.loss_scale(),
-                    names(result.non_finite()), names(result.without_gradient()));
-}
+/// Reading it may wait for the GPU, so that is left until Python's StepResult is read.
+struct StepReport {
+  zc::StepResult result;
+  double norm_factor = 1;
+
+  [[nodiscard]] auto read() const {
+    const auto names = [&](const std::vector<zc::ParamId>& params) {
+      std::vector<std::string> all;
+      all.reserve(params.size());
+      for (const zc::ParamId param : params) all.push_back(report_of(result)->record.manifest->name(param));
+      return all;
+    };
+    return std::tuple(std::string(to_string(result.outcome())), result.grad_norm() * norm_factor, result.loss_scale(),
+                      names(result.non_finite()), names(result.without_gradient()));
+  }
+};
 
 }  // namespace
 
@@ -118,6 +123,8 @@ void bind_training(py::module_& module) {
       .def("enter", &Layer::enter, Waits())
       .def("leave", &Layer::leave);
 
+  py::class_<StepReport>(module, "StepReport").def("read", &StepReport::read, Waits());
+
   py::class_<Training, zc::AnyOptimizer> bound(module, "Training", py::multiple_inheritance());
   bound.def(py::init<py::list, py::object, py::function, py::function, zc::Config, std::optional<Group>, bool>());
   bound.def("scale", [](Training& self, const at::Tensor& loss) { return self.model.scale(loss); });
@@ -127,11 +134,11 @@ void bind_training(py::module_& module) {
       "step",
       [](Training& self, double gradient_factor) {
         const auto [result, norm_factor] = self.pending.apply(gradient_factor);
-        return describe(self, result, norm_factor);
+        return StepReport{result, norm_factor};
       },
       Waits());
   bound.def(
-      "discard_gradients", [](Training& self) { return describe(self, self.pending.discard()); }, Waits());
+      "discard_gradients", [](Training& self) { return StepReport{self.pending.discard()}; }, Waits());
   bound.def(
       "zero_grad", [](Training& self) { self.pending.zero_grad(); }, Waits());
   bound.def(

@@ -14,7 +14,8 @@ from ._core import BackgroundSave, DeepSpeedFile
 from .checkpoints import LoadResult, read_user_data
 from .declarations import Part
 from .errors import CheckpointError, CommError, DiskError, Error, OutOfMemory, TrainingStalled, UsageError
-from .optimizer import Optimizer, StepResult
+from .optimizer import Optimizer
+from .step_result import StepResult
 
 __version__ = _built.VERSION
 __all__ = [

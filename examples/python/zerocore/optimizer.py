@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from .checkpoints import LoadResult, Location
 from .declarations import Declarations, Matrices, Part
 from .errors import CheckpointError, UsageError, some
 from .gradients import NO_GRAD_SCALER
+from .step_result import StepResult
 
 BASE_WEIGHTS = ("saved", "named", "named_if_large")  # in the order of the C++ enumeration
 AUTO = (
@@ -35,25 +35,6 @@ AUTO = (
     "fp16",
     "bf16",
 )
-
-
-@dataclass(frozen=True)
-class StepResult:
-    """What a step found and did. It is the same on all ranks."""
-
-    outcome: str
-    """One of "applied", "overflowed", "vetoed" and "discarded"."""
-    grad_norm: float
-    """Unscaled, and before clipping. It is infinite if the step overflowed."""
-    loss_scale: float
-    non_finite: list[str]
-    """The parameters whose gradients held an infinity or a NaN."""
-    without_gradient: list[str]
-    """The trainable parameters to which no rank gave a gradient. They were left as they were."""
-
-    @property
-    def applied(self) -> bool:
-        return self.outcome == "applied"
 
 
 def read_deepspeed(source: Location | Mapping[str, Any], auto: Mapping[str, Any]) -> _core.Config:
@@ -211,7 +192,7 @@ class Optimizer(torch.optim.Optimizer):
             with torch.enable_grad():
                 closure()
         self._attachment.require_values()
-        self.last_step = StepResult(*self._with_settings().step(gradient_factor))
+        self.last_step = StepResult(self._with_settings().step(gradient_factor))
         self._follow_schedule()
         return self.last_step
 
@@ -221,7 +202,7 @@ class Optimizer(torch.optim.Optimizer):
 
     def discard_gradients(self) -> StepResult:
         """Stands in for `step` on this rank, as after an error. All ranks drop their gradients."""
-        return StepResult(*self._attachment.between_calls().discard_gradients())
+        return StepResult(self._attachment.between_calls().discard_gradients())
 
     def barrier(self, timeout: float | None = None) -> None:
         """Collective. A rank that waits in it serves the gathers and reductions that the others still ask for."""

@@ -101,6 +101,8 @@ def _serving(method: Callable[..., Any], name: str) -> Callable[..., Any]:
             return method(group, *arguments, **keywords)
         blocks = not getattr(keywords.get("opts", arguments[-1] if arguments else None), "asyncOp", True)
         try:
+            for optimizer in shared.optimizers if blocks else ():
+                optimizer.enter_outside_collective(call)
             if blocks and shared.host is not None:
                 # NCCL needs one order of launches on all ranks, so the serving has to end before this one begins.
                 _serve_until(arrival := shared.host.barrier(), shared, call)

@@ -9,6 +9,7 @@
 
 #include <zerocore/binding/bound_rule.hpp>
 #include <zerocore/binding/kernel_batch.hpp>
+#include <zerocore/function_ref.hpp>
 #include <zerocore/kernels/gradient_kernels.hpp>
 #include <zerocore/kernels/state_kernels.hpp>
 #include <zerocore/layout/formats.hpp>
@@ -88,11 +89,28 @@ class GradientKernels {
                       bool keep, std::span<const Row> rows) = 0;
 };
 
+/// An update that is launched on the compute stream before its step is decided. The last two calls come from a host
+/// function before it in that stream. Rows are numbered as in the UpdatePass.
+class LateUpdate {
+ public:
+  virtual ~LateUpdate() = default;
+  /// Of its rule's groups, as they were last fixed.
+  [[nodiscard]] virtual std::shared_ptr<const void> copy_settings() const = 0;
+  /// Once, before that function is queued.
+  virtual void reserve() = 0;
+  virtual void launch() = 0;
+  virtual void prepare(std::span<const UpdateRow> rows, const void* settings) = 0;
+  /// A row that is given no factor is left alone.
+  virtual void publish(FunctionRef<std::optional<double>(std::size_t)> factor_of) = 0;
+};
+
 /// The kernels that work on masters and moments.
 class StateKernels {
  public:
   virtual ~StateKernels() = default;
   virtual void run(Launch launch, const UpdatePass& pass) = 0;
+  /// For Phase::apply of an element-wise rule, on a device with a StreamControl.
+  virtual std::unique_ptr<LateUpdate> run_later(Launch launch, const UpdatePass& pass) = 0;
   virtual void cast(Launch launch, std::byte* weights, const StateArrays& state, std::span<const Row> rows) = 0;
 };
 

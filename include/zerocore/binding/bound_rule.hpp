@@ -64,6 +64,7 @@ class BoundRule final : public AnyRule {
   }
 
   [[nodiscard]] const Rule& rule() const { return rule_; }
+  [[nodiscard]] const std::vector<typename Rule::Hyper>& fixed_settings() const { return fixed_; }
 
  private:
   const Rule& rule_;

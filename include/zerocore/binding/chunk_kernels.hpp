@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <utility>
 #include <vector>
@@ -111,6 +112,15 @@ class BoundStateKernels final : public StateKernels {
     }
   }
 
+  std::unique_ptr<LateUpdate> run_later([[maybe_unused]] Launch launch,
+                                        [[maybe_unused]] const UpdatePass& pass) override {
+    if constexpr (HasStreamControl<Gpu> && !MatrixRule<Rule> && !LayerwiseRule<Rule>) {
+      return gpu_->late_update(rule_, batch_of<Update, false>(launch, pass).tasks());
+    } else {
+      return nullptr;
+    }
+  }
+
   void cast([[maybe_unused]] Launch launch, [[maybe_unused]] std::byte* weights,
             [[maybe_unused]] const StateArrays& state, [[maybe_unused]] std::span<const Row> rows) override {
     if constexpr (!keeps_weights<typename View::MasterType>) {
@@ -130,6 +140,11 @@ class BoundStateKernels final : public StateKernels {
   /// `Kernel` is the UpdateKernel, or wraps it.
   template <class Kernel, bool Measured = false>
   void run_on_state(Launch launch, const UpdatePass& pass, std::size_t term = 0) {
+    batch_of<Kernel, Measured>(launch, pass, term).finish();
+  }
+
+  template <class Kernel, bool Measured>
+  KernelBatch<Gpu, Kernel, Measured> batch_of(Launch launch, const UpdatePass& pass, std::size_t term = 0) {
     KernelBatch<Gpu, Kernel, Measured> batch(gpu_, launch);
     for (const ShardUpdate& shard : pass.shards) {
       Update update{{shard.state},
@@ -143,7 +158,7 @@ class BoundStateKernels final : public StateKernels {
       fill_table(shard.rows);
       batch.add(Kernel{update}, table_, Measured ? shard.stats + term * table_.size() : nullptr);
     }
-    batch.finish();
+    return batch;
   }
 
   void fill_table(std::span<const UpdateRow> rows) {
@@ -173,6 +188,9 @@ class OnEitherProcessor final : public StateKernels {
   OnEitherProcessor(StateKernels* host, StateKernels* gpu) : host_(host), gpu_(gpu) {}
 
   void run(Launch launch, const UpdatePass& pass) override { on(launch).run(launch, pass); }
+  std::unique_ptr<LateUpdate> run_later(Launch launch, const UpdatePass& pass) override {
+    return gpu_->run_later(launch, pass);
+  }
   void cast(Launch launch, std::byte* weights, const StateArrays& state, std::span<const Row> rows) override {
     on(launch).cast(launch, weights, state, rows);
   }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include <zerocore/binding/stream_control.hpp>
 #include <zerocore/device/compute_device.hpp>
 #include <zerocore/numeric/affinity.hpp>
 
@@ -21,6 +22,8 @@ class DeviceStreams {
   virtual std::int64_t free_bytes() = 0;
   virtual bool can_read(const void* pointer) = 0;
   [[nodiscard]] virtual DeviceQueue network() const = 0;
+  /// Null for most devices.
+  virtual StreamControl* control() = 0;
 };
 
 /// A ComputeDevice, as the engine sees it.
@@ -56,6 +59,10 @@ class BoundStreams final : public DeviceStreams {
     return true;
   }
   [[nodiscard]] DeviceQueue network() const override { return network_; }
+  StreamControl* control() override {
+    if constexpr (HasStreamControl<D>) return &device_.stream_control();
+    return nullptr;
+  }
 
  private:
   D& device_;

@@ -34,6 +34,8 @@ class KernelBatch {
     }
   }
 
+  [[nodiscard]] std::span<const Task<Kernel>> tasks() const requires(!std::is_void_v<Gpu>) { return tasks_; }
+
   void finish() {
     if constexpr (!std::is_void_v<Gpu>) {
       using Kernels = KernelLaunch<Kernel, Measured>;

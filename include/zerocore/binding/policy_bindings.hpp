@@ -19,7 +19,8 @@
 #include <zerocore/observer/event_observer.hpp>
 #include <zerocore/placement/page_file.hpp>
 #include <zerocore/placement/placement_policy.hpp>
-#include <zerocore/scaler/loss_scaler.hpp>
+#include <zerocore/scaler/no_scale.hpp>
+#include <zerocore/scaler/static_scale.hpp>
 
 namespace zerocore::detail {
 
@@ -156,6 +157,8 @@ class AnyScaler {
   virtual ~AnyScaler() = default;
   virtual PolicyState state() = 0;
   [[nodiscard]] virtual float scale() const = 0;
+  /// True only where it is known that no step changes it.
+  [[nodiscard]] virtual bool is_constant() const = 0;
   /// Returns whether a lower scale may yet cure an overflow.
   virtual bool update(const ScaleFeedback& feedback) = 0;
 };
@@ -167,6 +170,9 @@ class BoundScaler final : public AnyScaler {
 
   PolicyState state() override { return state_of("Scaler", scaler_); }
   [[nodiscard]] float scale() const override { return std::as_const(scaler_).scale(); }
+  [[nodiscard]] bool is_constant() const override {
+    return std::is_same_v<L, NoScale> || std::is_same_v<L, StaticScale>;
+  }
 
   bool update(const ScaleFeedback& feedback) override {
     const float before = scale();

@@ -60,7 +60,7 @@ class NcclComm {
   NcclComm(ncclComm_t comm, Host host, const Options& options = Options{false}) : NcclComm(std::move(host), options) {
     if (comm == nullptr) throw UsageError("NcclComm was given a null ncclComm_t");
     if (detail::nccl_state(comm) != ncclInProgress) require_same_ranks(detail::NcclIdentity::of(comm));
-    session_ = std::make_shared<detail::NcclSession>(comm);
+    session_ = detail::NcclSession::own(comm);
     adopted_ = true;
   }
 
@@ -146,7 +146,7 @@ class NcclComm {
     config.blocking = 0;
     ncclComm_t comm = nullptr;
     const ncclResult_t result = ncclCommInitRankConfig(&comm, size(), *id, rank(), &config);
-    auto session = std::make_shared<detail::NcclSession>(comm);
+    auto session = detail::NcclSession::own(comm);
     detail::check_nccl(result, "connecting the ranks, each of which needs a GPU of its own");
     return session;
   }

@@ -7,6 +7,7 @@
 #include <deque>
 #include <exception>
 #include <future>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -18,6 +19,7 @@
 #include <zerocore/comm/communicator.hpp>
 #include <zerocore/comm/watchdog.hpp>
 #include <zerocore/kernels/cuda/cuda_events.hpp>
+#include <zerocore/run_within.hpp>
 
 namespace zerocore::detail {
 
@@ -58,24 +60,23 @@ inline ncclResult_t nccl_state(ncclComm_t comm) {
 /// whoever has seen such a transfer end.
 class NcclSession {
  public:
-  /// `comm` may still be initialising.
-  explicit NcclSession(ncclComm_t comm) : comm_(comm) {}
+  /// `comm` may still be initialising. The last owner waits for its shutdown, but not for ever.
+  static std::shared_ptr<NcclSession> own(ncclComm_t comm) {
+    return {new NcclSession(comm), [](NcclSession* session) {
+              // A rank that unwinds must not wait for the others, which are still training.
+              const bool in_order = std::uncaught_exceptions() == 0;
+              run_within(2 * session->time_to_clean_up(), [session, in_order] {
+                session->shut_down(in_order);
+                delete session;
+              });
+            }};
+  }
   NcclSession(const NcclSession&) = delete;
   NcclSession& operator=(const NcclSession&) = delete;
 
-  ~NcclSession() {
-    // A rank that unwinds must not wait for the others, which are still training.
-    if (std::uncaught_exceptions() > 0 || !finalize()) abort("it was shut down");
-    watchdog_.stop();
-    for (std::thread* thread : {&inspector_, &timekeeper_}) {
-      if (thread->joinable()) thread->join();
-    }
-    for (ncclComm_t group : groups_) ncclCommDestroy(group);
-    if (comm_ != nullptr) ncclCommDestroy(comm_);
-  }
-
   /// Waits until the communicator is ready.
   NcclIdentity identify(Seconds timeout) {
+    timeout_ = timeout;
     NcclIdentity identity;
     call([&](ncclComm_t comm) {
       settle(comm, ncclInProgress, "connecting the ranks", timeout);
@@ -133,7 +134,10 @@ class NcclSession {
     check();
     const std::scoped_lock lock(launching_);
     const OnDevice current(device_);
-    watchdog_.note_start();
+    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    abort_on_error([&] { check_cuda(cudaStreamIsCapturing(stream, &capture), "starting a transfer"); });
+    const bool runs = capture == cudaStreamCaptureStatusNone;  // A graph is watched when it is launched.
+    if (runs) watchdog_.note_start();
     call([&](ncclComm_t all) {
       ncclComm_t comm = group != nullptr ? group : all;
       check_nccl(ncclGroupStart(), "starting a transfer");
@@ -142,7 +146,7 @@ class NcclSession {
       check_nccl(called, "starting a transfer");
       settle(comm, ended, "starting a transfer", timeout_);
     });
-    abort_on_error([&] { launches_.record(stream); });
+    if (runs) abort_on_error([&] { launches_.record(stream); });
   }
 
   void check() const {
@@ -166,16 +170,35 @@ class NcclSession {
       const std::scoped_lock lock(failing_);
       groups_.clear();
     }
-    // One by one, an abort could wait for a transfer that only a later one frees.
-    if (all.size() > 1) ncclGroupStart();
-    for (ncclComm_t each : all) ncclCommAbort(each);
-    if (all.size() > 1) ncclGroupEnd();
+    // No CUDA call comes first, since any may block behind the transfer that this frees.
+    run_within(time_to_clean_up(), [all] {
+      // One by one, an abort could wait for a transfer that only a later one frees.
+      if (all.size() > 1) ncclGroupStart();
+      for (ncclComm_t each : all) ncclCommAbort(each);
+      if (all.size() > 1) ncclGroupEnd();
+    });
   }
 
  private:
   static constexpr Seconds time_to_leave{0.5};
-  /// How long a rank that leaves normally waits for the others to leave too.
+  /// How long a rank that leaves normally waits for its own transfers.
   static constexpr Seconds parting_time{5};
+
+  explicit NcclSession(ncclComm_t comm) : comm_(comm) { cuda_succeeded(cudaGetDevice(&device_)); }
+
+  [[nodiscard]] Seconds time_to_clean_up() const { return std::max(timeout_.load(), Seconds(1)); }
+
+  void shut_down(bool in_order) {
+    if (!in_order) abort("it was shut down");
+    cudaSetDevice(device_);
+    if (in_order && !finalize()) abort("it was shut down");
+    watchdog_.stop();
+    for (std::thread* thread : {&inspector_, &timekeeper_}) {
+      if (thread->joinable()) thread->join();
+    }
+    for (ncclComm_t group : groups_) ncclCommDestroy(group);
+    if (comm_ != nullptr) ncclCommDestroy(comm_);
+  }
 
   /// The groups come first.
   [[nodiscard]] std::vector<ncclComm_t> with_groups(ncclComm_t comm) const {
@@ -264,7 +287,7 @@ class NcclSession {
 
   std::atomic<ncclComm_t> comm_;  ///< Null once aborted.
   int device_ = 0;
-  std::atomic<Seconds> timeout_{};
+  std::atomic<Seconds> timeout_{Seconds(60)};
   std::mutex launching_;  ///< Guards `launches_`. It is held during CUDA calls.
   CudaEvents launches_;
   std::mutex calling_;                 ///< NCCL allows one thread at a time.

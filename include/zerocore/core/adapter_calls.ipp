@@ -52,6 +52,12 @@ ZEROCORE_DETAIL_RARE_CORE bool Core::serve_during(std::string_view call) {
   return true;
 }
 
+ZEROCORE_DETAIL_CORE void Core::enter_outside_collective(std::string_view call) {
+  Agreement& agreement = engine_->agreement;
+  agreement.is_bound() ? engine_->run(allowed::wait, call, [&] { agreement.leave_script(); })
+                       : agreement.leave_script();
+}
+
 ZEROCORE_DETAIL_CORE void Core::leave_outside_collective() { engine_->agreement.rounds().leave_outside_collective(); }
 
 }  // namespace zerocore::detail

@@ -38,6 +38,7 @@ class Peers;
 struct Piece;
 struct Progress;
 struct StateField;
+struct StepGraph;
 
 /// What a collective call of the checkpoint code is going to do with the state.
 enum class Purpose {
@@ -110,6 +111,12 @@ class Core : public std::enable_shared_from_this<Core> {
   void mark_unused(OpenGradients& opened, ParamId param);
   void commit(OpenGradients& opened);
   void drop(OpenGradients& opened) noexcept;
+  /// Nothing if the step has to be prepared and concluded.
+  std::optional<StepResult> queue_step(const StepOptions& options);
+  std::shared_ptr<StepGraph> capture_step(FunctionRef<void(const float*)> work);
+  StepResult replay(const std::shared_ptr<StepGraph>& graph, double gradient_factor);
+  /// Before the policies' state is looked at. It waits for queued steps.
+  void settle(std::string_view call) const;
   StepResult prepare_step(const char* call, const StepOptions& options, bool discarding, bool in_halves);
   [[nodiscard]] bool is_prepared() const;
   /// What the norm policy has made of the prepared gradient, before `finish`.
@@ -177,7 +184,8 @@ class Core : public std::enable_shared_from_this<Core> {
   /// For a rank that waits in `call`, a collective of the program's own on all ranks. If another rank waits for this
   /// one here instead, serves it and returns true. If that rank is in a collective call, both throw a UsageError.
   bool serve_during(std::string_view call);
-  /// On all ranks, after each such collective.
+  /// On all ranks, before each such collective that blocks, and after each of any kind.
+  void enter_outside_collective(std::string_view call);
   void leave_outside_collective();
 
  private:

@@ -59,8 +59,11 @@ ZEROCORE_DETAIL_RARE_CORE Core::Core(Composition&& policies, const Settings& set
         remedy);
     e.agreement.rounds().join_family();
     e.context.splits.connect();
-    warm_up_links(e.context);
-    ranks.together(constructing, [&] { e.mover.settle(); });
+    if (e.context.streams.accelerated() && ranks.size() > 1) LinkWarmUp(e.context).run();
+    ranks.together(constructing, [&] {
+      if (StreamControl* control = e.context.streams.control()) e.queue = control->make_queue(e);
+      e.mover.settle();
+    });
     e.homes.connect();
     FirstValues(e.context, e.shards, e.windows, hooks).fill(e.weights);
     e.homes.require_sound();

@@ -12,8 +12,12 @@ namespace zerocore::detail {
 ZEROCORE_DETAIL_CORE const Layout& Core::layout() const { return engine_->context.layout; }
 ZEROCORE_DETAIL_CORE const Formats& Core::formats() const { return engine_->context.formats; }
 ZEROCORE_DETAIL_CORE const Settings& Core::settings() const { return engine_->context.settings; }
-ZEROCORE_DETAIL_CORE Progress& Core::progress() const { return engine_->progress; }
 ZEROCORE_DETAIL_CORE const std::string& Core::partly_loaded_by() const { return engine_->context.life.cause(); }
+
+ZEROCORE_DETAIL_CORE Progress& Core::progress() const {
+  settle("a query of the step counts");
+  return engine_->progress;
+}
 
 ZEROCORE_DETAIL_CORE std::span<const Moment> Core::moments(const Chunk& chunk) const {
   return engine_->context.moments(chunk);
@@ -31,7 +35,7 @@ ZEROCORE_DETAIL_RARE_CORE void Core::collectively(const std::string& call, Purpo
   Engine& e = *engine_;
   if (purpose == Purpose::overwrite) return change_between_steps(allowed::change, call, work);
   if (purpose == Purpose::restore) return change_between_steps(allowed::load, call, work);
-  e.run(purpose == Purpose::save ? allowed::train : allowed::work, call, [&] {
+  e.run(purpose == Purpose::save ? allowed::save : allowed::work, call, [&] {
     if (purpose == Purpose::save) {
       e.meet_between_steps(call);
       peers().require_same([&](Fingerprint& own) { add_step_settings(own, policies(), manifest(), e.progress.frozen); },

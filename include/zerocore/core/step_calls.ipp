@@ -12,13 +12,18 @@
 
 namespace zerocore::detail {
 
-ZEROCORE_DETAIL_CORE float Core::loss_scale() const { return engine_->step.loss_scale; }
+ZEROCORE_DETAIL_CORE void Core::settle(std::string_view call) const { engine_->settle(call); }
 
-ZEROCORE_DETAIL_CORE std::int64_t Core::step_count(ParamId param) const {
-  return manifest().spec(param).trainable ? engine_->progress.steps[param.index()] : 0;
+ZEROCORE_DETAIL_CORE float Core::loss_scale() const {
+  if (engine_->queue && !policies().scaler->is_constant()) settle("loss_scale()");
+  return engine_->step.loss_scale;
 }
 
-ZEROCORE_DETAIL_CORE std::int64_t Core::applied_steps() const { return engine_->progress.applied_steps; }
+ZEROCORE_DETAIL_CORE std::int64_t Core::step_count(ParamId param) const {
+  return manifest().spec(param).trainable ? progress().steps[param.index()] : 0;
+}
+
+ZEROCORE_DETAIL_CORE std::int64_t Core::applied_steps() const { return progress().applied_steps; }
 
 ZEROCORE_DETAIL_CORE bool Core::frozen(ParamId param) const {
   return !manifest().spec(param).trainable || engine_->progress.frozen.contains(param.index());
@@ -117,11 +122,48 @@ ZEROCORE_DETAIL_RARE_CORE void Core::drop(OpenGradients& opened) noexcept {
   engine_->count_open_handles(-1);
 }
 
+ZEROCORE_DETAIL_RARE_CORE std::optional<StepResult> Core::queue_step(const StepOptions& options) {
+  Engine& e = *engine_;
+  std::optional<StepResult> result;
+  bool agreed = false;
+  if (e.queue) e.run(allowed::queue, "step()", [&] { agreed = e.queue->agree(options); });
+  if (agreed) changing_weights([&] { e.run(allowed::queue, "step()", [&] { result = e.queue->enqueue(options); }); });
+  return result;
+}
+
+ZEROCORE_DETAIL_RARE_CORE std::shared_ptr<StepGraph> Core::capture_step(FunctionRef<void(const float*)> work) {
+  Engine& e = *engine_;
+  const ThreadGate::Call inside(gate());
+  e.run(allowed::change, "capture_step()", [&] {
+    e.meet_between_steps("capture_step()");
+    peers().together("capture its step", [&] {
+      if (e.context.adapter.has_edits)
+        throw UsageError("capture_step() cannot capture a LibTorch module, whose allocator would reuse its memory");
+      if (e.queue) return;
+      throw UsageError(
+          "capture_step() needs a CudaDevice that holds all the state, as under CudaPlacement, and element-wise rules. "
+          "It cannot have defer_update, average_decay, stochastic_sums, quantised transfers or a ModelParallelNorm");
+    });
+  });
+  return e.queue->capture(work);
+}
+
+ZEROCORE_DETAIL_RARE_CORE StepResult Core::replay(const std::shared_ptr<StepGraph>& graph, double gradient_factor) {
+  Engine& e = *engine_;
+  std::optional<StepResult> result;
+  changing_weights(
+      [&] { e.run(allowed::queue, "replay()", [&] { result = e.queue->replay(graph, gradient_factor); }); });
+  return *result;
+}
+
 ZEROCORE_DETAIL_RARE_CORE StepResult Core::prepare_step(const char* call, const StepOptions& options, bool discarding,
                                                         bool in_halves) {
   const ThreadGate::Call inside(gate());
-  engine_->run(allowed::change, call, [&] { engine_->stepper.prepare(options, discarding, in_halves); });
-  return StepResult(engine_->stepper.record());
+  engine_->run(allowed::change, call, [&] {
+    if (engine_->queue) engine_->queue->before_ordinary_step();
+    engine_->stepper.prepare(options, discarding, in_halves);
+  });
+  return StepResult(std::make_shared<StepReport>(engine_->stepper.record()));
 }
 
 ZEROCORE_DETAIL_CORE bool Core::is_prepared() const {
@@ -138,7 +180,8 @@ ZEROCORE_DETAIL_RARE_CORE StepResult Core::conclude_step(const char* call, bool 
     engine_->run(allowed::work, call, [&] { result = engine_->stepper.conclude(vetoing); });
   };
   engine_->stepper.needs_verdict() ? changing_weights(conclude) : conclude();
-  return *std::move(result);
+  if (engine_->queue) engine_->queue->after_ordinary_step(*result);
+  return *result;
 }
 
 ZEROCORE_DETAIL_RARE_CORE void Core::drop_prepared_step(bool by_exception) noexcept {

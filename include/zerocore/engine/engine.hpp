@@ -10,6 +10,7 @@
 #include <zerocore/engine/flow/average.hpp>
 #include <zerocore/engine/flow/masters.hpp>
 #include <zerocore/engine/flow/sleep.hpp>
+#include <zerocore/engine/step/step_queue.hpp>
 #include <zerocore/engine/step/stepper.hpp>
 #include <zerocore/model/model_hooks.hpp>
 
@@ -36,10 +37,10 @@ struct Engine {
   WeightFlow weights{context, shards, homes, deferred, order, mover};
   Sums sums{context, shards, homes, step, progress};
   GradientFlow gradients{context, shards, deferred, weights, sums, step, progress};
-  Agreement agreement{context, homes, deferred, weights, gradients};
+  Agreement agreement{context, shards.reserves(), homes, deferred, weights, gradients};
   Masters masters{context, shards, homes, windows, weights, progress};
   Average average{context, shards, windows, weights};
-  Sleep sleep{context, weights};
+  Sleep sleep{context, weights, mover};
   Executor executor{context, shards, homes, windows, deferred, weights, sums, progress};
   Stepper stepper{{context, shards, homes, windows, step, progress, order, mover, weights, sums, agreement, executor}};
   ModelHooks hooks;
@@ -47,6 +48,7 @@ struct Engine {
   std::vector<UnitId> kept;          ///< The units that are to be gathered whenever weights are not changing.
   std::int64_t open_handles = 0;     ///< Passes and Gradients.
   DroppedStep dropped;
+  std::shared_ptr<StepQueue> queue;  ///< Null where steps cannot be queued.
 
   ZEROCORE_DETAIL_RARE Engine(Connection& connection, const Settings& settings, Manifest manifest,
                               const RankCoordinates& coordinates, int threads)
@@ -55,8 +57,10 @@ struct Engine {
   /// Other ranks may still be reading from this one. All that was agreed has been started, so this only waits.
   ZEROCORE_DETAIL_RARE ~Engine() {
     agreement.rounds().leave_family();
+    if (StreamControl* control = context.streams.control()) control->close(context.settings.timeout);
     without_throwing([&] { context.transfers.finish_all(); });
     context.transfers.abandon();
+    queue.reset();
   }
 
   /// Every call from outside goes through here. Usage, memory, stall and checkpoint errors are recoverable. After any
@@ -68,7 +72,8 @@ struct Engine {
       if (context.life.state() != State::broken) context.streams.follow_caller();
       if (context.life.state() == State::step_dropped) end_dropped_step();
       context.life.require(kind, call);
-      if (kind.moves_weights) weights.require_no_handle(call);
+      if (kind.has(CallKind::moves_weights)) weights.require_no_handle(call);
+      if (!kind.has(CallKind::runs_ahead)) settle(call);
       work();
     } catch (...) {
       note_failure();
@@ -86,10 +91,18 @@ struct Engine {
     }
   }
 
+  /// Brings the Progress and the scaler up to date.
+  void settle(std::string_view call) const {
+    if (queue) queue->settle(call);
+  }
+
   /// A collective call at which no rank may have gradients pending.
   ZEROCORE_DETAIL_RARE void meet_between_steps(std::string_view call) {
-    if (agreement.rendezvous(call, step.committed ? 1 : 0) == 0) return agreement.settle_edits();
-    fail<UsageError>(call, " was called with gradients pending: call step() or discard_gradients() first");
+    if (agreement.rendezvous(call, step.committed ? 1 : 0) != 0)
+      fail<UsageError>(call, " was called with gradients pending: call step() or discard_gradients() first");
+    agreement.forget_script();  // so that a run which has saved goes on as one that has loaded
+    if (queue) queue->note_meeting();
+    agreement.settle_edits();
   }
 
   void count_open_handles(int change) {

@@ -22,29 +22,37 @@ enum class State {
   broken,         ///< A call failed in a way that may have left the ranks out of step.
 };
 
-/// A kind of call: the states that allow it, and whether Weights handles may be alive.
+/// A kind of call: the states that allow it, and what else it needs.
 struct CallKind {
-  unsigned states = 0;
-  bool moves_weights = false;
+  static constexpr unsigned moves_weights = 1;  ///< No Weights handle may be alive.
+  static constexpr unsigned runs_ahead = 2;     ///< It need not wait for the steps in the StepQueue.
 
-  constexpr CallKind(std::initializer_list<State> allowed, bool moving = false) : moves_weights(moving) {
+  unsigned states = 0;
+  unsigned traits;
+
+  constexpr CallKind(std::initializer_list<State> allowed, unsigned its_traits = 0) : traits(its_traits) {
     for (const State state : allowed) states |= 1U << static_cast<int>(state);
   }
+
+  [[nodiscard]] constexpr bool has(unsigned trait) const { return (traits & trait) != 0; }
 };
 
 namespace allowed {
 
 using enum State;
+inline constexpr unsigned moving = CallKind::moves_weights, ahead = CallKind::runs_ahead;
 
-inline constexpr CallKind wait({at_rest, in_pass, prepared, averaged, asleep_with_weights, asleep});
-inline constexpr CallKind gather({at_rest, in_pass, prepared, averaged, asleep_with_weights});
+inline constexpr CallKind wait({at_rest, in_pass, prepared, averaged, asleep_with_weights, asleep}, ahead);
+inline constexpr CallKind gather({at_rest, in_pass, prepared, averaged, asleep_with_weights}, ahead);
 inline constexpr CallKind work({at_rest, in_pass, prepared, averaged});
-inline constexpr CallKind train({at_rest, in_pass});  ///< Beginning a pass, or saving.
+inline constexpr CallKind train({at_rest, in_pass}, ahead);
+inline constexpr CallKind save({at_rest, in_pass});
 inline constexpr CallKind freeze({at_rest, averaged});
-inline constexpr CallKind change({at_rest}, true);  ///< A step, a write or an import.
-inline constexpr CallKind load({at_rest, partly_loaded}, true);
-inline constexpr CallKind set_aside({at_rest, averaged}, true);  ///< `use_average` and `sleep`.
-inline constexpr CallKind wake({asleep, asleep_with_weights}, true);
+inline constexpr CallKind change({at_rest}, moving);  ///< A step, a write or an import.
+inline constexpr CallKind queue({at_rest}, moving | ahead);
+inline constexpr CallKind load({at_rest, partly_loaded}, moving);
+inline constexpr CallKind set_aside({at_rest, averaged}, moving);  ///< `use_average` and `sleep`.
+inline constexpr CallKind wake({asleep, asleep_with_weights}, moving);
 
 }  // namespace allowed
 

@@ -201,9 +201,9 @@ struct UpdateKernel {
   ZEROCORE_KERNEL void store(const Row& row, std::int64_t at, const UpdateBlock<V, count>& values) const {
     const std::int64_t index = row.offset + at;
     const RandomBits<typename V::Bits> random(row.counter, at);
-    state.set_master(index, values.weight, random.draw(0));
     if (__builtin_expect(values.weight.any_non_finite(), 0)) flag_non_finite(values.weight, row.size - at);
     if (__builtin_expect(average != nullptr, 0)) move_average(average, index, values.weight, average_rate);
+    state.set_master(index, values.weight, random.draw(0));
     ZEROCORE_DETAIL_UNROLL for (int m = 0; m < moments; ++m) {
       V moment = values.moment[m];
       // Padding may hold anything, and a block's scale must not depend on it.

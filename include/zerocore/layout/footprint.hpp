@@ -66,6 +66,8 @@ struct PlacedChunk {
   [[nodiscard]] std::int64_t weight_bytes() const { return bytes_of(chunk.type); }
   [[nodiscard]] std::int64_t sum_bytes() const { return bytes_of(format.sum_type); }
   [[nodiscard]] bool keeps_weights() const { return chunk.weights_resident() || format.keeps_weights; }
+  /// What a gather at stage 3 reads.
+  [[nodiscard]] Array gathered_array() const { return format.keeps_weights ? Array::weights : Array::master; }
   [[nodiscard]] bool on_disk() const { return residence.memory == Memory::disk; }
 
   /// The update writes its shard's weights apart from the resident ones: those are on a GPU that does not update them,

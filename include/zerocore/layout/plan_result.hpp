@@ -38,8 +38,11 @@ struct StepCosts {
 /// matrices: these are one rank's figures.
 class Plan : public MemoryUsage {
  public:
-  Plan(const MemoryUsage& memory, std::int64_t sent, const detail::StepCosts& costs = {})
-      : MemoryUsage(memory), sent_(sent), costs_(costs) {}
+  Plan(const MemoryUsage& memory, std::int64_t sent, const detail::StepCosts& costs = {}, std::int64_t nccl = 0)
+      : MemoryUsage(memory), sent_(sent), nccl_(nccl), costs_(costs) {}
+
+  /// An estimate of NCCL's own buffers. They count among the device's buffers here, but not in `memory()` or a budget.
+  [[nodiscard]] std::int64_t nccl_bytes() const { return nccl_; }
 
   /// Weights, gradients and matrices sent to other ranks in a step of one pass, which gathers each unit twice.
   [[nodiscard]] std::int64_t sent_bytes() const { return sent_; }
@@ -48,6 +51,7 @@ class Plan : public MemoryUsage {
 
  private:
   std::int64_t sent_;
+  std::int64_t nccl_;
   detail::StepCosts costs_;
 };
 

@@ -70,8 +70,10 @@ struct WindowSizes {
 
 /// O_DIRECT asks for this much of offsets, sizes and addresses.
 inline constexpr std::int64_t disk_alignment = 4096;
-/// How many pages of each array are in memory.
-inline constexpr std::int64_t page_slots = 8;
+/// How many pages of each array are in memory. Sharded weights may have up to the second number.
+inline constexpr std::int64_t usual_page_slots = 8, most_page_slots = 128;
+/// Of those, this many are being worked on or written, and the others may be read ahead.
+inline constexpr std::int64_t busy_page_slots = 3;
 /// A window is uploaded while the one before it is updated, and the one before that is downloaded.
 inline constexpr std::int64_t device_window_count = 3;
 
@@ -94,7 +96,11 @@ struct Reserves {
   SlotSizes gradients_on_host;   ///< For a unit's gradients, from their download until the host adds them.
   std::int64_t downloading = 0;  ///< What the pool lends to the unit whose gradients are being downloaded.
   WindowSizes pages;             ///< For the chunks on the disk.
-  WindowSizes device_windows;    ///< For those that a GPU updates, but does not hold.
+  PerArray<std::int64_t> page_slots{};
+  /// All state is on a GPU, and no placement will move it.
+  bool stays_on_gpu = false;
+  std::int64_t filler = 0;  ///< Then: room for any chunk that a Script may have this rank gather or reduce for others.
+  WindowSizes device_windows;  ///< For those that a GPU updates, but does not hold.
 
   Reserves() = default;
 
@@ -103,10 +109,14 @@ struct Reserves {
                                 std::int64_t page_memory_bytes) {
     device_windows.elements = round_up(divide_up(chunk_bytes, 16), element_alignment);
     std::int64_t staged = 0, opened = 0;
+    stays_on_gpu = !may_move;
     for (std::size_t i = 0; i < chunks.size(); ++i) {
       PlacedChunk placed = chunks[i];
       const Chunk& chunk = placed.chunk;
+      stays_on_gpu &= placed.residence.accelerated;
       if (!chunk.held()) continue;
+      stays_on_gpu &= !placed.residence.offloaded();
+      if (chunk.shards > 1 && chunk.stage >= 2) filler = std::max(filler, chunk.size() * placed.weight_bytes());
       if (may_move && placed.residence.memory == Memory::device) placed.residence.memory = Memory::host;
       fit_transfers(placed);
       if (placed.residence.windowed()) device_windows.fit(placed);
@@ -118,6 +128,8 @@ struct Reserves {
       gradients_on_host.fit(std::exchange(staged, 0));
       opened = 0;
     }
+    if (!stays_on_gpu) filler = 0;
+    page_slots.fill(usual_page_slots);
     constexpr std::int64_t largest_page = 1 << 20;  // Larger ones were no faster.
     for (std::int64_t elements = largest_page; elements >= element_alignment; elements /= 2) {
       pages = {elements};
@@ -126,27 +138,43 @@ struct Reserves {
       }
       if (page_memory() <= page_memory_bytes) break;
     }
+    fit_gathered_pages(chunks, page_memory_bytes);
   }
 
   [[nodiscard]] std::int64_t page_memory() const {
     std::int64_t bytes = 0;
-    for (const Array array : all_arrays) bytes += page_slots * page_slot_bytes(pages.bytes[array]);
+    for (const Array array : all_arrays) bytes += page_slots[array] * page_slot_bytes(pages.bytes[array]);
     return bytes;
   }
 
-  /// What the pool usually comes to hold, in whole slabs.
+  /// The most that the pool usually lends at once.
   [[nodiscard]] std::int64_t pool_bytes(const Layout& layout, int prefetch_depth) const {
-    return round_up(usual_loans(layout, prefetch_depth) + downloading,
-                    std::max<std::int64_t>(SlabSizes::of(layout).first, 1));
+    return usual_loans(layout, prefetch_depth) + downloading;
   }
 
   /// All but what the pool lends.
   [[nodiscard]] std::int64_t where_the_model_computes() const {
     return received.total() + packed_received.total() + sum.total() + weights.total() + packed_weights.total() +
-           device_window_count * device_windows.bytes.total();
+           device_window_count * device_windows.bytes.total() + filler;
   }
 
  private:
+  /// So that a whole unit can be read ahead of its gather, as far as the memory allows.
+  void fit_gathered_pages(std::span<const PlacedChunk> chunks, std::int64_t page_memory_bytes) {
+    std::int64_t of_unit = 0;
+    for (std::size_t i = 0; i < chunks.size(); ++i) {
+      const Chunk& chunk = chunks[i].chunk;
+      if (i > 0 && chunks[i - 1].chunk.unit != chunk.unit) of_unit = 0;
+      if (!chunk.held() || !chunks[i].on_disk() || chunk.weights_resident()) continue;
+      of_unit += divide_up(chunk.shard_size, pages.elements);
+      const Array array = chunks[i].gathered_array();
+      const std::int64_t each = std::max<std::int64_t>(page_slot_bytes(pages.bytes[array]), 1);
+      const std::int64_t most =
+          std::min(page_slots[array] + (page_memory_bytes - page_memory()) / each, most_page_slots);
+      page_slots[array] = std::max(page_slots[array], std::min(of_unit + busy_page_slots, most));
+    }
+  }
+
   void fit_transfers(const PlacedChunk& placed) {
     const auto& [chunk, format, residence] = placed;
     const std::int64_t sum_bytes = bytes_of(format.sum_type);

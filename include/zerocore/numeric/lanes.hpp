@@ -274,11 +274,16 @@ class Lanes {
     }
   }
 
-  /// Whether a lane is infinite or NaN: only then does adding one to its exponent carry into the top bit.
+  /// Whether a lane is infinite or NaN. Only then does adding one to its exponent carry into the top bit.
   [[nodiscard]] ZEROCORE_KERNEL bool any_non_finite() const {
-    Bits carried = (bits() & float_infinity) + (1U << 23);
-    ZEROCORE_DETAIL_EACH carried.words_[0] |= carried.words_[r];
-    return Isa::any_top_bit(carried.words_[0]);
+    if constexpr (on_gpu) {
+      static_assert(registers == 1);
+      return Isa::any_non_finite(floats_[0]);
+    } else {
+      Bits carried = (bits() & float_infinity) + (1U << 23);
+      ZEROCORE_DETAIL_EACH carried.words_[0] |= carried.words_[r];
+      return Isa::any_top_bit(carried.words_[0]);
+    }
   }
 
   /// Zero in all lanes but the first `count`.

@@ -20,8 +20,9 @@ struct CompactMoments {
   template <class V>
   ZEROCORE_KERNEL static V load(MomentBlock<V, Element, Scale> block) {
     const auto code = V::Bits::load(block.elements);
-    const V offset = 0x1p23F * unit(block.squared);
-    const V root = V::from_bits((code & (block.squared ? 0xffU : 0x7fU)) | offset.bits()) - offset;
+    // A code becomes the low bits of a float. A sign bit is set and subtracted, which takes no instruction of its own.
+    const V offset = (0x1p23F + (block.squared ? 0.0F : 128.0F)) * unit(block.squared);
+    const V root = V::from_bits(code | offset.bits()) - offset;
     const auto ratio = block.squared ? root.bits() << 2 : root.bits() << 2 | (code << 24 & detail::float_sign);
     return V::from_bits(ratio) * V::from_bits(std::uint32_t{*block.scale} << 23);
   }
@@ -40,10 +41,10 @@ struct CompactMoments {
 
     const V ratio = V::from_bits(magnitude) * V::from_bits((254 - exponent) << 23);  // below 2
     // Adding 256 units leaves the code in the top 8 bits of the mantissa, above its fraction.
-    const V root = V::from_bits(ratio.bits() >> 2) + 256 * unit(block.squared);
-    const Bits code = (root.bits() + fraction) >> fraction_bits & 0xffU;
+    const V offset = 256 * unit(block.squared), root = V::from_bits(ratio.bits() >> 2) + offset;
+    const Bits code = (root.bits() + fraction - offset.bits()) >> fraction_bits;
     // A rule may divide by a square's root, so one that is positive stays so.
-    (block.squared ? max(code, min(magnitude, 1U)) : code | (values.bits() >> 24 & 0x80U)).store(block.elements);
+    (block.squared ? min(max(code, 1U), magnitude) : code | (values.bits() >> 24 & 0x80U)).store(block.elements);
   }
 
  private:

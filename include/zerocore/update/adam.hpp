@@ -53,16 +53,16 @@ struct AdamRule {
   ZEROCORE_KERNEL static void apply(const Coefficients& c, UpdateBlock<V, 2>& block) {
     V& mean = block.moment[0];
     V& square = block.moment[1];
-    if constexpr (Decoupled) {
-      block.weight = block.weight * c.decay;
-    } else {
-      block.gradient = block.gradient + block.weight * c.decay;
-    }
+    if constexpr (!Decoupled) block.gradient = block.gradient + block.weight * c.decay;
     mean = mean + (block.gradient - mean) * c.rate1;
     square = square * c.beta2 + block.gradient * c.rate2 * block.gradient;
     // The step has bounded the gradient, but not the decay that was added to it.
     if constexpr (!Decoupled) square = min(square, V(0x1p127F));
-    block.weight = block.weight - mean * c.step_size / (sqrt(square) / c.root_correction + c.eps);
+    // In this order, few values are in a GPU's registers during the root and the divisions.
+    const V denominator = sqrt(square) / c.root_correction + c.eps;
+    const V change = mean * c.step_size / denominator;
+    if constexpr (Decoupled) block.weight = block.weight * c.decay;
+    block.weight = block.weight - change;
   }
 };
 

@@ -38,7 +38,8 @@ struct Config {
   std::size_t phantom_bytes = 0;  ///< Reported as free on each device, but never to be had.
   std::uint64_t seed = 0;
   Schedule schedule = Schedule::hostile;
-  std::size_t connection_bytes = 0;  ///< What NCCL takes at its first use of each peer, and of each collective.
+  /// What NCCL takes at its first use of each peer, and of each collective, and again at the first with over 4 KiB.
+  std::size_t connection_bytes = 0;
   /// Kernels, copies and memsets are counted but not run, and pinned memory starts as zeros. So gradients measure as
   /// zeros, and a model of full size takes no time.
   bool hollow = false;
@@ -49,6 +50,7 @@ struct Config {
 /// What one device has done so far.
 struct Counters {
   std::size_t allocations = 0;  ///< Of device memory and pinned memory.
+  std::size_t failed_allocations = 0;
   std::size_t device_bytes = 0, peak_device_bytes = 0, pinned_bytes = 0;
   std::size_t uploaded_bytes = 0, downloaded_bytes = 0, pageable_copies = 0;
   std::size_t launches = 0;
@@ -92,6 +94,10 @@ class Machine {
   void cut_off(int device);
   /// As when a kernel is loaded lazily: every CUDA call on the device blocks until all its queued work has ended.
   void load_a_kernel(int device);
+  /// As when another library's kernel waits for a dead rank: freeing memory blocks, and so does ending a communicator.
+  void hang_a_kernel(int device, bool hanging = true);
+  /// Whether all memory, streams, events and communicators have been given back.
+  [[nodiscard]] bool is_empty() const;
   /// Runs inside each ncclCommAbort, once the transfers have been freed, as NCCL's own slow clean-up does.
   void while_aborting(std::function<void()> work);
   /// Runs `work` as if this thread were capturing a graph in the global mode. Returns false if a query or a wait on

@@ -49,14 +49,24 @@ bool quiescent(World& world, const Communicator& comm) {
   return true;
 }
 
+void queue_on(World& world, Stream& stream, const Group& asked) {
+  const auto group = std::make_shared<Group>(asked);
+  group->stream = &stream;
+  for (Transfer& transfer : group->transfers) {
+    transfer.group = group.get();
+    asked.comm->line(transfer.verb, transfer.peer).push_back(&transfer);
+  }
+  world.enqueue(stream, [&world, group](auto& blockers) { return attempt(world, *group, blockers); });
+  group->position = stream.issued();
+  asked.comm->last_launch = world.end_of(stream);
+}
+
 void queue_group(World& world, Communicator& comm) {
   const std::shared_ptr<Group> group = std::exchange(comm.launching, nullptr);
   Stream& stream = *group->stream;
-  for (Transfer& transfer : group->transfers) comm.line(transfer.verb, transfer.peer).push_back(&transfer);
   stream.awaits_nccl = false;
-  world.enqueue(stream, [&world, group](auto& blockers) { return attempt(world, *group, blockers); });
-  group->position = stream.issued();
-  comm.last_launch = world.end_of(stream);
+  if (!stream.capture) return queue_on(world, stream, *group);
+  stream.capture->add(stream, [&world, group](Stream& lane, auto&) { queue_on(world, lane, *group); });
 }
 
 /// Says whether all ranks have come to this rank's last split. If so, it joins its group.
@@ -89,10 +99,7 @@ ncclResult_t progress(World& world, Communicator& comm) {
   if (comm.state == State::joining && std::ranges::count(*comm.clique, nullptr) != 0) return ncclInProgress;
   if (comm.state == State::splitting && !end_split(world, comm)) return ncclInProgress;
   if (comm.state == State::launching) queue_group(world, comm);
-  if (comm.state == State::finalizing) {
-    const auto leaving = [](const Communicator* member) { return member->state >= State::finalizing; };
-    if (!quiescent(world, comm) || !std::ranges::all_of(*comm.clique, leaving)) return ncclInProgress;
-  }
+  if (comm.state == State::finalizing && !quiescent(world, comm)) return ncclInProgress;  // It awaits no other rank.
   comm.state = comm.state == State::finalizing ? State::finalized : State::idle;
   return ncclSuccess;
 }
@@ -139,17 +146,17 @@ ncclResult_t add(Verb verb, const void* from, void* to, std::size_t count, ncclD
       }
     }
     Counters& counters = world.device(comm.device).counters;
-    if (!comm.connections.contains({verb, peer})) {
+    const bool large = bytes > 4096;
+    if (!comm.connections.contains({verb, peer, large})) {
       if (world.config.connection_bytes > world.config.device_bytes - counters.device_bytes) {
         return ncclUnhandledCudaError;
       }
-      comm.connections.emplace(verb, peer);
+      comm.connections.emplace(verb, peer, large);
       counters.device_bytes += world.config.connection_bytes;
       ++counters.connections;
     }
     if (!open_group) open_group = std::make_shared<Group>(Group{&comm, stream, {}});
     if (open_group->comm != &comm || open_group->stream != stream) return misuse(world, "a group of mixed streams");
-    transfer.group = open_group.get();
     open_group->transfers.push_back(transfer);
     ++(collective ? counters.collectives : counters.transfers);
     counters.bytes_sent[comm.size()] += verb == Verb::send ? bytes : 0;
@@ -246,6 +253,7 @@ ncclResult_t ncclCommFinalize(ncclComm_t handle) {
 ncclResult_t ncclCommDestroy(ncclComm_t handle) {
   return comm_call(handle, [](World& world, Communicator& comm) {
     if (comm.state != State::finalized) world.violate("a communicator was destroyed before it was finalized");
+    world.await_all_kernels(comm.device);
     retire(world, comm);
     return ncclSuccess;
   });
@@ -256,6 +264,7 @@ ncclResult_t ncclCommAbort(ncclComm_t handle) {
   const ncclResult_t result = comm_call(handle, [&](World& world, Communicator& comm) {
     ++world.device(comm.device).counters.aborts;
     retire(world, comm);
+    world.await_all_kernels(comm.device);
     clean_up = world.while_aborting;
     return ncclSuccess;
   });

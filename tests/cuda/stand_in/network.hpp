@@ -3,6 +3,7 @@
 
 #include <cstring>
 #include <set>
+#include <tuple>
 
 #include "world.hpp"
 
@@ -50,7 +51,7 @@ struct Communicator {
   /// Transfers that are not done, oldest first, by verb and peer. All collectives share one line.
   std::map<std::pair<Verb, int>, std::deque<Transfer*>> lines{};
 
-  std::set<std::pair<Verb, int>> connections{};
+  std::set<std::tuple<Verb, int, bool>> connections{};  ///< By peer, and whether it is for large transfers.
 
   struct Split {
     int color, key;

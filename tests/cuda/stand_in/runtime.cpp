@@ -4,63 +4,24 @@
 #include <tuple>
 #include <utility>
 
-#include "world.hpp"
+#include "calls.hpp"
 
 namespace stand_in {
 namespace {
 
 constexpr int poison = 0xff;  // NaN in f16, bf16 and float
 
-thread_local cudaError_t last_error = cudaSuccess;
-thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
-
-/// For the calls that a capture in the global mode forbids.
-bool breaks_capture(World& world) {
-  const bool forbidden = world.capturing && capture_mode != cudaStreamCaptureModeRelaxed;
-  world.capture_broken = world.capture_broken || forbidden;
-  return forbidden;
-}
-
-/// Makes a call that works on a dead context too, and remembers its failure as the runtime does.
-template <class Body>
-cudaError_t driver_call(Body body) {
-  const Call call;
-  const bool has_driver = current_world != nullptr && !current_world->devices.empty();
-  if (has_driver) current_world->await_loading();
-  const cudaError_t result = has_driver ? body(*current_world) : cudaErrorInsufficientDriver;
-  if (result != cudaSuccess && result != cudaErrorNotReady) last_error = result;
-  return result;
-}
-
-template <class Body>
-cudaError_t device_call(Body body) {
-  return driver_call([&](World& world) {
-    Device& device = world.device(current_device);
-    return device.error != cudaSuccess ? device.error : body(world, device);
-  });
-}
-
-template <class Body>
-cudaError_t stream_call(cudaStream_t handle, Body body) {
-  return device_call([&](World& world, Device&) {
-    Stream* stream = world.usable_stream(handle);
-    return stream == nullptr ? cudaErrorInvalidValue : body(world, *stream);
-  });
-}
-
-template <class Body>
-cudaError_t event_call(World& world, cudaEvent_t handle, Body body) {
-  const auto found = world.events.find(handle);
-  return found == world.events.end() ? world.violate("an event that does not exist") : body(*found->second);
-}
-
 cudaError_t allocate(void** pointer, std::size_t bytes, bool pinned) {
   return device_call([&](World& world, Device& device) {
     if (bytes == 0) return world.violate("an allocation of no bytes");
+    if (breaks_capture(world)) return cudaErrorStreamCaptureUnsupported;
     std::size_t& used = pinned ? device.counters.pinned_bytes : device.counters.device_bytes;
     const std::size_t capacity = pinned ? world.config.pinned_bytes : world.config.device_bytes;
     const bool injected = world.allocations_until_failure >= 0 && world.allocations_until_failure-- == 0;
-    if (injected || bytes > capacity - used) return cudaErrorMemoryAllocation;
+    if (injected || bytes > capacity - used) {
+      ++device.counters.failed_allocations;
+      return cudaErrorMemoryAllocation;
+    }
     auto* data = pinned ? static_cast<std::byte*>(::operator new (bytes, std::align_val_t{Arena::alignment}))
                         : device.arena.find_room(bytes, world.allocations);
     if (data == nullptr) return cudaErrorMemoryAllocation;
@@ -78,6 +39,8 @@ cudaError_t allocate(void** pointer, std::size_t bytes, bool pinned) {
 cudaError_t release(void* pointer, bool pinned) {
   return driver_call([&](World& world) {
     if (pointer == nullptr) return cudaSuccess;
+    if (breaks_capture(world)) return cudaErrorStreamCaptureUnsupported;
+    world.await_all_kernels(current_device);
     const auto found = world.allocations.find(static_cast<std::byte*>(pointer));
     if (found == world.allocations.end() || found->second.pinned != pinned) return world.violate("a bad free");
     const Allocation& allocation = found->second;
@@ -119,9 +82,9 @@ void check_touches(World& world, Stream& stream) {
 }
 
 cudaError_t enqueue_kernel(cudaStream_t handle, std::function<void()> kernel, std::size_t threads = 0) {
-  return stream_call(handle, [&](World& world, Stream& stream) {
+  return stream_work(handle, [kernel = std::move(kernel), threads](World& world, Stream& stream) {
     ++world.device(stream.device).counters.launches;
-    world.enqueue(stream, [&world, &stream, kernel = std::move(kernel)](auto&) {
+    world.enqueue(stream, [&world, &stream, kernel](auto&) {
       if (world.config.hollow) return true;
       world.device(stream.device).arena.set_accessible(true);
       run_kernel(world, kernel);
@@ -220,7 +183,7 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
 }
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind, cudaStream_t handle) {
-  return stream_call(handle, [&](World& world, Stream& stream) {
+  return stream_work(handle, [=](World& world, Stream& stream) {
     if (bytes == 0) return cudaSuccess;
     const bool to_device = on_a_device(world, to), from_device = on_a_device(world, from);
     if (kind != cudaMemcpyDefault && kind != 2 * int{from_device} + int{to_device}) {
@@ -251,7 +214,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
 }
 
 cudaError_t cudaMemsetAsync(void* to, int value, std::size_t bytes, cudaStream_t handle) {
-  return stream_call(handle, [&](World& world, Stream& stream) {
+  return stream_work(handle, [=](World& world, Stream& stream) {
     world.device(stream.device).counters.local_bytes += bytes;
     world.enqueue(stream, [=, &world, &stream](auto&) {
       if (world.config.hollow) return true;
@@ -271,9 +234,13 @@ cudaError_t cudaLaunchKernel(const void* kernel, dim3 blocks, dim3 threads, void
                         std::size_t{blocks.x} * threads.x);
 }
 
-cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
-  return driver_call([&](World&) {
-    std::swap(*mode, capture_mode);
+// It runs under the lock, so one that calls CUDA hangs, as it may on a GPU.
+cudaError_t cudaLaunchHostFunc(cudaStream_t handle, cudaHostFn_t function, void* argument) {
+  return stream_work(handle, [=](World& world, Stream& stream) {
+    world.enqueue(stream, [=](auto&) {
+      function(argument);
+      return true;
+    });
     return cudaSuccess;
   });
 }
@@ -303,26 +270,26 @@ cudaError_t cudaStreamDestroy(cudaStream_t handle) {
 }
 
 cudaError_t cudaStreamQuery(cudaStream_t handle) {
-  return stream_call(handle,
-                     [](World& world, Stream& stream) { return world.poll(world.end_of(stream), stream.polls); });
+  return stream_call(handle, [](World& world, Stream& stream) {
+    return stream.capture ? invalidate(world, *stream.capture, "a query")
+                          : world.poll(world.end_of(stream), stream.polls);
+  });
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
-  return stream_call(handle, [](World& world, Stream& stream) { return world.synchronize(world.end_of(stream)); });
+  return stream_call(handle, [](World& world, Stream& stream) {
+    return stream.capture ? invalidate(world, *stream.capture, "a wait") : world.synchronize(world.end_of(stream));
+  });
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream_handle, cudaEvent_t event_handle, unsigned) {
   return stream_call(stream_handle, [&](World& world, Stream& stream) {
     return event_call(world, event_handle, [&](const Event& event) {
-      Stream* awaited = event.point.stream;
+      if (event.capture || stream.capture) return capture_wait(world, stream, event);
+      const Stream* awaited = event.point.stream;
       if (awaited == nullptr) return cudaSuccess;
       if (world.lost_wait && world.lost_wait({stream.ordinal, awaited->ordinal})) return cudaSuccess;
-      stream.clock.include(event.point.clock);
-      stream.busy_until = std::max(stream.busy_until, event.point.seconds);
-      world.enqueue(stream, [awaited, position = event.point.position](auto& blockers) {
-        if (awaited->ended < position) blockers.push_back(awaited);
-        return awaited->ended >= position;
-      });
+      world.make_wait(stream, event.point);
       return cudaSuccess;
     });
   });
@@ -347,7 +314,8 @@ cudaError_t cudaEventRecord(cudaEvent_t event_handle, cudaStream_t stream_handle
   return stream_call(stream_handle, [&](World& world, Stream& stream) {
     return event_call(world, event_handle, [&](Event& event) {
       if (event.device != stream.device) return world.violate("an event was recorded on another device's stream");
-      event.point = world.end_of(stream);
+      event.capture = stream.capture;
+      event.point = stream.capture ? capture_record(world, stream) : world.end_of(stream);
       world.idle_polls = 0;
       return cudaSuccess;
     });
@@ -357,13 +325,17 @@ cudaError_t cudaEventRecord(cudaEvent_t event_handle, cudaStream_t stream_handle
 cudaError_t cudaEventQuery(cudaEvent_t handle) {
   return driver_call([&](World& world) {
     if (breaks_capture(world)) return cudaErrorStreamCaptureUnsupported;
-    return event_call(world, handle, [&](Event& event) { return world.poll(event.point, event.point.polls); });
+    return event_call(world, handle, [&](Event& event) {
+      return event.capture ? world.violate("a query of a captured event") : world.poll(event.point, event.point.polls);
+    });
   });
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t handle) {
   return driver_call([&](World& world) {
     if (breaks_capture(world)) return cudaErrorStreamCaptureUnsupported;
-    return event_call(world, handle, [&](const Event& event) { return world.synchronize(Point(event.point)); });
+    return event_call(world, handle, [&](const Event& event) {
+      return event.capture ? world.violate("a wait for a captured event") : world.synchronize(Point(event.point));
+    });
   });
 }

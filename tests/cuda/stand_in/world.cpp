@@ -102,6 +102,15 @@ void World::enqueue(Stream& stream, std::function<bool(std::vector<Stream*>&)> a
 
 Point World::end_of(Stream& stream) { return {&stream, stream.issued(), stream.clock, 0, stream.busy_until}; }
 
+void World::make_wait(Stream& stream, const Point& point) {
+  stream.clock.include(point.clock);
+  stream.busy_until = std::max(stream.busy_until, point.seconds);
+  enqueue(stream, [awaited = point.stream, position = point.position](auto& blockers) {
+    if (awaited->ended < position) blockers.push_back(awaited);
+    return awaited->ended >= position;
+  });
+}
+
 void World::charge(Stream& stream, std::size_t bytes, double Speeds::*speed) {
   if (config.speeds) stream.busy_until += static_cast<double>(bytes) / (*config.speeds).*speed;
 }
@@ -185,6 +194,14 @@ void World::await_loading() {
   }
 }
 
+void World::await_all_kernels(int index) {
+  const auto deadline = std::chrono::steady_clock::now() + hang_limit;
+  while (device(index).has_hung_kernel) {
+    if (std::chrono::steady_clock::now() > deadline) return void(violate("a call hangs behind another's kernel"));
+    let_others_run();
+  }
+}
+
 void World::let_others_run() {
   close_memory();
   world_mutex.unlock();
@@ -219,6 +236,7 @@ Machine::~Machine() {
   });
   if (!world.allocations.empty()) world.violate(std::to_string(world.allocations.size()) + " allocations leaked");
   if (!world.events.empty()) world.violate(std::to_string(world.events.size()) + " events leaked");
+  if (!world.graphs.empty()) world.violate(std::to_string(world.graphs.size()) + " graphs leaked");
   if (world.communicators != 0) world.violate("a communicator was neither destroyed nor aborted");
   for (const Stream& stream : world.streams) {
     if (!stream.built_in && !stream.destroyed) world.violate(name_of(stream) + " leaked");
@@ -287,6 +305,18 @@ void Machine::cut_off(int device) {
 void Machine::load_a_kernel(int device) {
   const Call call;
   world_->device(device).loading = true;
+}
+
+void Machine::hang_a_kernel(int device, bool hanging) {
+  const Call call;
+  world_->device(device).has_hung_kernel = hanging;
+}
+
+bool Machine::is_empty() const {
+  const Call call;
+  const auto is_gone = [](const Stream& stream) { return stream.built_in || stream.destroyed; };
+  return world_->allocations.empty() && world_->events.empty() && world_->communicators == 0 &&
+         std::ranges::all_of(world_->streams, is_gone);
 }
 
 void Machine::while_aborting(std::function<void()> work) {

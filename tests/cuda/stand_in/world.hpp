@@ -12,6 +12,7 @@
 
 namespace stand_in {
 
+struct Capture;
 struct Stream;
 
 /// A point in a stream's work: what an event captures.
@@ -39,6 +40,7 @@ struct Stream {
   double busy_until = 0;
   bool eager = false, destroyed = false, built_in = false;
   bool awaits_nccl = false;  ///< NCCL has accepted work for this stream and has not yet queued it.
+  std::shared_ptr<Capture> capture{};
 
   [[nodiscard]] std::uint64_t issued() const { return ended + queue.size(); }
 };
@@ -53,14 +55,41 @@ struct Device {
   cudaError_t error = cudaSuccess;
   ncclResult_t network_error = ncclSuccess;
   bool cut_off = false, loading = false;
-  bool host_waiting = false;  ///< The host has waited, and has queued nothing since.
+  bool has_hung_kernel = false;  ///< One of another library's.
+  bool host_waiting = false;     ///< The host has waited, and has queued nothing since.
 
   void count_host_wait() { counters.host_waits += std::exchange(host_waiting, true) ? 0U : 1U; }
 };
 
 struct Event {
   int device;
-  Point point{};
+  Point point{};  ///< In a capture, only its clock and its position among the capture's events count.
+  std::shared_ptr<Capture> capture{};
+};
+
+/// Work that is recorded instead of queued. Each launch queues it on streams of the graph's own, so that only the
+/// captured waits order it.
+struct Capture {
+  /// `points` are those of the capture's events, in this launch.
+  using Work = std::function<void(Stream& stream, std::vector<Point>& points)>;
+
+  struct Member {
+    std::uint64_t nodes = 0;
+    Clock clock{};
+    Stream* lane = nullptr;
+  };
+
+  Stream* origin;
+  std::map<Stream*, Member> members{};
+  std::vector<std::pair<Stream*, Work>> nodes{};
+  std::size_t events = 0;
+  bool invalidated = false;
+
+  void add(Stream& stream, Work work) {
+    Member& member = members[&stream];
+    member.clock.include({stream.id, ++member.nodes});
+    nodes.emplace_back(&stream, std::move(work));
+  }
 };
 
 /// One access by a kernel.
@@ -80,6 +109,7 @@ class World {
   std::deque<Device> devices;
   std::deque<Stream> streams;
   std::map<cudaEvent_t, std::unique_ptr<Event>> events;
+  std::map<const void*, std::unique_ptr<std::shared_ptr<Capture>>> graphs;  ///< Instantiated or not.
   std::map<const std::byte*, Allocation> allocations;
   std::shared_ptr<Network> network;
   int communicators = 0;
@@ -111,11 +141,14 @@ class World {
   /// Charges the work that was last queued to the simulated clock.
   void charge(Stream& stream, std::size_t bytes, double Speeds::*speed);
   Point end_of(Stream& stream);
+  void make_wait(Stream& stream, const Point& point);
   /// One query by the host, of a point that it has asked about `polls` times before.
   cudaError_t poll(const Point& point, int& polls);
   cudaError_t synchronize(const Point& point);
   /// Blocks while the current device is loading a kernel.
   void await_loading();
+  /// Blocks while a device has a hung kernel.
+  void await_all_kernels(int index);
   /// Runs one operation that `stream` needs in order to advance, if any can run.
   bool pull(Stream& stream);
   /// Lets the other threads in, for a host that is blocked on them.

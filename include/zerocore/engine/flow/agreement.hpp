@@ -8,7 +8,7 @@
 #include <vector>
 
 #include <zerocore/engine/flow/gradient_flow.hpp>
-#include <zerocore/engine/flow/rounds.hpp>
+#include <zerocore/engine/flow/script.hpp>
 #include <zerocore/engine/flow/weight_flow.hpp>
 #include <zerocore/function_ref.hpp>
 
@@ -23,7 +23,8 @@ namespace zerocore::detail {
 /// - Otherwise all ranks are in a collective call, and it takes place.
 ///
 /// Whether a call takes a round depends on the layout and on earlier rounds, never on what a rank has at hand. Ranks
-/// that make the same calls therefore never wait for each other outside the library.
+/// that make the same calls therefore never wait for each other outside the library. On GPUs, a Script stands in for
+/// most rounds.
 class Agreement {
  public:
   /// Bits that each rank brings to a collective call. All leave with their union.
@@ -35,17 +36,42 @@ class Agreement {
     const BitSet* params = nullptr;    ///< See `unite`.
   };
 
-  Agreement(Context& context, Homes& homes, DeferredUpdates& deferred, WeightFlow& weights, GradientFlow& gradients)
+  static constexpr std::string_view step_call = "step()";
+
+  Agreement(Context& context, const Reserves& reserves, Homes& homes, DeferredUpdates& deferred, WeightFlow& weights,
+            GradientFlow& gradients)
       : context_(context),
         homes_(homes),
         deferred_(deferred),
         weights_(weights),
         gradients_(gradients),
         united_(carried_words(context)),
-        rounds_(context, context.connected.has_all_ranks() ? united_.size() : 0,
-                [this](Rounds::Requests requests) { serve(requests, {"join an all-gather or a reduction"}); }) {}
+        filler_(context.allocator.allocate(context.streams.device_memory(), MemoryKind::buffers, reserves.filler,
+                                           "serving other ranks")),
+        rounds_(
+            context, context.connected.has_all_ranks() ? united_.size() : 0,
+            [this](Rounds::Requests requests) { serve(requests, {"join an all-gather or a reduction"}); },
+            [this] { make_way(); }) {}
 
   [[nodiscard]] Rounds& rounds() { return rounds_; }
+
+  /// Ends the stretch that the ranks are bound to, before this one does what the others cannot serve.
+  void leave_script() {
+    if (filler_->bytes == 0) return;
+    const bool departs = script_.is_bound();
+    while (script_.is_bound()) fill_in(script_.next());
+    if (departs) script_.spoil();
+    script_.note_collective_call();
+  }
+  [[nodiscard]] bool is_bound() const { return script_.is_bound(); }
+
+  /// On all ranks, in a collective call. Until they have taken two more steps, they agree on each transfer.
+  void forget_script() { script_ = {}; }
+
+  void begin_replay() {
+    leave_script();
+    rounds_.count_replay();
+  }
 
   void gather(UnitId unit) {
     Request request{RequestKind::gather};
@@ -75,8 +101,10 @@ class Agreement {
   Flags rendezvous(std::string_view what, Flags flags = 0, FunctionRef<Payload()> pack = {}) {
     if (context_.adapter.has_edits && context_.adapter.has_edits()) flags |= edited;
     deferred_.catch_up();
+    leave_script();
     const std::string action = "arrive at " + std::string(what);
     arrive({RequestKind::rendezvous, flags, {}, std::hash<std::string_view>()(what)}, {action}, pack);
+    if (what == step_call) script_.end_step();
     weights_.finish_deferred();
     context_.transfers.finish_all();
     const Rounds::Requests requests = arrivals_;
@@ -101,6 +129,8 @@ class Agreement {
     united_.empty() && context_.peers.size() > 1 ? context_.peers.unite(params, {"say which gradients it has"})
                                                  : params.merge(united_);
   }
+
+  [[nodiscard]] bool owes_edits() const { return edits_owed_; }
 
   /// After a collective call at which the masters are read or changed. See AdapterHooks.
   void settle_edits() {
@@ -147,17 +177,58 @@ class Agreement {
   }
 
   /// Returns what was served.
-  RequestKind round(const Request& request, const Awaiting& awaiting, const OpenGradients* opened = nullptr,
+  RequestKind round(Request request, const Awaiting& awaiting, const OpenGradients* opened = nullptr,
                     BitSet::Words chunks = {}) {
+    if (script_.is_bound() && Script::same(request, script_.next()))
+      return serve(std::vector(to_size(context_.connected.size()), request), awaiting, opened, chunks);
+    if (script_.is_bound()) leave_script();
+    if (may_offer()) request.offer = script_.offer(request);
     RequestKind served = RequestKind::guest;
     rounds_.take_part(request, awaiting, [&](Rounds::Requests all) { served = serve(all, awaiting, opened, chunks); });
     return served;
+  }
+
+  /// For another optimizer on these ranks, whose transfers must not come between those of a stretch.
+  ZEROCORE_DETAIL_RARE void make_way() {
+    if (!context_.gate.try_borrow()) return;
+    try {
+      if (context_.life.state() != State::broken) leave_script();
+    } catch (...) {
+      context_.life.enter(State::broken, current_error());
+    }
+    context_.gate.leave();
+  }
+
+  /// Filling in with zeros would move the random bits by which sums are rounded or quantised.
+  [[nodiscard]] bool may_offer() const {
+    if (context_.settings.stochastic_sums || context_.settings.gradient_bits > 0) return false;
+    return filler_->bytes > 0 && !homes_.any_disk() && !context_.life.is_asleep() && rounds_.is_alone();
+  }
+
+  /// Takes part in what a Script has promised of this rank, and it has not asked for.
+  ZEROCORE_DETAIL_RARE void fill_in(const Request request) {
+    script_.note({&request, 1});
+    RankSet all(to_size(context_.peers.size()));
+    for (std::size_t i = 0; i < to_size(context_.connected.size()); ++i)
+      all[to_size(context_.connected.rank_at(i))] = true;
+    if (request.kind == RequestKind::gather) {
+      for (const std::uint32_t unit : std::span(request.units).first(request.count))
+        weights_.serve(UnitId(unit), all, filler_);
+      return;
+    }
+    const UnitId unit(request.units[0]);
+    const OpenGradients zeros{unit, std::vector(context_.layout.chunks(unit).size(), OpenChunk{filler_, {}})};
+    context_.streams.zero({filler_}, filler_->bytes, StreamRole::network);
+    gradients_.serve(unit, &zeros, [&](std::size_t chunk) {
+      return BitSet::contains({&request.subject, 1}, chunk) ? all : RankSet(all.size());
+    });
   }
 
   RequestKind serve(Rounds::Requests requests, const Awaiting& awaiting, const OpenGradients* opened = nullptr,
                     BitSet::Words chunks = {}) {
     const RequestKind served = std::ranges::min(requests, {}, &Request::kind).kind;
     if (served == RequestKind::rendezvous) return served;
+    if (filler_->bytes > 0) script_.note(requests);
 
     // Units are served by their place in the requests, so that what is needed now goes before what is guessed.
     std::vector<UnitId> units;
@@ -176,19 +247,20 @@ class Agreement {
     }
     for (std::size_t i = 0; i < units.size(); ++i) {
       served == RequestKind::gather ? weights_.serve(units[i], asking[i])
-                                    : serve_commits(units[i], asking[i], opened, chunks, awaiting);
+                                    : serve_commits(requests, units[i], asking[i], opened, chunks, awaiting);
     }
     if (served == RequestKind::gather) homes_.require_sound(context_.connected.peers());
     return served;
   }
 
-  void serve_commits(UnitId unit, const RankSet& committing, const OpenGradients* opened, BitSet::Words chunks,
-                     const Awaiting& awaiting) {
+  void serve_commits(Rounds::Requests requests, UnitId unit, const RankSet& committing, const OpenGradients* opened,
+                     BitSet::Words chunks, const Awaiting& awaiting) {
     const std::size_t words = BitSet::words_for(context_.layout.chunks(unit).size());
     std::vector<std::uint64_t> all;
     if (words == 1) {
-      for (const Request& request : rounds_.last_requests()) all.push_back(request.subject);
+      for (const Request& request : requests) all.push_back(request.subject);
     } else {
+      script_.spoil();
       const std::vector<std::uint64_t> none(words);
       all = context_.connected.peers().all_gather(committing[to_size(context_.peers.rank())] ? chunks : none, awaiting);
     }
@@ -209,6 +281,8 @@ class Agreement {
   GradientFlow& gradients_;
   std::vector<std::uint64_t> united_;
   std::vector<Request> arrivals_;
+  Buffer filler_;  ///< Of no bytes, if this rank follows no Script.
+  Script script_;
   Rounds rounds_;
   bool edits_owed_ = false;
 };

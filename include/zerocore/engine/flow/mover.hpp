@@ -43,7 +43,12 @@ class Mover {
         shards_.allocate_homes(index, Memory::device);  // The host may be the smaller of the two.
       }
     }
+    take_arena();
     start_step();
+  }
+
+  void take_arena() {
+    if (context_.streams.accelerated()) context_.pool.take_arena(pool_reserve_);
   }
 
   /// Lets the policy react before the model runs out of memory, if that has taken more than ever in the last step.
@@ -125,7 +130,7 @@ class Mover {
 
   [[nodiscard]] std::int64_t held_bytes() const { return context_.allocator.usage().bytes(Memory::device); }
 
-  /// Room for prefetching counts as held even before it is used: a prefetch evicts nothing, so it would never get any.
+  /// The pool's arena counts as held even before it is taken: a prefetch evicts nothing, so it would never get room.
   [[nodiscard]] PlacementContext describe(const std::vector<ChunkInfo>& chunks) const {
     const std::int64_t held = held_bytes() + std::max<std::int64_t>(pool_reserve_ - context_.pool.bytes(), 0);
     return {chunks, held, least_open_ - held};

@@ -50,8 +50,10 @@ struct Request {
   std::uint32_t count = 0;
   std::array<std::uint32_t, 8> units{};
   std::uint64_t subject = 0;
-  std::uint64_t after = 0;   ///< The last round that this rank has acted on, in any of its optimizers. See rule 2.
-  std::uint64_t passed = 0;  ///< How many of the program's own collectives this rank has left. See rule 4.
+  std::uint64_t after = 0;    ///< The last round that this rank has acted on, in any of its optimizers. See rule 2.
+  std::uint32_t passed = 0;   ///< How many of the program's own collectives this rank has left. See rule 4.
+  std::uint16_t offer = 0;    ///< Not 0 if it would go on with no rounds. See Script.
+  std::uint16_t replays = 0;  ///< How many graphs it has replayed, which take none either.
 };
 
 /// Runs one optimizer's rounds, among its ConnectedRanks.
@@ -60,8 +62,10 @@ class Rounds {
   using Requests = std::span<const Request>;
 
   /// Each round also unites a set of `united_words` words of bits. `serve` acts on a round as a guest.
-  Rounds(Context& context, std::size_t united_words, std::function<void(Requests)> serve)
-      : context_(context), serve_as_guest_(std::move(serve)), united_(united_words) {}
+  /// `make_way` is called when another optimizer joins the family.
+  Rounds(Context& context, std::size_t united_words, std::function<void(Requests)> serve,
+         std::function<void()> make_way)
+      : context_(context), serve_as_guest_(std::move(serve)), make_way_(std::move(make_way)), united_(united_words) {}
   Rounds(const Rounds&) = delete;
   Rounds& operator=(const Rounds&) = delete;
   ~Rounds() { leave_family(); }
@@ -85,6 +89,7 @@ class Rounds {
     others.push_back(family_);
     families.swap(others);
     const std::lock_guard lock(family_->mutex);
+    for (Rounds* other : family_->members) other->make_way_();
     family_->members.push_back(this);
   }
 
@@ -116,6 +121,7 @@ class Rounds {
       Rounds& ready = *wait.ready;
       family_->last_acted_on = ready.round_id();
       ready.close();
+      ready.require_same_replays();
       &ready == this ? act(ready.requests_) : ready.serve_as_guest_(ready.requests_);
       wait.forget(ready);
     }
@@ -134,6 +140,13 @@ class Rounds {
   }
 
   void leave_outside_collective() { ++passed_; }
+  void count_replay() { ++replays_; }
+
+  /// Whether this thread has no other optimizer on these ranks.
+  [[nodiscard]] bool is_alone() const {
+    const std::lock_guard lock(family_->mutex);
+    return family_->members.size() == 1;
+  }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -253,7 +266,15 @@ class Rounds {
   void post(Request request, BitSet::Words bits = {}) {
     request.after = family_->last_acted_on;
     request.passed = passed_;
+    request.replays = replays_;
     gather().post(std::as_bytes(std::span(&request, 1)), bits);
+  }
+
+  void require_same_replays() const {
+    for (const Request& other : requests_) {
+      if (other.replays != replays_)
+        throw CommError("only some ranks have replayed a captured step: all must, together");
+    }
   }
 
   void close() {
@@ -289,11 +310,13 @@ class Rounds {
 
   Context& context_;
   std::function<void(Requests)> serve_as_guest_;
+  std::function<void()> make_way_;
   std::vector<std::uint64_t> united_;
   std::shared_ptr<Family> family_ = std::make_shared<Family>();
   std::uint64_t number_ = 0;  ///< This optimizer's. It is the same on all ranks, and no other in the family has it.
   std::uint64_t rounds_closed_ = 0;
-  std::uint64_t passed_ = 0;
+  std::uint32_t passed_ = 0;
+  std::uint16_t replays_ = 0;
   std::optional<AllGather> gather_;  ///< The open round.
   std::vector<Request> requests_ = std::vector<Request>(to_size(context_.connected.size()));
 };

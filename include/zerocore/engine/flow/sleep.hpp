@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <utility>
 #include <vector>
 
@@ -11,9 +12,13 @@ namespace zerocore::detail {
 /// bytes. All ranks make each call together, in a collective call; if one has no room, nothing changes on any.
 class Sleep {
  public:
-  Sleep(Context& context, WeightFlow& weights) : context_(context), weights_(weights) {}
+  Sleep(Context& context, WeightFlow& weights, Mover& mover) : context_(context), weights_(weights), mover_(mover) {}
+
+  /// How often it has been asked to sleep, which may move memory even if it fails.
+  [[nodiscard]] std::uint64_t count() const { return count_; }
 
   ZEROCORE_DETAIL_RARE void begin(bool keeping_weights) {
+    ++count_;
     release_loans();
     std::vector<bool> kept(context_.allocator.device_blocks().size());
     weights_.for_each_needed_to_gather([&](const Buffer& buffer) {
@@ -48,6 +53,7 @@ class Sleep {
     }
     for (const Parked& each : parked_) context_.streams.copy(each.place(), {each.copy}, each.copy->bytes);
     parked_.clear();
+    mover_.take_arena();
     context_.life.enter(before_);
   }
 
@@ -63,11 +69,13 @@ class Sleep {
   void release_loans() {
     weights_.forget();
     context_.pool.stop_holding();
-    context_.pool.release_idle_slabs();
+    context_.pool.release_all_idle_slabs();
   }
 
   Context& context_;
   WeightFlow& weights_;
+  Mover& mover_;
+  std::uint64_t count_ = 0;
   std::vector<Parked> parked_;
   State before_ = State::at_rest;  ///< Or `averaged`.
 };

@@ -34,6 +34,7 @@ class Sums {
     }
     const auto bytes = static_cast<std::int64_t>(count * sizeof(GradientStats));
     stats_ = context.allocator.allocate(Memory::host, MemoryKind::buffers, bytes, "gradient statistics");
+    non_finite_flag() = 0;
   }
 
   /// Of the piece of a parameter that this rank measures.
@@ -111,7 +112,8 @@ class Sums {
   }
 
   /// Makes each of these chunks' sums the mean over its ranks, and measures it. This rank holds them. Those that are
-  /// reduced at the step need the same call on their other ranks; for the rest it may be repeated.
+  /// reduced at the step need the same call on their other ranks; for the rest it may be repeated. On a GPU the
+  /// statistics are there once the work on their allocation has ended.
   void complete(std::span<const std::size_t> chunks) {
     context_.transfers.finish_all();
     offloaded_.finish();
@@ -135,7 +137,6 @@ class Sums {
       if (!std::exchange(step_.sums[chunk].measured, true)) measure(shards_[chunk]);
     }
     context_.transfers.finish_all();
-    context_.streams.order(StreamRole::host, *stats_);
   }
 
  private:

@@ -71,14 +71,14 @@ class WeightFlow {
     return fetch;
   }
 
-  /// Takes part in gathering a unit for some ranks.
-  void serve(UnitId unit, const RankSet& wanting) {
+  /// Takes part in gathering a unit for some ranks. What arrives goes to the `filler`, if there is one.
+  void serve(UnitId unit, const RankSet& wanting, const Buffer& filler = {}) {
     deferred_.clear(unit, [&](std::size_t chunk) { all_gather(shards_[chunk]); });
     const bool wanted_here = wanting[to_size(context_.peers.rank())];
     for (std::size_t i = 0; i < context_.layout.chunks(unit).size(); ++i) {
       Shard& shard = shards_[context_.layout.first_chunk(unit) + i];
       if (shard.chunk.held() && !shard.chunk.weights_resident())
-        serve(shard, wanted_here ? units_[unit.index()].chunks[i] : nullptr, wanting);
+        serve(shard, filler || !wanted_here ? filler : units_[unit.index()].chunks[i], wanting);
     }
   }
 
@@ -89,6 +89,7 @@ class WeightFlow {
       context_.streams.order(StreamRole::compute, *buffer);
     }
     mover_.give_way();
+    if (homes_.any_disk()) read_ahead();
     ++handles_;
     ++units_[unit.index()].handles;
   }
@@ -183,10 +184,10 @@ class WeightFlow {
     // Overlapping one huge embedding with the small transfers before it is not worth a second slab of its size.
     if (context_.pool.needs_huge_slab(bytes)) context_.transfers.finish_all();
     for (;;) {
-      if (Buffer buffer = context_.pool.try_lend(bytes)) return buffer;
-      if (!context_.transfers.idle()) {
-        context_.transfers.finish_all();
-      } else if (!context_.pool.stop_holding() && !mover_.evict() && !forget()) {
+      if (Buffer buffer = try_borrow(bytes)) return buffer;
+      if (context_.transfers.finish_oldest() || context_.pool.stop_holding()) continue;
+      if (Buffer buffer = context_.pool.try_lend(bytes, true)) return buffer;
+      if (!mover_.evict() && !forget()) {
         throw context_.allocator.shortage(
             context_.streams.device_memory(), bytes,
             text(purpose, " of unit ", in_quotes(context_.unit_name(chunk)), ", which does not fit"));
@@ -206,6 +207,21 @@ class WeightFlow {
   }
   [[nodiscard]] bool is_upcoming(UnitId unit) const { return order_.gathers_until(unit) < std::ssize(upcoming()); }
 
+  /// Ending the oldest transfers joins up the arena's free ranges, and so keeps the pool from growing.
+  Buffer try_borrow(std::int64_t bytes) {
+    while (context_.pool.is_fragmented_for(bytes) && context_.transfers.finish_oldest()) continue;
+    return context_.pool.try_lend(bytes);
+  }
+
+  /// Has the disk read the next unit that will be gathered, while the model computes.
+  void read_ahead() {
+    for (const UnitId next : order_.upcoming(to_size(context_.settings.prefetch_depth) + 1)) {
+      if (!units_[next.index()].chunks.empty() || !is_sharded(next)) continue;
+      return homes_.read_weights_ahead(&shards_[context_.layout.first_chunk(next)],
+                                       context_.layout.chunks(next).size());
+    }
+  }
+
   bool drop(UnitId unit) {
     units_[unit.index()].chunks.clear();
     return true;
@@ -219,7 +235,7 @@ class WeightFlow {
       buffers.push_back(shard.chunk.weights_resident() ? shard.whole
                         : shard_is_whole               ? shard.home.weights
                         : needed                       ? borrow(shard.chunk, "the gathered weights")
-                                 : context_.pool.try_lend(shard.chunk.size() * shard.weight_bytes()));
+                                                       : try_borrow(shard.chunk.size() * shard.weight_bytes()));
       if (!buffers.back()) return false;
     }
     units_[unit.index()].chunks = std::move(buffers);

@@ -30,8 +30,9 @@ struct Backing {
 /// caller works on this one.
 class PageCache {
  public:
-  ZEROCORE_DETAIL_RARE PageCache(Allocator& allocator, Streams& streams, Backing& backing, std::int64_t page_bytes)
-      : streams_(streams), backing_(backing) {
+  ZEROCORE_DETAIL_RARE PageCache(Allocator& allocator, Streams& streams, Backing& backing, std::int64_t page_bytes,
+                                 std::int64_t slots)
+      : streams_(streams), backing_(backing), slots_(to_size(slots)) {
     for (Slot& slot : slots_) {
       slot.number = backing.slots++;
       slot.place.buffer =
@@ -69,7 +70,7 @@ class PageCache {
 
  private:
   /// A changed page is written once this many others have been asked for. A GPU has finished copying it by then.
-  static constexpr std::size_t lag = 2;
+  static constexpr std::size_t lag = busy_page_slots - 1;
 
   struct Page {
     std::int64_t offset;
@@ -120,7 +121,7 @@ class PageCache {
   Streams& streams_;
   Backing& backing_;
   std::vector<Page> pages_;
-  std::array<Slot, page_slots> slots_;
+  std::vector<Slot> slots_;
   std::array<std::optional<std::size_t>, lag + 1> recent_;  ///< The newest first.
 };
 

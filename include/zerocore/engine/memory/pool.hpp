@@ -17,15 +17,27 @@ namespace zerocore::detail {
 /// Lends device memory to gathered weights and open gradients. It cuts slabs that fit the large chunks, so what
 /// it holds follows what is lent at once, however many sizes of chunk there are. A loan takes the smallest range that
 /// fits, in logarithmic time.
+///
+/// On a GPU the first slab is an *arena* for all that a step usually borrows. It is taken at construction, since a
+/// framework's caching allocator soon holds whatever is free.
 class Pool {
  public:
   Pool(Allocator& allocator, Memory memory, SlabSizes slabs) : allocator_(allocator), memory_(memory), slabs_(slabs) {}
 
-  /// Null when there is no room.
-  Buffer try_lend(std::int64_t bytes) {
+  /// If there is no room for it, the pool grows as it can.
+  ZEROCORE_DETAIL_RARE void take_arena(std::int64_t bytes) {
+    if (bytes > 0 && add_slab(allocator_.try_allocate(memory_, MemoryKind::buffers, bytes)) != free_.end())
+      arena_ = slabs_made_;
+  }
+
+  /// For a graph, which has their addresses.
+  void keep_slabs() { keeps_slabs_ = true; }
+
+  /// Null when there is no room. A failed allocation is slow, so only a loan that `insists` tries one again.
+  Buffer try_lend(std::int64_t bytes, bool insists = false) {
     if (bytes == 0) return allocator_.try_allocate(memory_, MemoryKind::buffers, 0);
     auto fit = free_.lower_bound({bytes, {}});
-    if (fit == free_.end()) fit = add_slab(bytes);
+    if (fit == free_.end() && (insists || !is_full_)) fit = grow(bytes);
     if (fit == free_.end()) return nullptr;
 
     const auto lent = ranges_.find(fit->second);
@@ -35,6 +47,7 @@ class Pool {
         Allocation{range.slab->data + offset, bytes, memory_, MemoryKind::buffers, range.events});
     if (range.bytes > bytes) add_free({number, offset + bytes}, range.slab, range.bytes - bytes, range.events);
     range.bytes = bytes;
+    lent_ += bytes;
     range.entry = free_.extract(fit);
     // A loan that a failed transfer may yet write to is never returned, and then keeps its slab after the pool has
     // gone.
@@ -51,6 +64,11 @@ class Pool {
     return bytes > slabs_.later && free_.lower_bound({bytes, {}}) == free_.end();
   }
 
+  /// Whether the arena would have room for a loan, if what is free were not in pieces.
+  [[nodiscard]] bool is_fragmented_for(std::int64_t bytes) const {
+    return arena_ != 0 && lent_ + bytes <= bytes_ && free_.lower_bound({bytes, {}}) == free_.end();
+  }
+
   /// Keeps a loan whose contents are being downloaded, until those of the next commit take its place. The next
   /// unit's gradients then get other memory, and the GPU does not wait for the download. The unit has `chunks` chunks.
   void hold(UnitId unit, std::size_t chunks, Buffer loan) {
@@ -64,10 +82,18 @@ class Pool {
   /// Its slabs, lent or not.
   [[nodiscard]] std::int64_t bytes() const { return bytes_; }
 
+  /// The arena too.
+  void release_all_idle_slabs() {
+    arena_ = 0;
+    keeps_slabs_ = is_full_ = false;
+    release_idle_slabs();
+  }
+
+ private:
   ZEROCORE_DETAIL_RARE void release_idle_slabs() {
     for (auto entry = free_.begin(); entry != free_.end();) {
       const auto range = ranges_.find(entry->second);
-      if (range->second.bytes < range->second.slab->bytes) {
+      if (range->second.bytes < range->second.slab->bytes || range->first.first == arena_ || keeps_slabs_) {
         ++entry;
         continue;
       }
@@ -77,7 +103,6 @@ class Pool {
     }
   }
 
- private:
   using Position = std::pair<std::uint64_t, std::int64_t>;  ///< A slab's number, and an offset in it.
   using BySize = std::set<std::pair<std::int64_t, Position>>;
 
@@ -95,19 +120,25 @@ class Pool {
     return free_.emplace(bytes, position).first;
   }
 
-  ZEROCORE_DETAIL_RARE BySize::iterator add_slab(std::int64_t least_bytes) {
+  ZEROCORE_DETAIL_RARE BySize::iterator grow(std::int64_t least_bytes) {
     Buffer slab = allocator_.try_allocate(memory_, MemoryKind::buffers,
                                           bytes_ == 0 ? slabs_.first : std::max(slabs_.later, least_bytes));
     if (!slab) {
       release_idle_slabs();
       slab = allocator_.try_allocate(memory_, MemoryKind::buffers, least_bytes);
     }
+    is_full_ = !slab;
+    return add_slab(slab);
+  }
+
+  BySize::iterator add_slab(const Buffer& slab) {
     if (!slab) return free_.end();
     bytes_ += slab->bytes;
     return add_free({++slabs_made_, 0}, slab, slab->bytes, {});
   }
 
   void take_back(Ranges::iterator range) noexcept {
+    lent_ -= range->second.bytes;
     range->second.slab->events.merge(range->second.events);
     BySize::node_type entry = std::move(range->second.entry);
     if (const auto next = std::next(range); next != ranges_.end() && claim(*next, *range)) join_with_next(range);
@@ -134,7 +165,11 @@ class Pool {
   Ranges ranges_;  ///< They tile the slabs.
   BySize free_;
   std::int64_t bytes_ = 0;
+  std::int64_t lent_ = 0;
   std::uint64_t slabs_made_ = 0;
+  std::uint64_t arena_ = 0;  ///< Its slab's number, if there is one.
+  bool is_full_ = false;     ///< The last attempt to grow has failed.
+  bool keeps_slabs_ = false;
   UnitId held_unit_;
   std::vector<Buffer> held_;
 };

@@ -36,6 +36,8 @@ class Streams {
     if (accelerated()) accelerator_->follow_caller();
   }
 
+  [[nodiscard]] Launch launch_on(StreamRole stream) { return {accelerated() ? stream : StreamRole::host, loops_}; }
+
   /// Calls `work(Launch)`, which is to enqueue on the launch's stream. Null allocations are passed over.
   template <class Work>
   void submit(StreamRole stream, std::initializer_list<Allocation*> allocations, const Work& work) {
@@ -45,7 +47,7 @@ class Streams {
   template <class Work>
   void submit(StreamRole stream, std::span<Allocation* const> allocations, const Work& work) {
     if (accelerated()) order_all(stream, allocations);
-    work(Launch{accelerated() ? stream : StreamRole::host, loops_});
+    work(launch_on(stream));
     if (accelerated() && stream != StreamRole::host) record_all(stream, allocations);
   }
 
@@ -68,6 +70,31 @@ class Streams {
   void note_model_work(Allocation& allocation) {
     if (accelerated()) allocation.events[StreamRole::compute] = accelerator_->record(StreamRole::compute);
   }
+
+  /// Makes the compute stream wait for all that the others have been given.
+  void join() {
+    for (const StreamRole stream : LastEvents::streams) {
+      if (stream != StreamRole::compute) accelerator_->wait(StreamRole::compute, stream, accelerator_->record(stream));
+    }
+  }
+
+  /// Takes the compute stream's work so far to have used every allocation, as a graph may.
+  void fork() {
+    used_all_ = accelerator_->record(StreamRole::compute);
+    for (const StreamRole stream : LastEvents::streams) {
+      if (stream != StreamRole::compute) accelerator_->wait(stream, StreamRole::compute, used_all_);
+    }
+  }
+
+  /// Waits until all streams are idle.
+  void drain() {
+    LastEvents ends;
+    for (const StreamRole stream : LastEvents::streams) ends[stream] = accelerator_->record(stream);
+    await(ends);
+  }
+
+  /// Null for most devices.
+  [[nodiscard]] StreamControl* control() const { return accelerated() ? accelerator_->control() : nullptr; }
 
   /// Within one memory the copy runs on `local`. Between two, it runs on the stream for its direction.
   void copy(const Place& to, const Place& from, std::int64_t bytes, StreamRole local = StreamRole::network) {
@@ -105,7 +132,8 @@ class Streams {
     }
   }
 
-  __attribute__((noinline)) void await(const LastEvents& events) {
+  __attribute__((noinline)) void await(LastEvents events) {
+    events[StreamRole::compute] = std::max(events[StreamRole::compute], used_all_);
     const auto all_reached = [&] {
       return std::ranges::all_of(LastEvents::streams, [&](StreamRole stream) {
         if (events[stream] > reached_[stream] && accelerator_->is_complete(stream, events[stream]))
@@ -128,6 +156,7 @@ class Streams {
   Seconds timeout_;
   LastEvents latest_;
   LastEvents reached_;
+  EventId used_all_ = 0;  ///< See `fork`.
   std::array<LastEvents, LastEvents::streams.size()> waited_{};
   bool stuck_ = false;
 };

@@ -72,7 +72,13 @@ class Transfers {
 
   void finish(const Allocation& allocation) { finish(allocation.last_transfer); }
   void finish_all() { finish(finished_ + flights_.size()); }
-  [[nodiscard]] bool idle() const { return flights_.empty(); }
+
+  /// Says whether there was one.
+  bool finish_oldest() {
+    if (flights_.empty()) return false;
+    finish(finished_ + 1);
+    return true;
+  }
 
   /// Gives up whatever is in flight.
   void abandon() { flights_.clear(); }

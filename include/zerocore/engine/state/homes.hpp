@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <numeric>
 #include <vector>
 
 #include <zerocore/engine/memory/page_cache.hpp>
@@ -25,13 +26,16 @@ class Homes {
       : context_(context), page_size_(shards.reserves().pages.elements) {
     std::int64_t bytes = 0;
     for (const Shard& shard : shards) bytes += shard.on_disk() ? file_bytes(shard) : 0;
+    const Reserves& reserves = shards.reserves();
+    const std::int64_t slots = std::accumulate(reserves.page_slots.begin(), reserves.page_slots.end(), std::int64_t{0});
     // First, since the tables of pages for a state that no disk can hold might not fit in memory either.
-    if (bytes > 0) backing_.file = context.policies.placement->create_page_file(bytes, all_arrays.size() * page_slots);
+    if (bytes > 0) backing_.file = context.policies.placement->create_page_file(bytes, to_size(slots));
     for (const Shard& shard : shards) {
       if (!shard.on_disk()) continue;
       for (const Array array : all_arrays) {
         if (!caches_[array])
-          caches_[array].emplace(context.allocator, context.streams, backing_, shards.reserves().pages.bytes[array]);
+          caches_[array].emplace(context.allocator, context.streams, backing_, reserves.pages.bytes[array],
+                                 reserves.page_slots[array]);
       }
       first_pages_.resize(shards.size() * all_arrays.size());
       add_pages(shard);
@@ -105,6 +109,21 @@ class Homes {
       if (!backing_.failure.empty()) return;
       work(place + within * bytes_of(type), at, count);
       at += count;
+    }
+  }
+
+  /// Starts reading what a gather of these consecutive shards will need.
+  void read_weights_ahead(const Shard* first, std::size_t count) {
+    PerArray<std::pair<std::size_t, std::size_t>> pages{};
+    for (const Shard& shard : std::span(first, count)) {
+      if (!shard.chunk.held() || !shard.on_disk() || shard.chunk.weights_resident() || shard.chunk.shard_size == 0)
+        continue;
+      const Array array = shard.gathered_array();
+      if (pages[array].second == 0) pages[array].first = page_number(shard, array, 0);
+      pages[array].second = end_of_pages(shard, array);
+    }
+    for (const Array array : all_arrays) {
+      if (pages[array].second > 0) cache(array).read_ahead(pages[array].first, pages[array].second);
     }
   }
 

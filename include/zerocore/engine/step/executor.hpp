@@ -30,6 +30,9 @@ void with_no_way_back(const Work& work) {
 /// is left half applied for want of memory.
 class Executor {
  public:
+  /// A GPU updates chunks of this many elements in one launch. Their all-gathers then overlap the next launch.
+  static constexpr std::int64_t launched_together = 1 << 25;
+
   ZEROCORE_DETAIL_RARE Executor(Context& context, Shards& shards, Homes& homes, Windows& windows,
                                 DeferredUpdates& deferred, WeightFlow& weights, const Sums& sums,
                                 const Progress& progress)
@@ -59,7 +62,7 @@ class Executor {
     decision_ = std::move(decision);
     context_.policies.arithmetic->fix_settings(context_.policies.update->group_count());
     sums_.non_finite_flag() = 0;
-    unchecked_ = true;
+    note_update();
     term_norms_.run(updater_, decision_);
     if (context_.formats.averages) move_other_averages();
     apply_and_publish();
@@ -72,16 +75,14 @@ class Executor {
     if (!std::exchange(unchecked_, false)) return false;
     deferred_.catch_up();
     context_.streams.order(StreamRole::host, sums_.stats_allocation());
-    return sums_.non_finite_flag() != 0;
+    return std::exchange(sums_.non_finite_flag(), 0) != 0;
   }
+  void note_update() { unchecked_ = true; }
 
   /// Only if some rule is a MatrixRule.
   [[nodiscard]] MatrixPhase& matrices() const { return *matrices_; }
 
  private:
-  /// A GPU updates chunks of this many elements in one launch. Their all-gathers then overlap the next launch.
-  static constexpr std::int64_t launched_together = 1 << 25;
-
   /// Those of the parameters that have no gradient in this step. The update moves the rest.
   void move_other_averages() {
     std::vector<UpdateTarget> targets;

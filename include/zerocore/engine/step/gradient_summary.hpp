@@ -1,30 +1,15 @@
 #pragma once
 
-#include <algorithm>
-#include <array>
 #include <cstdint>
-#include <limits>
 #include <span>
 #include <vector>
 
 #include <zerocore/engine/flow/sums.hpp>
 #include <zerocore/engine/state/scans.hpp>
+#include <zerocore/engine/step/gradient_totals.hpp>
 #include <zerocore/step_result.hpp>
 
 namespace zerocore::detail {
-
-/// What ranks tell each other about a step's gradient. Finiteness has flags of its own.
-struct GradientTotals {
-  double partial_norm = 0;
-  float largest = 0;  ///< Still scaled.
-  float excess = 0;   ///< The largest ratio of a gradient to its rule's `largest_gradient`, before clipping.
-  bool non_finite = false;
-  bool has_nan = false;
-  bool discarded = false;
-  bool in_halves = false;  ///< A rank has called prepare_step, and so may yet veto.
-  bool disk_failed = false;
-  std::array<bool, 3> unused{};  ///< So that no byte which is sent is padding.
-};
 
 /// Turns the statistics of the completed sums into what a step decides by, and reports.
 class GradientSummary {
@@ -38,35 +23,15 @@ class GradientSummary {
   /// This rank's. `unscale` is what the sums are to be multiplied by, before clipping.
   GradientTotals tally(std::span<const std::size_t> chunks, double unscale) {
     GradientTotals own;
-    limits_.resize(context_.policies.update->group_count());
-    for (std::size_t group = 0; group < limits_.size(); ++group)
-      limits_[group] = context_.policies.arithmetic->rule_of_group(group).largest_gradient(group);
-    for_each_piece(chunks, unscale, [&](const Shard&, const Piece& piece, const GradientStats& stats, double factor) {
-      if (overflows(stats, factor)) {
-        own.non_finite = true;
-        own.has_nan |= stats.has_nan();
-        return;
-      }
-      own.largest = std::max(own.largest, static_cast<float>(largest(stats)));
-      own.excess = std::max(own.excess, excess(piece, stats, factor));
-      const double term = context_.policies.norm->measure({piece.param, piece.size, stats.squares * factor * factor,
-                                                           stats.magnitudes * factor, largest(stats) * factor});
-      own.partial_norm = context_.policies.norm->combine(own.partial_norm, term);
-    });
+    limits_ = gradient_limits(context_.policies);
+    for_each_piece(chunks, unscale,
+                   [&](const Shard&, const MeasuredPiece& piece) { own.add(*context_.policies.norm, piece); });
     return own;
   }
 
-  /// In rank order, so that all ranks get the same bits.
   [[nodiscard]] GradientTotals merge(std::span<const GradientTotals> tallies) const {
     GradientTotals total;
-    for (const GradientTotals& tally : tallies) {
-      total.partial_norm = context_.policies.norm->combine(total.partial_norm, tally.partial_norm);
-      total.largest = std::max(total.largest, tally.largest);
-      total.excess = std::max(total.excess, tally.excess);
-      for (const auto flag : {&GradientTotals::non_finite, &GradientTotals::has_nan, &GradientTotals::discarded,
-                              &GradientTotals::in_halves, &GradientTotals::disk_failed})
-        total.*flag |= tally.*flag;
-    }
+    for (const GradientTotals& tally : tallies) total.merge(*context_.policies.norm, tally);
     return total;
   }
 
@@ -74,8 +39,8 @@ class GradientSummary {
   ZEROCORE_DETAIL_RARE std::vector<ParamId> list_non_finite(std::span<const std::size_t> chunks, double unscale,
                                                             double clip = 0) {
     BitSet bad(context_.manifest.parameter_count());
-    for_each_piece(chunks, unscale, [&](const Shard&, const Piece& piece, const GradientStats& stats, double factor) {
-      if (overflows(stats, factor) || excess(piece, stats, factor) * clip > 1) bad.insert(piece.param.index());
+    for_each_piece(chunks, unscale, [&](const Shard&, const MeasuredPiece& measured) {
+      if (measured.overflows() || measured.excess() * clip > 1) bad.insert(measured.piece.param.index());
     });
     context_.peers.unite(bad, awaiting);
     return bad.list<ParamId>();
@@ -84,12 +49,12 @@ class GradientSummary {
   ZEROCORE_DETAIL_RARE std::vector<ParamDiagnosis> diagnose(std::span<const std::size_t> chunks, double unscale,
                                                             bool with_zeros) {
     std::vector<ParamDiagnosis> params(context_.manifest.parameter_count());
-    for_each_piece(
-        chunks, unscale, [&](const Shard& shard, const Piece& piece, const GradientStats& stats, double factor) {
-          params[piece.param.index()] = {
-              stats.squares * factor * factor,
-              with_zeros ? count_zeros(context_, windows_, shard, piece, sums_.type_of(shard.index)) : 0, piece.size};
-        });
+    for_each_piece(chunks, unscale, [&](const Shard& shard, const MeasuredPiece& measured) {
+      const auto& [piece, stats, factor, limit] = measured;
+      params[piece.param.index()] = {
+          stats.squares * factor * factor,
+          with_zeros ? count_zeros(context_, windows_, shard, piece, sums_.type_of(shard.index)) : 0, piece.size};
+    });
     const auto add = [](const ParamDiagnosis& a, const ParamDiagnosis& b) {
       return ParamDiagnosis{a.squares + b.squares, a.zeros + b.zeros, a.elements + b.elements};
     };
@@ -97,25 +62,10 @@ class GradientSummary {
   }
 
  private:
-  /// A denormal can only be one that was copied, not summed. The update takes it as zero.
-  static double largest(const GradientStats& stats) {
-    const bool counts = stats.finite() && (stats.largest_bits & float_infinity) != 0;
-    return counts ? static_cast<double>(bit_cast<float>(stats.largest_bits)) : 0;
-  }
-
-  [[nodiscard]] float excess(const Piece& piece, const GradientStats& stats, double factor) const {
-    return static_cast<float>(
-        std::min(largest(stats) * factor / limits_[to_size(context_.manifest.spec(piece.param).group)], 0x1p127));
-  }
-
-  static bool overflows(const GradientStats& stats, double factor) {
-    return !stats.finite() || largest(stats) * factor > static_cast<double>(std::numeric_limits<float>::max());
-  }
-
   /// Before the step's exchange, one knows that another has given a gradient only by its values. Where no other rank
   /// adds to the sum, statistics are kept only of what this one has given.
-  template <class Visit>
-  void for_each_piece(std::span<const std::size_t> chunks, double unscale, const Visit& visit) {
+  void for_each_piece(std::span<const std::size_t> chunks, double unscale,
+                      FunctionRef<void(const Shard&, const MeasuredPiece&)> visit) {
     for (const std::size_t chunk : chunks) {
       const Shard& shard = shards_[chunk];
       for (const Piece& piece : shard.measured) {
@@ -123,7 +73,8 @@ class GradientSummary {
         const GradientStats stats =
             !shard.chunk.alone() || step_.given.contains(param) ? *sums_.stats(piece.param) : GradientStats{};
         if (step_.present.contains(param) || (stats.largest_bits != 0 && !progress_.frozen.contains(param)))
-          visit(shard, piece, stats, unscale * shard.chunk.mean_factor);
+          visit(shard, {piece, stats, unscale * shard.chunk.mean_factor,
+                        limits_[to_size(context_.manifest.spec(piece.param).group)]});
       }
     }
   }
@@ -134,7 +85,7 @@ class GradientSummary {
   const Sums& sums_;
   const StepState& step_;
   const Progress& progress_;
-  std::vector<double> limits_;  ///< For each group.
+  std::vector<double> limits_ = std::vector<double>(context_.policies.update->group_count(), 1);
 };
 
 }  // namespace zerocore::detail

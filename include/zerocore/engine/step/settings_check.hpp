@@ -10,23 +10,29 @@
 
 namespace zerocore::detail {
 
-/// What may change between steps.
-ZEROCORE_DETAIL_RARE inline void add_step_settings(Fingerprint& fingerprint, Composition& policies,
-                                                   const Manifest& manifest, const BitSet& frozen) {
+/// What the caller may change between steps.
+ZEROCORE_DETAIL_RARE inline void add_callers_settings(Fingerprint& fingerprint, Composition& policies,
+                                                      const Manifest& manifest, const BitSet& frozen) {
   for (std::size_t group = 0; group < policies.update->group_count(); ++group) {
     fingerprint.add({"the rule of group ", group, " is ", policies.update->rule_name(group)});
     for (const Field& field : policies.update->group_fields(group))
       fingerprint.add({field.name, " of group ", group, " is ", field.value()});
   }
+  for (const ParamId param : frozen.list<ParamId>())
+    fingerprint.add({"parameter '", manifest.name(param), "' is frozen"});
+  fingerprint.add({"no further parameter is frozen"});
+}
+
+/// All that may change between steps.
+ZEROCORE_DETAIL_RARE inline void add_step_settings(Fingerprint& fingerprint, Composition& policies,
+                                                   const Manifest& manifest, const BitSet& frozen) {
+  add_callers_settings(fingerprint, policies, manifest, frozen);
   fingerprint.add({"the loss scale is ", policies.scaler->scale()});
   for (const PolicyState& policy : policies.states()) {
     if (!policy.same_on_all_ranks) continue;
     for (const Field& field : policy.fields)
       fingerprint.add({"the ", policy.slot, "'s ", field.name, " is ", field.value()});
   }
-  for (const ParamId param : frozen.list<ParamId>())
-    fingerprint.add({"parameter '", manifest.name(param), "' is frozen"});
-  fingerprint.add({"no further parameter is frozen"});
 }
 
 ZEROCORE_DETAIL_RARE inline void check_step_settings(Composition& policies) {

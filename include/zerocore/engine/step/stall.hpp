@@ -46,9 +46,8 @@ ZEROCORE_DETAIL_RARE inline std::vector<ParamId> find_bad_masters(Context& conte
 
 /// For an update that has left such masters.
 ZEROCORE_DETAIL_RARE inline TrainingStalled explain_bad_update(const Context& context,
-                                                               const std::vector<ParamId>& params) {
-  const bool late = context.settings.defer_update;
-  return {text(late ? "this step's gradients were dropped, because the last step" : "this step",
+                                                               const std::vector<ParamId>& params, bool late) {
+  return {text(late ? "this step's gradients were dropped, because an earlier step" : "this step",
                " was applied, and has left infinite or NaN weights in ",
                params.empty() ? "another rank's part of the model" : list_names(context.manifest, params),
                ". Its gradients were finite, so check the settings, such as an eps of 0 or a huge rate. ",

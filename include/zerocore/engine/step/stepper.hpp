@@ -36,6 +36,9 @@ struct StepperInputs {
 /// the ranks' verdict, hands it to the executor, and replaces the step's state.
 class Stepper : StepperInputs {
  public:
+  /// What a rank says at the step's collective call: it would leave the step to the StepQueue, or it would not.
+  static constexpr Agreement::Flags queues = 256, waits = 512;
+
   explicit Stepper(const StepperInputs& inputs)
       : StepperInputs(inputs), summary_(context, shards, windows, sums, step, progress) {}
 
@@ -52,7 +55,7 @@ class Stepper : StepperInputs {
   ZEROCORE_DETAIL_RARE void scale(double factor) {
     if (!needs_verdict()) return;
     const double total = prepared_->factor * positive("the gradient's factor", factor);
-    if (prepared_->tally.excess * total * clip_for(prepared_->record.grad_norm * total) > 1)
+    if (prepared_->tally.excess * total * clip_for(context.settings, prepared_->record.grad_norm * total) > 1)
       fail<UsageError>("a factor of ", total, " would make the gradient too large for the moments");
     prepared_->factor = total;
   }
@@ -64,15 +67,18 @@ class Stepper : StepperInputs {
   ZEROCORE_DETAIL_RARE void prepare(const StepOptions& options, bool discarding, bool in_halves) {
     Prepared prepared{{context.shared_manifest, step.loss_scale}, context.reporter.begin(Activity::step)};
     prepared.unscale = options.gradient_factor / static_cast<double>(step.loss_scale);
-    const Agreement::Flags own = flags_for(options, discarding) | (in_halves ? may_veto : 0) |
+    const Agreement::Flags own = waits | flags_for(options, discarding) | (in_halves ? may_veto : 0) |
                                  (executor.has_left_bad_masters() ? bad_masters : 0);
     const bool tallying =
         tally_on_arrival_ && (own & discard) == 0 && is_finite(prepared.unscale) && prepared.unscale > 0;
-    const Agreement::Flags flags = agreement.rendezvous("step()", own, [&] {
-      const Arrival arrival{settings_hash(options.gradient_factor),
-                            tallying ? tally(filled_chunks(), prepared.unscale) : GradientTotals{}};
-      return Agreement::Payload{bit_cast<Words>(arrival), &step.present};
-    });
+    Agreement::Flags flags = queues;
+    while ((flags & queues) != 0) {  // Ranks that meant to queue the step come again.
+      flags = agreement.rendezvous(Agreement::step_call, own, [&] {
+        const Arrival arrival{settings_hash(options.gradient_factor),
+                              tallying ? tally(filled_chunks(), prepared.unscale) : GradientTotals{}};
+        return Agreement::Payload{bit_cast<Words>(arrival), &step.present};
+      });
+    }
     StepRecord& record = prepared.record;
     std::exception_ptr refusal;
     prepared.tally.discarded = true;
@@ -118,31 +124,57 @@ class Stepper : StepperInputs {
     const StepOutcome outcome = prepared.record.outcome;
     bool finite = true;
     with_no_way_back([&] {
-      if (outcome == StepOutcome::applied) {
-        context.policies.scaler->update(ScaleFeedback(false, prepared.tally.largest));
-        progress.futile_skips = 0;
-        finite = update(prepared);
-      } else if (outcome == StepOutcome::overflowed) {
-        progress.futile_skips = context.policies.scaler->update(ScaleFeedback(true)) ? 0 : progress.futile_skips + 1;
-      }
+      const bool applied = outcome == StepOutcome::applied;
+      if (applied || outcome == StepOutcome::overflowed)
+        count_step(*context.policies.scaler, progress, prepared.tally, applied, step.present);
+      if (applied) finite = update(prepared);
     });
     if (holds_sums) start_afresh();
     step.loss_scale = context.policies.scaler->scale();
-    if (!finite) throw explain_bad_update(context, find_bad_masters(context, shards, windows));
+    if (!finite) throw explain_bad_update(context, find_bad_masters(context, shards, windows), false);
     if (outcome == StepOutcome::overflowed && progress.futile_skips >= context.settings.skip_limit) {
       throw explain_stall(prepared.record, progress.futile_skips, prepared.tally.has_nan, context.formats.precision,
                           prepared.bad_weight);
     }
-    return StepResult(std::move(prepared.record));
+    return StepResult(std::make_shared<StepReport>(std::move(prepared.record)));
   }
 
-  /// Drops the step's state. The scale in force becomes the scaler's present one.
-  ZEROCORE_DETAIL_RARE void start_afresh() {
-    step = StepState(context.policies.scaler->scale(), shards.size(), context.manifest.parameter_count());
+  /// Drops the step's state. The scale in force becomes this one, or else the scaler's present one.
+  ZEROCORE_DETAIL_RARE void start_afresh(std::optional<float> scale = {}) {
+    step =
+        StepState(scale ? *scale : context.policies.scaler->scale(), shards.size(), context.manifest.parameter_count());
     sums.forget();
     weights.forget();
     order.end_step();
     mover.rebalance();
+  }
+
+  /// On all ranks, after a deferred or queued update that made some master non-finite. The program may have loaded or
+  /// written other masters since.
+  ZEROCORE_DETAIL_RARE void require_finite_again() {
+    const std::vector<ParamId> bad = find_bad_masters(context, shards, windows);
+    homes.require_sound();
+    if (!bad.empty()) throw explain_bad_update(context, bad, true);
+  }
+
+  /// The trainable, unfrozen parameters that are not among these.
+  [[nodiscard]] std::vector<ParamId> find_missing(const BitSet& present) const {
+    std::vector<ParamId> missing;
+    for (std::size_t index = 0; index < context.manifest.parameter_count(); ++index) {
+      const bool expected = context.manifest.spec(ParamId(index)).trainable && !progress.frozen.contains(index);
+      if (expected && !present.contains(index)) missing.emplace_back(index);
+    }
+    return missing;
+  }
+
+  /// The chunks that hold any of these parameters.
+  [[nodiscard]] std::vector<std::size_t> chunks_of(const BitSet& present) const {
+    std::vector<std::size_t> chunks;
+    const auto has_gradient = [&](ParamId param) { return present.contains(param.index()); };
+    for (std::size_t chunk = 0; chunk < shards.size(); ++chunk) {
+      if (std::ranges::any_of(shards[chunk].chunk.params, has_gradient)) chunks.push_back(chunk);
+    }
+    return chunks;
   }
 
  private:
@@ -191,14 +223,6 @@ class Stepper : StepperInputs {
                      ". This step's gradients were dropped");
   }
 
-  /// After a deferred update that made some master non-finite. The program may have loaded or written other masters
-  /// since.
-  ZEROCORE_DETAIL_RARE void require_finite_again() {
-    const std::vector<ParamId> bad = find_bad_masters(context, shards, windows);
-    homes.require_sound();
-    if (!bad.empty()) throw explain_bad_update(context, bad);
-  }
-
   void add_settings(Fingerprint& fingerprint, double gradient_factor) const {
     fingerprint.add({"the gradient factor is ", gradient_factor});
     add_step_settings(fingerprint, context.policies, context.manifest, progress.frozen);
@@ -237,11 +261,7 @@ class Stepper : StepperInputs {
     require_settings(options.gradient_factor);
     agreement.unite(step.present);
     if ((flags & objected_if_empty) != 0 && step.present.list<ParamId>().empty()) refuse(step.refusal_if_empty);
-    std::vector<ParamId>& missing = prepared.record.without_gradient;
-    for (std::size_t index = 0; index < context.manifest.parameter_count(); ++index) {
-      const bool expected = context.manifest.spec(ParamId(index)).trainable && !progress.frozen.contains(index);
-      if (expected && !step.present.contains(index)) missing.emplace_back(index);
-    }
+    const std::vector<ParamId>& missing = prepared.record.without_gradient = find_missing(step.present);
     if (!missing.empty() && context.settings.missing_gradient == MissingGradient::error) {
       throw UsageError("no rank gave a gradient to " + list_names(context.manifest, missing, 32) +
                        ". Freeze what is not meant to train, or set missing_gradient to skip. "
@@ -250,16 +270,14 @@ class Stepper : StepperInputs {
 
     try_rule();
 
-    const auto has_gradient = [&](ParamId param) { return step.present.contains(param.index()); };
-    for (std::size_t chunk = 0; chunk < shards.size(); ++chunk) {
-      if (std::ranges::any_of(shards[chunk].chunk.params, has_gradient)) prepared.chunks.push_back(chunk);
-    }
+    prepared.chunks = chunks_of(step.present);
     std::vector<std::size_t> held;
     std::ranges::copy_if(prepared.chunks, std::back_inserter(held),
                          [&](std::size_t chunk) { return shards[chunk].chunk.held(); });
     std::vector<GradientTotals> tallies;
     if (tally_on_arrival_) {
       sums.complete(held);  // A tensor-parallel part gets zeros if only other parts had a gradient.
+      context.streams.order(StreamRole::host, sums.stats_allocation());
       for (const Request& request : agreement.arrivals()) tallies.push_back(arrival_in(request).tally);
     } else {
       tallies = context.peers.all_gather_one(tally(held, prepared.unscale), GradientSummary::awaiting);
@@ -269,18 +287,13 @@ class Stepper : StepperInputs {
     if (prepared.tally.non_finite) prepared.record.non_finite = summary_.list_non_finite(held, prepared.unscale);
   }
 
-  [[nodiscard]] double clip_for(double norm) const {
-    const std::optional<double> limit = context.settings.max_grad_norm;
-    return limit ? std::min(1.0, *limit / (norm + 1e-6)) : 1;
-  }
-
   /// Finds whether the step has overflowed. A finite gradient does if the rule's moments could not hold it.
   void judge(Prepared& prepared) {
     StepRecord& record = prepared.record;
     record.outcome = StepOutcome::applied;
     if (!prepared.tally.non_finite) {
       with_no_way_back([&] { record.grad_norm = context.policies.norm->finish(prepared.tally.partial_norm); });
-      const double clip = clip_for(record.grad_norm);
+      const double clip = clip_for(context.settings, record.grad_norm);
       if (!(prepared.tally.excess * clip > 1)) return;
       record.non_finite = summary_.list_non_finite(prepared.chunks, prepared.unscale, clip);
       record.too_large = true;
@@ -303,6 +316,7 @@ class Stepper : StepperInputs {
   /// Completes these sums, and gives what this rank adds to the norm.
   GradientTotals tally(std::span<const std::size_t> chunks, double unscale) {
     sums.complete(chunks);
+    context.streams.order(StreamRole::host, sums.stats_allocation());
     GradientTotals own;
     with_no_way_back([&] { own = summary_.tally(chunks, unscale); });
     own.disk_failed = homes.has_failed();
@@ -338,9 +352,8 @@ class Stepper : StepperInputs {
 
   /// Returns false if a new master is known not to be finite, on any rank.
   bool update(const Prepared& prepared) {
-    const double factor = prepared.unscale * prepared.factor * clip_for(prepared.record.grad_norm * prepared.factor);
-    ++progress.applied_steps;
-    for (const ParamId param : step.present.list<ParamId>()) ++progress.steps[param.index()];
+    const double factor =
+        prepared.unscale * prepared.factor * clip_for(context.settings, prepared.record.grad_norm * prepared.factor);
     Decision decision{prepared.chunks, step.present, factor};
     for (std::size_t chunk = 0; chunk < shards.size(); ++chunk) decision.sum_types.push_back(sums.type_of(chunk));
     executor.run(std::move(decision));

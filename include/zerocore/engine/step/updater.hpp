@@ -30,6 +30,14 @@ struct UpdateTarget {
   std::optional<std::int64_t> lag{};
 };
 
+/// For the update that brings a piece to this step count.
+inline UpdateRow row_of(const Context& context, const Shard& shard, const Piece& piece, std::int64_t step) {
+  const std::uint64_t key = shard.keys[context.layout.locate(piece.param).in_list];
+  const std::int64_t element = shard.chunk.holders->own_part() * context.layout.size(piece.param) + piece.in_param;
+  return {
+      piece.in_shard, piece.size, context.manifest.spec(piece.param).group, step, counter_of(key, step, element), {}};
+}
+
 /// Brings state to the processor that updates it, runs the update rules' kernels, and puts it back.
 class Updater {
  public:
@@ -187,14 +195,11 @@ class Updater {
     const std::size_t terms = phase == Phase::apply ? context_.formats.rule_of(shard.chunk).norm_count : 0;
     for_each_piece_in(target.pieces, span.begin, span.end, [&](const Piece& piece) {
       if (!includes(phase, job.target, piece)) return;
-      const std::int64_t step = progress_.steps[piece.param.index()] - job.target.lag.value_or(0);
-      const std::uint64_t key = shard.keys[context_.layout.locate(piece.param).in_list];
-      update.rows.push_back(
-          {piece.in_shard - job.span.origin, piece.size, context_.manifest.spec(piece.param).group, step,
-           counter_of(key, step, shard.chunk.holders->own_part() * context_.layout.size(piece.param) + piece.in_param),
-           terms == 0 ? ParamNorms{}
-                      : ParamNorms{{&norms[first_norm[piece.param.index()]], terms},
-                                   context_.manifest.whole_size(piece.param)}});
+      UpdateRow& row = update.rows.emplace_back(
+          row_of(context_, shard, piece, progress_.steps[piece.param.index()] - job.target.lag.value_or(0)));
+      row.offset -= job.span.origin;
+      if (terms > 0)
+        row.norms = {{&norms[first_norm[piece.param.index()]], terms}, context_.manifest.whole_size(piece.param)};
     });
   }
 

@@ -3,12 +3,12 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <span>
 
 #include <zerocore/binding/composition.hpp>
 #include <zerocore/device/compute_device.hpp>
-#include <zerocore/kernels/cuda/algorithms.cuh>
-#include <zerocore/kernels/cuda/cuda_events.hpp>
-#include <zerocore/kernels/cuda/launcher.cuh>
+#include <zerocore/kernels/cuda/cuda_resources.cuh>
+#include <zerocore/kernels/cuda/late_update.cuh>
 #include <zerocore/kernels/kernel_launch.hpp>
 #include <zerocore/numeric/affinity.hpp>
 #include <zerocore/storage/fp32.hpp>
@@ -38,7 +38,7 @@ class CudaDevice {
 
   void deallocate(Memory memory, void* pointer, std::int64_t) const {
     const detail::OnDevice current(index_);
-    detail::CudaFree{memory}(pointer);
+    own_ ? own_->free(memory, pointer) : detail::CudaFree{memory}(pointer);
   }
 
   // The rest is for the engine. See AcceleratorDevice.
@@ -57,7 +57,7 @@ class CudaDevice {
   /// Creates the streams and the workspace. Copies that were made before this stay apart.
   DeviceQueue open() {
     const detail::OnDevice current(index_);
-    own_ = std::make_shared<Resources>(model_stream_, index_);
+    own_ = detail::CudaResources::make(model_stream_, index_);
     return {index_, cuda_stream(StreamRole::network)};
   }
 
@@ -117,6 +117,14 @@ class CudaDevice {
     launcher(stream).template run<Measured>(kernels.tasks());
   }
 
+  detail::StreamControl& stream_control() { return *own_; }
+
+  template <class Update, class Rule>
+  std::unique_ptr<detail::LateUpdate> late_update(const detail::BoundRule<Rule>& rule,
+                                                  std::span<const detail::Task<Update>> tasks) {
+    return std::make_unique<detail::gpu::BoundLateUpdate<Update, Rule>>(own_->on_compute, index_, rule, tasks);
+  }
+
   /// For the masters of a StateView.
   template <class View>
   detail::DeviceAlgorithms* algorithms(detail::Composition& owner) {
@@ -125,24 +133,8 @@ class CudaDevice {
   }
 
  private:
-  /// Every launch uses some buffer, and the engine has waited for all of those by the time that this is destroyed.
-  struct Resources {
-    Resources(cudaStream_t model, int device) : on_compute(model), algorithms(device) {}
-
-    detail::CudaStream upload = detail::make_stream();
-    detail::CudaStream download = detail::make_stream();
-    detail::CudaStream network = detail::make_stream();
-    std::array<detail::CudaEvents, 4> events;
-    detail::gpu::Launcher on_compute;
-    detail::gpu::Launcher on_network{network.get()};
-    detail::gpu::ThrustRunner algorithms;
-  };
-
   [[nodiscard]] bool is_per_thread() const {
-#if defined(CUDA_API_PER_THREAD_DEFAULT_STREAM)
-    if (model_stream_ == nullptr) return true;
-#endif
-    return model_stream_ == cudaStreamPerThread;
+    return model_stream_ == cudaStreamPerThread || (model_stream_ == nullptr && detail::null_stream_is_per_thread);
   }
 
   [[nodiscard]] cudaStream_t cuda_stream(StreamRole stream) const {
@@ -156,7 +148,7 @@ class CudaDevice {
 
   int index_;
   cudaStream_t model_stream_;
-  std::shared_ptr<Resources> own_;
+  std::shared_ptr<detail::CudaResources> own_;
 };
 
 static_assert(AcceleratorDevice<CudaDevice>);

@@ -15,8 +15,9 @@ class CudaEvents {
  public:
   /// Each event must come after the one before it, as it does on one stream.
   EventId record(cudaStream_t stream) {
-    if (spare_.empty() && !pending_.empty()) reached(reached_ + 1);
-    if (spare_.empty()) spare_.push_back(make_event());
+    if (spare_.empty() && !pending_.empty() && !capturing_) reached(reached_ + 1);
+    // Doubling them keeps a host that is far ahead from asking about one event at each call.
+    for (std::size_t more = spare_.empty() ? pending_.size() + 1 : 0; more > 0; --more) spare_.push_back(make_event());
     check_cuda(cudaEventRecord(spare_.back().get(), stream), "recording an event");
     pending_.push_back(std::move(spare_.back()));
     spare_.pop_back();
@@ -30,14 +31,14 @@ class CudaEvents {
 
   bool reached(EventId id) {
     if (id <= reached_) return true;
-    const cudaError_t state = cudaEventQuery(event(id));
-    if (state == cudaErrorNotReady) return false;
-    check_cuda(state, "running queued work");
-    for (; reached_ < id; ++reached_) {
-      spare_.push_back(std::move(pending_.front()));
-      pending_.pop_front();
-    }
+    if (!has_happened(event(id))) return false;
+    recycle_until(id);
     return true;
+  }
+
+  /// An event that a capture has recorded cannot be asked about, or waited for outside it.
+  void set_capturing(bool capturing) {
+    if (std::exchange(capturing_, capturing)) recycle_until(latest());
   }
 
   [[nodiscard]] EventId latest() const { return reached_ + pending_.size(); }
@@ -45,6 +46,14 @@ class CudaEvents {
  private:
   [[nodiscard]] cudaEvent_t event(EventId id) const { return pending_[id - reached_ - 1].get(); }
 
+  void recycle_until(EventId id) {
+    for (; reached_ < id; ++reached_) {
+      spare_.push_back(std::move(pending_.front()));
+      pending_.pop_front();
+    }
+  }
+
+  bool capturing_ = false;
   EventId reached_ = 0;
   std::deque<CudaEvent> pending_;
   std::vector<CudaEvent> spare_;

@@ -54,10 +54,20 @@ class OnDevice {
 struct CudaDeleter {
   void operator()(cudaStream_t stream) const { cuda_succeeded(cudaStreamDestroy(stream)); }
   void operator()(cudaEvent_t event) const { cuda_succeeded(cudaEventDestroy(event)); }
+  void operator()(cudaGraph_t graph) const { cuda_succeeded(cudaGraphDestroy(graph)); }
+  void operator()(cudaGraphExec_t graph) const { cuda_succeeded(cudaGraphExecDestroy(graph)); }
 };
 
-using CudaStream = std::unique_ptr<std::remove_pointer_t<cudaStream_t>, CudaDeleter>;
-using CudaEvent = std::unique_ptr<std::remove_pointer_t<cudaEvent_t>, CudaDeleter>;
+template <class Handle>
+using CudaOwner = std::unique_ptr<std::remove_pointer_t<Handle>, CudaDeleter>;
+using CudaStream = CudaOwner<cudaStream_t>;
+using CudaEvent = CudaOwner<cudaEvent_t>;
+
+#if defined(CUDA_API_PER_THREAD_DEFAULT_STREAM)
+constexpr bool null_stream_is_per_thread = true;
+#else
+constexpr bool null_stream_is_per_thread = false;
+#endif
 
 /// A stream of the highest priority: the model waits for what it carries, so that should not queue behind the model.
 inline CudaStream make_stream() {
@@ -74,11 +84,20 @@ inline CudaEvent make_event() {
   return CudaEvent(event);
 }
 
-/// Device memory, or pinned memory for the host. Null when there is no room.
+inline bool has_happened(cudaEvent_t event) {
+  const cudaError_t state = cudaEventQuery(event);
+  if (state != cudaErrorNotReady) check_cuda(state, "running queued work");
+  return state == cudaSuccess;
+}
+
+/// Device memory, or pinned memory for the host. Null when there is no room. It may be called during a capture.
 inline void* cuda_allocate(Memory memory, std::int64_t bytes) {
   void* pointer = nullptr;
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  cudaThreadExchangeStreamCaptureMode(&mode);
   const cudaError_t result = memory == Memory::device ? cudaMalloc(&pointer, to_size(bytes))
                                                       : cudaHostAlloc(&pointer, to_size(bytes), cudaHostAllocDefault);
+  cudaThreadExchangeStreamCaptureMode(&mode);
   if (!cuda_succeeded(result) && result == cudaErrorMemoryAllocation) return nullptr;
   check_cuda(result, "allocating memory");
   return pointer;

@@ -1,4 +1,4 @@
-// The single GPU instructions that kernels are made of. The tests' stand-in replaces this file and kernels.cuh.
+// The single GPU instructions that kernels are made of. The tests' stand-in replaces this file and entry_points.cuh.
 #pragma once
 
 #include <cuda_fp16.h>
@@ -33,6 +33,9 @@ ZEROCORE_KERNEL void equal(std::uint32_t& mask, float a, float b) {
   ZEROCORE_DETAIL_PTX("set.eq.ftz.u32.f32 %0, %1, %2;", "=r", mask, a, b);
 }
 
+ZEROCORE_KERNEL void add_times_zero(float& sum, float a) { sum = fmaf(a, 0.0F, sum); }
+ZEROCORE_KERNEL bool is_nan([[maybe_unused]] float a) { return ZEROCORE_DETAIL_ON_GPU(isnan(a)); }
+
 ZEROCORE_KERNEL float from_f16(std::uint16_t bits) { return __half2float(__ushort_as_half(bits)); }
 ZEROCORE_KERNEL std::uint16_t to_f16(float value) { return __half_as_ushort(__float2half_rn(value)); }
 
@@ -56,7 +59,13 @@ ZEROCORE_KERNEL void store(void* to, const std::uint32_t* words) {
   *static_cast<Pack<Words>*>(to) = pack;
 }
 
-ZEROCORE_KERNEL int thread_index() { return ZEROCORE_DETAIL_ON_GPU(static_cast<int>(threadIdx.x)); }
+/// Each hexadecimal digit of `selector` picks one byte of the result: 0 to 3 from `low`, and 4 to 7 from `high`.
+ZEROCORE_KERNEL std::uint32_t pick_bytes([[maybe_unused]] std::uint32_t low, [[maybe_unused]] std::uint32_t high,
+                                         [[maybe_unused]] std::uint32_t selector) {
+  return ZEROCORE_DETAIL_ON_GPU(__byte_perm(low, high, selector));
+}
+
+ZEROCORE_KERNEL unsigned thread_index() { return ZEROCORE_DETAIL_ON_GPU(threadIdx.x); }
 
 /// The value that the thread `thread_index() ^ distance` gives. All of an aligned group of `GroupSize` threads must
 /// call it.

@@ -52,6 +52,9 @@ struct Threads {
   ZEROCORE_KERNEL static void equal(Word& mask, const Float& a, const Float& b) {
     ZEROCORE_DETAIL_EACH gpu::equal(mask.lane[i], a.lane[i], b.lane[i]);
   }
+  ZEROCORE_KERNEL static void replace_nan(Float& a, const Float& by) {
+    ZEROCORE_DETAIL_EACH a.lane[i] = is_nan(a.lane[i]) ? by.lane[i] : a.lane[i];
+  }
   ZEROCORE_KERNEL static void max(Word& a, const Word& b) {
     ZEROCORE_DETAIL_EACH a.lane[i] = a.lane[i] < b.lane[i] ? b.lane[i] : a.lane[i];
   }
@@ -62,11 +65,11 @@ struct Threads {
     ZEROCORE_DETAIL_EACH to.lane[i] = first + static_cast<std::uint32_t>(first_lane() + i);
   }
 
-  /// Of this thread's lanes only.
-  ZEROCORE_KERNEL static bool any_top_bit(const Word& a) {
-    std::uint32_t all = 0;
-    ZEROCORE_DETAIL_EACH all |= a.lane[i];
-    return all >> 31 != 0;
+  /// Of this thread's lanes only. A finite value times zero is zero.
+  ZEROCORE_KERNEL static bool any_non_finite(const Float& a) {
+    float zero = 0;
+    ZEROCORE_DETAIL_EACH add_times_zero(zero, a.lane[i]);
+    return is_nan(zero);
   }
   ZEROCORE_KERNEL static std::uint32_t largest(const Word& a) {
     std::uint32_t result = 0;
@@ -104,13 +107,17 @@ struct Threads {
     ZEROCORE_DETAIL_UNROLL for (int w = 0; w < P::words; w += P::at_once) {
       load<P::at_once>(words + w, from + (first_lane() + w * P::per_word));
     }
-    ZEROCORE_DETAIL_EACH to.lane[i] = static_cast<Narrow>(words[i / P::per_word] >> (i % P::per_word * P::bits));
+    ZEROCORE_DETAIL_EACH {
+      const std::uint32_t word = words[i / P::per_word], position = static_cast<std::uint32_t>(i % P::per_word);
+      to.lane[i] =
+          P::bits == 8 ? pick_bytes(word, 0, 0x4440 + position) : static_cast<Narrow>(word >> (position * P::bits));
+    }
   }
   template <class Narrow>
   ZEROCORE_KERNEL static void narrow(Narrow* to, const Word& from) {
     using P = Packed<Narrow>;
-    std::uint32_t words[to_size(P::words)] = {};
-    ZEROCORE_DETAIL_EACH words[i / P::per_word] |= from.lane[i] << (i % P::per_word * P::bits);
+    std::uint32_t words[to_size(P::words)];
+    ZEROCORE_DETAIL_UNROLL for (int w = 0; w < P::words; ++w) words[w] = join<P::per_word>(from.lane + w * P::per_word);
     ZEROCORE_DETAIL_UNROLL for (int w = 0; w < P::words; w += P::at_once) {
       store<P::at_once>(to + (first_lane() + w * P::per_word), words + w);
     }
@@ -134,8 +141,20 @@ struct Threads {
     static constexpr int at_once = words < 4 ? words : 4;
   };
 
+  /// The low ends of 1, 2 or 4 values, in one word.
+  template <int Count>
+  ZEROCORE_KERNEL static std::uint32_t join(const std::uint32_t* values) {
+    if constexpr (Count == 4) {
+      return pick_bytes(pick_bytes(values[0], values[1], 0x40), pick_bytes(values[2], values[3], 0x40), 0x5410);
+    } else {
+      return Count == 2 ? values[0] | values[Count - 1] << 16 : values[0];
+    }
+  }
+
   /// Where this thread's values start among its group's.
-  ZEROCORE_KERNEL static int first_lane() { return GroupSize == 1 ? 0 : thread_index() % GroupSize * Width; }
+  ZEROCORE_KERNEL static int first_lane() {
+    return GroupSize == 1 ? 0 : static_cast<int>(thread_index() % GroupSize * Width);
+  }
 };
 
 /// The values that one thread, or one group of them, works on at a time.

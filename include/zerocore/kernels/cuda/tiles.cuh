@@ -56,9 +56,9 @@ struct RunTiles {
 
   ZEROCORE_KERNEL void operator()(int block, int thread) const {
     using V = ThreadLanes<Kernel>;
-    const Entry<Kernel> own = table.at(table.index_of(block));
-    const std::int64_t at =
-        (block - own.first_block) * Shape::items_per_block + thread / Shape::threads_per_granule * V::size;
+    const Entry<Kernel>& own = table.at(table.index_of(block));  // A copy would hold registers throughout.
+    const std::int64_t at = (block - own.first_block) * Shape::items_per_block +
+                            static_cast<unsigned>(thread) / Shape::threads_per_granule * V::size;
     if (at < own.task.row.size) own.task.kernel.template apply<V>(own.task.row, at);
   }
 };

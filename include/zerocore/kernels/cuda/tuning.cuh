@@ -35,10 +35,11 @@ template <class Kernel>
 struct Tuning {
   static constexpr bool thread_holds_granule = Kernel::granule > 1 && !shares_granules<Kernel>;
 
-  /// An update reads five arrays at once, so four fp32 values of each keep
-  /// enough loads in flight, and leave registers for a user's rule.
+  /// An update reads five arrays at once, so four fp32 values of each keep enough loads in flight, and leave registers
+  /// for a user's rule. With 8-bit moments it is bound by instructions, of which about 170 are the same for any number
+  /// of values.
   static constexpr int items_per_thread = thread_holds_granule ? Kernel::granule
-                                          : is_update<Kernel>  ? 4
+                                          : is_update<Kernel>  ? (shares_granules<Kernel> ? 8 : 4)
                                                                : gradients_per_thread;
   static constexpr int threads_per_granule = shares_granules<Kernel> ? Kernel::granule / items_per_thread : 1;
   /// Four thread blocks on an SM leave each thread 64 registers. A whole granule would spill from those.

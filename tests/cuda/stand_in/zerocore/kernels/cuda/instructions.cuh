@@ -37,7 +37,17 @@ void store(void* to, const std::uint32_t* words) {
   std::memcpy(to, words, bytes);
 }
 
-inline int thread_index() { return stand_in::Team::thread(); }
+inline void add_times_zero(float& sum, float a) { sum += a * 0; }
+inline bool is_nan(float a) { return std::isnan(a); }
+
+inline std::uint32_t pick_bytes(std::uint32_t low, std::uint32_t high, std::uint32_t selector) {
+  const std::uint64_t both = std::uint64_t{high} << 32 | low;
+  std::uint32_t result = 0;
+  for (int i = 0; i < 4; ++i) result |= static_cast<std::uint32_t>(both >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
+  return result;
+}
+
+inline unsigned thread_index() { return static_cast<unsigned>(stand_in::Team::thread()); }
 
 template <int GroupSize>
 std::uint32_t shuffle_xor(std::uint32_t value, int distance) {
