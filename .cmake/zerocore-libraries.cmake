@@ -94,8 +94,10 @@ function(zerocore_add_runtime)
   if(ZEROCORE_RUNTIME_RULES MATCHES "muon")
     zerocore_find_onednn()
     if(zerocore_onednn)
-      target_include_directories(zerocore_runtime SYSTEM PRIVATE ${ZEROCORE_ONEDNN_INCLUDE_DIR})
-      target_compile_definitions(zerocore_runtime PRIVATE ZEROCORE_DETAIL_ONEDNN)
+      # On this file alone, so that builds which find another oneDNN share the other objects.
+      set(folder $<FILTER:${ZEROCORE_ONEDNN_INCLUDE_DIR},EXCLUDE,^/usr/include$>)
+      set_source_files_properties(${zerocore_kernels_dir}/host_products.cpp PROPERTIES
+                                  COMPILE_DEFINITIONS ZEROCORE_DETAIL_ONEDNN COMPILE_OPTIONS $<$<BOOL:${folder}>:-isystem${folder}>)
       target_link_libraries(zerocore_runtime PRIVATE ${zerocore_onednn})
     endif()
   endif()

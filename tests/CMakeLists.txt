@@ -9,11 +9,15 @@ target_compile_definitions(test_support INTERFACE DOCTEST_CONFIG_SUPER_FAST_ASSE
 target_link_libraries(test_support INTERFACE zerocore::runtime doctest::doctest)
 
 # The tests spend their time in the library and the harness, so their own code is barely optimised, and then shares one
-# precompiled header.
+# precompiled header. Clang's -Og is -O1, at which UBSan's checks take minutes to compile.
+set(quick_level -Og)
+if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-O0 -fsanitize")
+  set(quick_level -O0)
+endif()
 add_library(test_prelude OBJECT support/main.cpp)
 target_link_libraries(test_prelude PRIVATE zerocore::runtime doctest::doctest)
 if(ZEROCORE_QUICK_BUILD)
-  target_compile_options(test_prelude PRIVATE -Og)
+  target_compile_options(test_prelude PRIVATE ${quick_level})
   target_precompile_headers(test_prelude PRIVATE support/prelude.hpp)
 endif()
 add_library(test_main STATIC $<TARGET_OBJECTS:test_prelude>)
@@ -22,7 +26,7 @@ target_link_libraries(test_main PUBLIC test_support)
 function(zerocore_build_quickly)
   if(ZEROCORE_QUICK_BUILD)
     foreach(target IN LISTS ARGV)
-      target_compile_options(${target} PRIVATE -Og)
+      target_compile_options(${target} PRIVATE ${quick_level})
       target_precompile_headers(${target} REUSE_FROM test_prelude)
     endforeach()
   endif()

@@ -12,7 +12,7 @@ from pathlib import Path
 KINDS = ("UpdateKernel", "CastKernel", "SumKernel", "AddKernel")
 ACCESS = re.compile(r"\b(ld|st)((?:\.[a-z]+)*?)(?:\.v(\d))?\.[a-z]+(\d+)\s")
 F16_SUBNORMAL = re.compile(r"mul\.f32\s[^;]*0f33800000;")  # a whole number times 2^-24, which is exact
-TIMES_ZERO = re.compile(r"fma\.rn\.f32\s[^;,]*,[^;,]*, 0f00000000,[^;]*;")  # which only looks for infinities
+TIMES_ZERO = re.compile(r"fma\.rn\.f32\s[^;,]*,[^;,]*, (%f\d+),[^;]*;")  # if by zero, it only looks for infinities
 
 
 def faults(kind: str, name: str, body: str) -> list[str]:
@@ -34,7 +34,8 @@ def faults(kind: str, name: str, body: str) -> list[str]:
         scales += kind == "SumKernel" and verb == "ld"  # that of a quantised term's block
         if sum(bits < 32 for bits in seen) > scales and not ragged_end:
             found.append(f"has a {verb} of {min(seen)} bits")
-    if re.search(r"\b(fma|mad)\.[a-z.]*f32", TIMES_ZERO.sub("", body)):
+    zeros = set(re.findall(r"mov\.f32\s+(%f\d+), 0f00000000;", body))
+    if re.search(r"\b(fma|mad)\.[a-z.]*f32", TIMES_ZERO.sub(lambda fma: "" if fma[1] in zeros else fma[0], body)):
         found.append("fuses a multiplication with an addition")
     if re.search(r"\b(add|sub|mul|div|sqrt)(?!\.rn\.ftz)[a-z.]*\.f32", F16_SUBNORMAL.sub("", body)):
         found.append("has arithmetic that is not .rn.ftz")

@@ -6,7 +6,11 @@ add_library(engine_suites OBJECT
             programs_test.cpp programs/draw.cpp programs/perform.cpp programs/print.cpp)
 target_link_libraries(engine_suites PUBLIC test_harness)
 set_target_properties(engine_suites PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-zerocore_build_quickly(engine_suites)
+if(quick_level STREQUAL -O0) # They run for longer than they compile.
+  target_compile_options(engine_suites PRIVATE -O1)
+else()
+  zerocore_build_quickly(engine_suites)
+endif()
 
 zerocore_add_test(engine SOURCES $<TARGET_OBJECTS:engine_suites> api_test.cpp model_test.cpp soak_test.cpp
                   LIBRARIES host_compositions LABELS memory threads)
