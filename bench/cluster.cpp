@@ -77,7 +77,7 @@ void simulated_step(benchmark::State& state) {
           {.groups = {zc::AdamW::Hyper{}, zc::Muon::Hyper{}}, .max_grad_norm = 1.0, .ranks_per_node = gpus_per_node},
           Gpu{&clock}, Network(clock, argument(0)), zc::HybridShard(argument(2), argument(1)));
   clock.counts = {};
-  for (int warming = 0; warming < 2; ++warming) model.step(optimizer, clock);
+  for (int warming = 0; warming < 3; ++warming) model.step(optimizer, clock);  // The first has no prefetches.
   const int allocations = clock.counts.allocations;
   for ([[maybe_unused]] const auto iteration : state) {
     const double start = clock.end();

@@ -46,9 +46,10 @@ class MatrixSchedule {
         type_(settings.in_bf16 ? DataType::bf16 : DataType::f32) {
     const std::int64_t usual = settings.chunk_bytes / bytes_of(type_);
     const double busiest = cut_waves(usual);
-    // A few waves are in memory together anyway. As one they lose their overlap, but may divide more evenly.
-    if (waves_.size() > 1 && waves_.size() <= 4 && cut_waves(std::numeric_limits<std::int64_t>::max()) > 0.9 * busiest)
-      cut_waves(usual);
+    // A few waves are in memory together anyway. As one they may divide more evenly. They then lose their overlap,
+    // which matters little beside products in fp32.
+    const bool may_join = !settings.in_bf16 && waves_.size() > 1 && waves_.size() <= 4;
+    if (may_join && cut_waves(std::numeric_limits<std::int64_t>::max()) > 0.9 * busiest) cut_waves(usual);
     needs_.row_moments = earlier_row_moments;
     for (Wave& wave : waves_) count(wave);
     needs_.slots = static_cast<std::int64_t>(std::min(waves_.size(), 2 * lag() + 1));
