@@ -17,10 +17,11 @@ inline zerocore::Manifest transformer_of(double parameters) {
   zerocore::Manifest manifest;
   for (std::int64_t u = 0; u < units; ++u) {
     const zerocore::UnitId unit = manifest.add_unit(std::to_string(u));
-    const std::int64_t twelfth = total / units / 12;
+    const std::int64_t twelfth = total / units / 24 * 2;
     const std::int64_t rest = u + 1 < units ? 4 * twelfth : total - manifest.element_count() - 8 * twelfth;
     for (const std::int64_t size : {3 * twelfth, twelfth, 4 * twelfth, rest}) {
-      manifest.add(unit, {.name = std::to_string(manifest.parameter_count()), .shape = {1, size}});
+      const std::int64_t rows = 2 - size % 2;  // Only matrices are quantised.
+      manifest.add(unit, {.name = std::to_string(manifest.parameter_count()), .shape = {rows, size / rows}});
     }
   }
   return manifest;
