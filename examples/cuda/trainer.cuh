@@ -2,7 +2,6 @@
 #pragma once
 
 #include <string_view>
-#include <utility>
 #include <zerocore/cuda.cuh>
 #include <zerocore/nccl.hpp>
 
@@ -42,8 +41,7 @@ class Trainer {
   Step step(std::string_view text, double learning_rate) {
     optimizer_.group(0).lr = learning_rate;
     model_.forward_and_backward(optimizer_, text);
-    zc::StepResult result = optimizer_.step();
-    return {std::move(result), model_.loss()};
+    return {optimizer_.step(), model_.loss()};
   }
 
  private:

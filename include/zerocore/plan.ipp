@@ -27,7 +27,8 @@ inline void choose_first_homes(std::vector<PlacedChunk>& chunks, AnyPlacement& p
 /// An all-to-all connects each pair of a node's GPUs by up to 32 channels, with about 14 MiB of buffers for each. Peers
 /// on other nodes share theirs. A node is taken to have 8 GPUs unless the options say otherwise.
 inline std::int64_t nccl_bytes(int ranks, int ranks_per_node) {
-  return (std::min(ranks, ranks_per_node > 0 ? ranks_per_node : 8) - 1) * 32 * (std::int64_t{14} << 20);
+  const std::int64_t peers = std::min(ranks, ranks_per_node > 0 ? ranks_per_node : 8) - 1;
+  return peers * 32 * (14 << 20);
 }
 
 /// The first of those that hold the most state.

@@ -82,8 +82,8 @@ TEST_CASE("at stage 3 the disk reads the next unit's weights before it is gather
   setup.options.prefetch_depth = 0;
   setup.offload = {.page_memory = 1 << 20, .before_disk_access = [&](int) { ++accesses; }};
   // Pages of 4,096 elements are the largest that fit. The last unit stays in host memory.
-  run(compositions().front(), sized_model(std::vector<std::int64_t>(units, pages_each * 4096), true), setup,
-      [&](Rig& rig) {
+  run(compositions().front(), sized_model(std::vector<std::int64_t>(units, pages_each * std::int64_t{4096}), true),
+      setup, [&](Rig& rig) {
         for (int step = 0; step < 2; ++step) {
           for (std::size_t unit = 0; unit < units; ++unit) static_cast<void>(rig.gather(unit));
           rig.discard_gradients();

@@ -14,8 +14,8 @@ namespace zerocore {
 class PreparedStep : detail::Handle<PreparedStep> {
  public:
   /// Use ShardedOptimizer::prepare_step.
-  PreparedStep(const std::shared_ptr<detail::Core>& core, StepResult preview)
-      : Handle(core), preview_(std::move(preview)) {}
+  PreparedStep(const std::shared_ptr<detail::Core>& core, const StepResult& preview)
+      : Handle(core), preview_(preview) {}
 
   PreparedStep(PreparedStep&&) noexcept = default;
   PreparedStep& operator=(PreparedStep&&) noexcept = default;
